@@ -1,0 +1,153 @@
+// From stored elements to f32 values: decoding, input scales and SwiGLU.
+#ifndef FP8_KERNELS_CPU_LOAD_H
+#define FP8_KERNELS_CPU_LOAD_H
+
+#include "kernels/cpu/pack.h"
+#include "kernels/cpu/tile.h"
+#include "kernels/noise.h"
+#include "kernels/scale.h"
+#include "kernels/swiglu.h"
+
+typedef double __attribute__((may_alias)) Fp8Double;
+
+FP8_INLINE void decode_codes(Fp8Family family, float *restrict values,
+                             const uint32_t *restrict codes, size_t count, Fp8Codec codec) {
+    if (codec.nan_code)
+        for (size_t i = 0; i < count; i++)
+            values[i] = fp8_decode(&codec, family, codes[i]);
+    else
+        for (size_t i = 0; i < count; i++)
+            values[i] = fp8_decode_finite(&codec, family, codes[i]);
+}
+
+FP8_INLINE void decode_scales(Fp8Family family, float *restrict values,
+                              const uint32_t *restrict codes, size_t count, Fp8Scales scales) {
+    for (size_t i = 0; i < count; i++)
+        values[i] = fp8_scale_value(&scales, family, codes[i]);
+}
+
+static uint8_t *scale_address(const Fp8Scales *scales, uint32_t block_row, uint32_t block_col) {
+    return scales->data + ((size_t)block_row * scales->pitch + block_col) * scales->codec.width / 8;
+}
+
+// Leaves each element's scale in tile->scales. Overwrites tile->codes.
+static void load_scales(Tile *tile, const Fp8Scales *scales, Span span) {
+    const uint32_t width = scales->block_cols;
+    const uint32_t start = span.col + scales->col_phase;
+    const uint32_t first = start / width;
+    const uint32_t blocks = (start + span.count - 1) / width - first + 1;
+    const uint32_t block_row = (span.row + scales->row_phase) / scales->block_rows;
+    unpack(tile->codes, scale_address(scales, block_row, first), blocks, scales->codec.width,
+           false);
+    WITH_FAMILY(scales->codec.family, decode_scales, tile->block_scales, tile->codes, blocks,
+                *scales);
+    // Fixed-size stores that run into the next block are faster than exact ones.
+    size_t from = 0;
+    size_t to = width - start % width;
+    for (uint32_t block = 0; block < blocks; block++, from = to, to += width) {
+        const float scale = tile->block_scales[block];
+        const size_t end = to < span.count ? to : span.count;
+        for (float *run = tile->scales + from; run < tile->scales + end; run += FILL)
+            for (size_t i = 0; i < FILL; i++)
+                run[i] = scale;
+    }
+}
+
+static uint64_t first_noise_index(const Fp8Op *op, Span span) {
+    return op->first_index + span.row * op->index_pitch + span.col;
+}
+
+static const Fp8Double *doubles_at(const Fp8View *view, Span span) {
+    return (const Fp8Double *)(view->data + span.row * view->pitch_bytes) + view->skip + span.col;
+}
+
+FP8_INLINE void narrow_doubles(Fp8Narrowing how, float *restrict values, const Fp8Op *op,
+                               const Fp8Double *restrict doubles, Span span) {
+    const bool may_overflow = fp8_narrowing_may_overflow(op);
+    const uint64_t key = op->noise_key;
+    const uint64_t first = first_noise_index(op, span);
+    for (uint32_t i = 0; i < span.count; i++)
+        values[i] = fp8_narrow(doubles[i], how, may_overflow, fp8_noise(key, first, i));
+}
+
+static void load_doubles(float *restrict values, const Fp8Op *op, const Fp8View *view, Span span) {
+    const Fp8Narrowing how = fp8_narrowing(op);
+    if (how == FP8_NARROW_NEAREST)
+        narrow_doubles(FP8_NARROW_NEAREST, values, op, doubles_at(view, span), span);
+    else if (how == FP8_NARROW_ODD)
+        narrow_doubles(FP8_NARROW_ODD, values, op, doubles_at(view, span), span);
+    else
+        narrow_doubles(FP8_NARROW_RANDOMLY, values, op, doubles_at(view, span), span);
+}
+
+static void load_codes(float *restrict values, Tile *tile, const Fp8View *view, Span span) {
+    const uint8_t *row = view->data + span.row * view->pitch_bytes;
+    const size_t step = view->interleaved ? 2 : 1;
+    const size_t first = view->skip + span.col * step;
+    if (view->codec.format == FP8_BF16 && step == 1) {
+        // The commonest input skips the trip through tile->codes.
+        const Fp8Codec bf16 = fp8_codec(FP8_BF16);
+        const Fp8Word16 *words = (const Fp8Word16 *)row + first;
+        for (size_t i = 0; i < span.count; i++)
+            values[i] = fp8_decode(&bf16, FP8_FAMILY_TRUNCATED, words[i]);
+        return;
+    }
+    const size_t lead = first % FP8_UNIT;
+    unpack(tile->codes, row + (first - lead) * view->codec.width / 8,
+           lead + (span.count - 1) * step + 1, view->codec.width, view->high_first);
+    const uint32_t *codes = tile->codes + lead;
+    if (view->interleaved) {
+        for (size_t i = 0; i < span.count; i++)
+            ((Fp8Word32 *)tile->scales)[i] = codes[2 * i];
+        codes = (const uint32_t *)tile->scales;
+    }
+    WITH_FAMILY(view->codec.family, decode_codes, values, codes, span.count, view->codec);
+}
+
+static void load_view(float *restrict values, Tile *tile, const Fp8Op *op, const Fp8View *view,
+                      Span span) {
+    if (view->codec.format == FP8_F64)
+        load_doubles(values, op, view, span);
+    else
+        load_codes(values, tile, view, span);
+    if (view->scales.data) {
+        load_scales(tile, &view->scales, span);
+        for (size_t i = 0; i < span.count; i++)
+            values[i] *= tile->scales[i];
+    }
+}
+
+FP8_INLINE void multiply_gated(Fp8Family family, float *restrict gate, const float *restrict up,
+                               size_t count, Fp8Swiglu swiglu) {
+    if (fp8_swiglu_is_plain(&swiglu))
+        for (size_t i = 0; i < count; i++)
+            gate[i] = fp8_swiglu_product(&swiglu, family, true, gate[i], up[i]);
+    else
+        for (size_t i = 0; i < count; i++)
+            gate[i] = fp8_swiglu_product(&swiglu, family, false, gate[i], up[i]);
+}
+
+FP8_INLINE void round_through(Fp8Family family, float *values, size_t count, Fp8Codec codec) {
+    for (size_t i = 0; i < count; i++)
+        values[i] = fp8_round_through(&codec, family, values[i]);
+}
+
+// The values that the operation encodes. A span inside the last one is not loaded again.
+static const float *load(Tile *tile, const Fp8Op *op, Span span) {
+    const Span held = tile->loaded;
+    if (span.row == held.row && span.col >= held.col &&
+        span.col + span.count <= held.col + held.count)
+        return tile->values + (span.col - held.col);
+    load_view(tile->values, tile, op, &op->in, span);
+    if (op->swiglu.enabled) {
+        load_view(tile->others, tile, op, &op->second, span);
+        WITH_FAMILY(op->swiglu.step.family, multiply_gated, tile->values, tile->others, span.count,
+                    op->swiglu);
+        WITH_FAMILY(op->swiglu.result.family, round_through, tile->values, span.count,
+                    op->swiglu.result);
+    }
+    tile->loaded = span;
+    return tile->values;
+}
+
+#endif

@@ -1,0 +1,100 @@
+// Between stored bytes and one code per 32-bit lane. Narrow codes are a little-endian bit stream.
+// Both directions finish the last group of codes, so they may run a few elements past `count`.
+#ifndef FP8_KERNELS_CPU_PACK_H
+#define FP8_KERNELS_CPU_PACK_H
+
+#include <stddef.h>
+
+#include "kernels/measure.h"
+
+typedef uint16_t __attribute__((may_alias)) Fp8Word16;
+typedef uint32_t __attribute__((may_alias)) Fp8Word32;
+typedef uint64_t __attribute__((may_alias)) Fp8Word64;
+
+// Codes of `width` bits, as many as fill three bytes.
+FP8_INLINE void unpack_triples(uint32_t *restrict codes, const uint8_t *restrict bytes,
+                               size_t count, uint32_t width) {
+    const size_t group = 24 / width;
+    for (size_t i = 0; i < (count + group - 1) / group; i++) {
+        const uint32_t word = bytes[3 * i] | bytes[3 * i + 1] << 8 | bytes[3 * i + 2] << 16;
+        for (size_t k = 0; k < group; k++)
+            codes[group * i + k] = word >> (width * k) & ((1U << width) - 1);
+    }
+}
+
+FP8_INLINE void pack_triples(uint8_t *restrict bytes, const uint32_t *restrict codes, size_t count,
+                             uint32_t width) {
+    const size_t group = 24 / width;
+    for (size_t i = 0; i < (count + group - 1) / group; i++) {
+        uint32_t word = 0;
+        for (size_t k = 0; k < group; k++)
+            word |= codes[group * i + k] << (width * k);
+        bytes[3 * i] = (uint8_t)word;
+        bytes[3 * i + 1] = (uint8_t)(word >> 8);
+        bytes[3 * i + 2] = (uint8_t)(word >> 16);
+    }
+}
+
+static void unpack(uint32_t *restrict codes, const uint8_t *restrict bytes, size_t count,
+                   uint32_t width, bool high_first) {
+    const uint32_t even_shift = high_first ? 4 : 0;
+    switch (width) {
+    case 4:
+        for (size_t i = 0; i < (count + 1) / 2; i++) {
+            codes[2 * i] = (uint32_t)bytes[i] >> even_shift & 15;
+            codes[2 * i + 1] = (uint32_t)bytes[i] >> (4 - even_shift) & 15;
+        }
+        break;
+    case 6:
+        unpack_triples(codes, bytes, count, 6);
+        break;
+    case 8:
+        for (size_t i = 0; i < count; i++)
+            codes[i] = bytes[i];
+        break;
+    case 12:
+        unpack_triples(codes, bytes, count, 12);
+        break;
+    case 16:
+        for (size_t i = 0; i < count; i++)
+            codes[i] = ((const Fp8Word16 *)bytes)[i];
+        break;
+    default:
+        memcpy(codes, bytes, count * sizeof *codes);
+    }
+}
+
+// Zeroes the unit of codes after `count`, which become a row's padding bits.
+static void pack(uint8_t *restrict bytes, uint32_t *restrict codes, size_t count, uint32_t width,
+                 bool high_first) {
+    const uint32_t even_shift = high_first ? 4 : 0;
+    memset(codes + count, 0, FP8_UNIT * sizeof *codes);
+    switch (width) {
+    case 4:
+        for (size_t i = 0; i < (count + 1) / 2; i++)
+            bytes[i] = (uint8_t)(codes[2 * i] << even_shift | codes[2 * i + 1] << (4 - even_shift));
+        break;
+    case 6:
+        pack_triples(bytes, codes, count, 6);
+        break;
+    case 8:
+        for (size_t i = 0; i < count; i++)
+            bytes[i] = (uint8_t)codes[i];
+        break;
+    case 12:
+        pack_triples(bytes, codes, count, 12);
+        break;
+    case 16:
+        for (size_t i = 0; i < count; i++)
+            ((Fp8Word16 *)bytes)[i] = (uint16_t)codes[i];
+        break;
+    case 32:
+        memcpy(bytes, codes, count * sizeof *codes);
+        break;
+    default:
+        for (size_t i = 0; i < count; i++)
+            ((Fp8Word64 *)bytes)[i] = fp8_widen_to_f64(codes[i]);
+    }
+}
+
+#endif

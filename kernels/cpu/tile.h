@@ -1,0 +1,43 @@
+// The scratch arrays of the CPU kernels. Work goes through them in plain loops, one step at a
+// time: they stay in the L1 cache, and compilers vectorise short loops reliably.
+#ifndef FP8_KERNELS_CPU_TILE_H
+#define FP8_KERNELS_CPU_TILE_H
+
+#include <stdalign.h>
+#include <stddef.h>
+
+#include "kernels/op.h"
+
+enum { TILE = 1024, FILL = 16, TILE_CAPACITY = TILE + 2 * FILL };
+
+// Part of one row of the window.
+typedef struct {
+    uint32_t row, col, count;
+} Span;
+
+typedef struct {
+    alignas(64) float values[TILE_CAPACITY];
+    alignas(64) float others[TILE_CAPACITY]; // SwiGLU's up, then what the codes decode to
+    alignas(64) float scales[TILE_CAPACITY]; // one per element
+    alignas(64) uint32_t codes[2 * TILE_CAPACITY];
+    alignas(64) float block_scales[TILE_CAPACITY];
+    alignas(64) uint32_t block_codes[TILE_CAPACITY];
+    Span loaded; // what `values` holds
+} Tile;
+
+static inline uint32_t smaller(uint32_t a, uint32_t b) {
+    return a < b ? a : b;
+}
+
+// Calls an inline function with the family as a constant, its first argument.
+#define WITH_FAMILY(family, function, ...)                \
+    do {                                                  \
+        if ((family) == FP8_FAMILY_SMALL)                 \
+            function(FP8_FAMILY_SMALL, __VA_ARGS__);      \
+        else if ((family) == FP8_FAMILY_TRUNCATED)        \
+            function(FP8_FAMILY_TRUNCATED, __VA_ARGS__);  \
+        else                                              \
+            function(FP8_FAMILY_EXPONENT, __VA_ARGS__);   \
+    } while (0)
+
+#endif

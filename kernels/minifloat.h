@@ -1,0 +1,136 @@
+// Branch-free rounding to and decoding from every format, for CPU and GPU.
+// `family` repeats codec->family so that a loop can make it a constant.
+#ifndef FP8_KERNELS_MINIFLOAT_H
+#define FP8_KERNELS_MINIFLOAT_H
+
+#include "kernels/formats.h"
+
+typedef struct {
+    uint32_t code;
+    float value; // what the code decodes to
+} Fp8Rounded;
+
+// Decodes a code that is known to be finite and to have no sign.
+FP8_INLINE float fp8_decode_magnitude(const Fp8Codec *codec, Fp8Family family, uint32_t code) {
+    const uint32_t shifted = code << codec->dropped;
+    if (family == FP8_FAMILY_TRUNCATED)
+        return fp8_float(shifted);
+    if (family == FP8_FAMILY_EXPONENT)
+        return fp8_float(fp8_max31(shifted, 0x00400000U));
+    // Read as a normal number, a subnormal code has a hidden bit too many and half the step.
+    const float normal = fp8_float(shifted + codec->rebias_bits);
+    const float subnormal = (normal + normal) - fp8_float(codec->min_normal_bits);
+    return fp8_float(fp8_min31(fp8_bits(normal), fp8_bits(subnormal)));
+}
+
+FP8_INLINE float fp8_decode_finite(const Fp8Codec *codec, Fp8Family family, uint32_t code) {
+    if (family == FP8_FAMILY_TRUNCATED)
+        return fp8_float(code << codec->dropped);
+    const uint32_t sign = code & codec->sign_code;
+    const float magnitude = fp8_decode_magnitude(codec, family, code ^ sign);
+    return fp8_float(fp8_bits(magnitude) | sign << codec->sign_shift);
+}
+
+FP8_INLINE float fp8_decode(const Fp8Codec *codec, Fp8Family family, uint32_t code) {
+    const float finite = fp8_decode_finite(codec, family, code);
+    if (family == FP8_FAMILY_TRUNCATED)
+        return finite;
+    const uint32_t magnitude = code & ~codec->sign_code;
+    const uint32_t infinity = (fp8_bits(finite) & FP8_SIGN_BIT) | FP8_INFINITY_BITS;
+    const uint32_t special = fp8_select(magnitude == codec->infinity_code, infinity, FP8_NAN_BITS);
+    const uint32_t bits =
+        fp8_select(fp8_above(magnitude, codec->max_code), special, fp8_bits(finite));
+    const uint32_t nan_code = codec->nan_code ? codec->nan_code : UINT32_MAX;
+    return fp8_float(fp8_select(code == nan_code, FP8_NAN_BITS, bits));
+}
+
+// The exponent field that sets a magnitude's step: its own, or that of the smallest normal.
+FP8_INLINE uint32_t fp8_step_exponent(const Fp8Codec *codec, uint32_t magnitude_bits) {
+    return fp8_max31(magnitude_bits & FP8_INFINITY_BITS, codec->min_normal_bits);
+}
+
+// Saturating round-to-nearest-even of a magnitude.
+FP8_INLINE Fp8Rounded fp8_round_magnitude(const Fp8Codec *codec, Fp8Family family,
+                                          uint32_t magnitude_bits) {
+    const uint32_t clamped = fp8_min31(magnitude_bits, codec->max_bits);
+    Fp8Rounded rounded;
+    if (family != FP8_FAMILY_SMALL) {
+        const uint32_t below = (1U << codec->dropped) - 1;
+        const uint32_t odd = (clamped >> codec->dropped) & 1 & below;
+        rounded.code = (clamped + (below >> 1) + odd) >> codec->dropped;
+        rounded.value = fp8_decode_magnitude(codec, family, rounded.code);
+        return rounded;
+    }
+    // Adding a power of two whose last place is the format's step makes the FPU do the rounding.
+    const uint32_t exponent = fp8_step_exponent(codec, clamped);
+    const uint32_t anchor = exponent + (codec->dropped << 23);
+    const float sum = fp8_float(clamped) + fp8_float(anchor);
+    rounded.code = fp8_bits(sum) - anchor + ((exponent - codec->min_normal_bits) >> codec->dropped);
+    rounded.value = sum - fp8_float(anchor);
+    return rounded;
+}
+
+// Saturating; rounds up with a probability equal to the fraction of a step that is dropped.
+FP8_INLINE Fp8Rounded fp8_round_magnitude_randomly(const Fp8Codec *codec, Fp8Family family,
+                                                   uint32_t magnitude_bits, uint32_t noise) {
+    const uint32_t clamped = fp8_min31(magnitude_bits, codec->max_bits);
+    Fp8Rounded rounded;
+    if (family != FP8_FAMILY_SMALL) {
+        rounded.code = (clamped + (noise & ((1U << codec->dropped) - 1))) >> codec->dropped;
+    } else {
+        // The magnitude in steps, as a fixed-point number with 20 fraction bits.
+        const uint32_t exponent = fp8_step_exponent(codec, clamped);
+        const float to_fixed = fp8_float(((127 + 127 + 23 + 20 - codec->dropped) << 23) - exponent);
+        const uint32_t fixed = (uint32_t)(int32_t)(fp8_float(clamped) * to_fixed);
+        rounded.code = ((fixed + (noise >> 12)) >> 20) +
+                       ((exponent - codec->min_normal_bits) >> codec->dropped);
+    }
+    rounded.value = fp8_decode_magnitude(codec, family, rounded.code);
+    return rounded;
+}
+
+// Saturating rounding of a number; NaN needs fp8_encode_special afterwards.
+FP8_INLINE Fp8Rounded fp8_round(const Fp8Codec *codec, Fp8Family family, float value,
+                                bool stochastic, uint32_t noise) {
+    const uint32_t magnitude = fp8_magnitude_bits(value);
+    const uint32_t sign = fp8_bits(value) & FP8_SIGN_BIT;
+    Fp8Rounded rounded = stochastic ? fp8_round_magnitude_randomly(codec, family, magnitude, noise)
+                                    : fp8_round_magnitude(codec, family, magnitude);
+    const uint32_t allowed = fp8_select(rounded.code == 0, codec->zero_sign_code, UINT32_MAX);
+    rounded.code |= (sign >> codec->sign_shift) & allowed;
+    rounded.value = fp8_float(fp8_bits(rounded.value) | sign);
+    return rounded;
+}
+
+// What happens to values that a format's finite codes do not cover.
+typedef enum {
+    FP8_OVERFLOW_SATURATE,  // NaN stays; so does Inf in 16 bits and wider; the rest saturates
+    FP8_OVERFLOW_NONFINITE, // Inf, or NaN where the format has no Inf
+    FP8_OVERFLOW_FINITE,    // Inf saturates and NaN becomes zero
+} Fp8Overflow;
+
+// Corrects the code that fp8_round gave for `value`. Ordinary values keep theirs.
+FP8_INLINE uint32_t fp8_encode_special(const Fp8Codec *codec, Fp8Overflow overflow, float value,
+                                       uint32_t code) {
+    const uint32_t magnitude = fp8_magnitude_bits(value);
+    const uint32_t sign = code & codec->sign_code;
+    const uint32_t beyond = codec->infinity_code ? codec->infinity_code : codec->nan_code;
+    const uint32_t saturates_up_to = overflow == FP8_OVERFLOW_NONFINITE ? codec->overflow_bits
+                                     : overflow == FP8_OVERFLOW_SATURATE && codec->width >= 16
+                                         ? FP8_LARGEST_BITS
+                                         : FP8_INFINITY_BITS;
+    const uint32_t nan_code = overflow == FP8_OVERFLOW_FINITE ? 0 : codec->nan_code;
+    code = fp8_select(fp8_above(magnitude, saturates_up_to), beyond | sign, code);
+    return fp8_select(fp8_above(magnitude, FP8_INFINITY_BITS), nan_code, code);
+}
+
+// The value after a cast to the codec's type and back, as IEEE 754 defines it.
+FP8_INLINE float fp8_round_through(const Fp8Codec *codec, Fp8Family family, float value) {
+    const uint32_t magnitude = fp8_magnitude_bits(value);
+    const uint32_t finite = fp8_bits(fp8_round_magnitude(codec, family, magnitude).value);
+    const uint32_t rounded = fp8_select(fp8_above(magnitude, codec->overflow_bits),
+                                        fp8_max31(magnitude, FP8_INFINITY_BITS), finite);
+    return fp8_float(rounded | (fp8_bits(value) & FP8_SIGN_BIT));
+}
+
+#endif
