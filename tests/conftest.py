@@ -1,0 +1,20 @@
+"""The executable under test: $FP8CONV, or build/fp8conv."""
+
+import pytest
+
+from tests.support.tool import Tool, default_executable
+
+
+@pytest.fixture(scope="module")
+def module_tool(tmp_path_factory):
+    """fp8conv in a folder that lasts for a whole test module."""
+    executable = default_executable()
+    if not executable.is_file():
+        pytest.fail(f"{executable} is missing: run scripts/test, or set FP8CONV", pytrace=False)
+    return Tool(executable, tmp_path_factory.mktemp("module"))
+
+
+@pytest.fixture
+def tool(module_tool, tmp_path):
+    """fp8conv in the test's own empty folder."""
+    return Tool(module_tool.executable, tmp_path)

@@ -1,0 +1,1 @@
+"""Helpers that the Python tests and the benchmark share. They need NumPy and nothing else."""
