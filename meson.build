@@ -1,0 +1,29 @@
+project('fp8conv', 'c',
+  version: '1.0.0',
+  meson_version: '>= 0.61',
+  default_options: ['c_std=c11', 'buildtype=release', 'warning_level=2'],
+)
+
+cc = meson.get_compiler('c')
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-D_FILE_OFFSET_BITS=64',
+  '-DFP8_VERSION="@0@"'.format(meson.project_version()),
+  # A fused multiply-add rounds differently, and every back end must write the same bytes.
+  '-ffp-contract=off',
+  '-fvisibility=hidden',
+  cc.get_supported_arguments('-Wshadow', '-Wstrict-prototypes', '-Wmissing-prototypes', '-Wvla',
+    '-Wno-format-truncation'),
+  language: 'c',
+)
+
+includes = include_directories('.', 'include', 'src')
+math = cc.find_library('m', required: false)
+threads = dependency('threads')
+dl = cc.find_library('dl', required: false)
+cjson = dependency('libcjson')
+zlib = dependency('zlib')
+
+subdir('kernels')
+subdir('src')
+subdir('tests')

@@ -1,0 +1,16 @@
+// Picks the CPU kernels: the widest that this processor runs, or those that $FP8CONV_CPU names.
+#ifndef FP8_BACKEND_CPU_H
+#define FP8_BACKEND_CPU_H
+
+#include "base/error.h"
+#include "kernels/cpu/cpu.h"
+
+typedef struct {
+    const char *name;
+    Fp8CpuKernel *run;
+} Fp8Cpu;
+
+// A name that is unknown, or that this processor cannot run, is misuse.
+bool fp8_cpu_choose(Fp8Cpu *cpu, Fp8Error *error);
+
+#endif

@@ -1,0 +1,51 @@
+// Runs operations on an NVIDIA GPU. The driver is loaded on demand.
+#ifndef FP8_BACKEND_GPU_H
+#define FP8_BACKEND_GPU_H
+
+#include <stddef.h>
+
+#include "base/error.h"
+#include "kernels/op.h"
+
+enum {
+    FP8_BATCH_OPS = 256,        // the most operations in one batch
+    FP8_BUFFER_ALIGNMENT = 256, // of every window and scale array within a slot's buffer
+};
+
+typedef struct Fp8Gpu Fp8Gpu;
+
+// A pinned host buffer, its twin on the device and a stream. One thread uses it at a time.
+typedef struct Fp8GpuSlot Fp8GpuSlot;
+
+// Independent operations whose pointers all lie in the slot's host buffer. What they read lies in
+// [0, in_bytes) and what they write in [out_offset, out_offset + out_bytes).
+typedef struct {
+    const Fp8Op *ops;
+    Fp8Result *results; // one for each, zeroed by the caller
+    size_t count;
+    size_t in_bytes, out_offset, out_bytes;
+} Fp8Batch;
+
+typedef struct {
+    double copy_in, kernel, copy_out;
+} Fp8GpuSeconds;
+
+// False if the executable was built without nvcc.
+bool fp8_gpu_is_built(void);
+
+// Takes a few tenths of a second, so call it on a thread of its own. The error says why there is
+// no usable GPU: not built in, no driver, no such device, too old, out of memory.
+bool fp8_gpu_open(Fp8Gpu **gpu, int ordinal, Fp8Error *error);
+const char *fp8_gpu_name(const Fp8Gpu *gpu);
+uint64_t fp8_gpu_peak_bytes(const Fp8Gpu *gpu); // of device memory that slots held
+void fp8_gpu_close(Fp8Gpu *gpu);
+
+// Pins `buffer`, which is page-aligned and stays the caller's. Safe from several threads.
+bool fp8_gpu_attach(Fp8GpuSlot **slot, Fp8Gpu *gpu, uint8_t *buffer, size_t bytes, Fp8Error *error);
+void fp8_gpu_detach(Fp8GpuSlot *slot);
+
+// Copies in, runs, copies out and waits; adds to `seconds`. Takes FP8_OP_CONVERT, FP8_OP_QUANTIZE
+// and FP8_OP_SEARCH. The input part of the buffer is left as it was, also after a failure.
+bool fp8_gpu_run(Fp8GpuSlot *slot, Fp8GpuSeconds *seconds, const Fp8Batch *batch, Fp8Error *error);
+
+#endif

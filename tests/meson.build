@@ -1,0 +1,4 @@
+cmocka = dependency('cmocka', required: get_option('tests'))
+if cmocka.found()
+  subdir('kernels')
+endif
