@@ -12,9 +12,9 @@ typedef enum {
 } Fp8Specials;
 
 typedef enum {
-    FP8_FAMILY_SMALL,    // a narrower exponent range than f32
+    FP8_FAMILY_SMALL,     // a narrower exponent range than f32
     FP8_FAMILY_TRUNCATED, // the upper bits of an f32; f64 passes through f32 and counts as one
-    FP8_FAMILY_EXPONENT, // an f32 exponent field and nothing else
+    FP8_FAMILY_EXPONENT,  // an f32 exponent field and nothing else
 } Fp8Family;
 
 // name, stored bits, mantissa bits, bias, specials, family
@@ -91,8 +91,8 @@ FP8_INLINE Fp8Codec fp8_codec_from_row(Fp8Format format, uint32_t width, uint32_
 // FP8_NO_FORMAT gives f32's constants under that name.
 FP8_INLINE Fp8Codec fp8_codec(Fp8Format format) {
     switch (format) {
-#define FP8_FORMAT_CASE(name, width, mantissa, bias, specials, family)                       \
-    case FP8_##name:                                                                         \
+#define FP8_FORMAT_CASE(name, width, mantissa, bias, specials, family)                        \
+    case FP8_##name:                                                                          \
         return fp8_codec_from_row(FP8_##name, width, mantissa, bias, FP8_SPECIALS_##specials, \
                                   FP8_FAMILY_##family);
         FP8_FORMAT_LIST(FP8_FORMAT_CASE)

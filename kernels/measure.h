@@ -65,8 +65,8 @@ FP8_INLINE float fp8_narrow(double value, Fp8Narrowing how, bool may_overflow, u
         else
             bits += rest > step * ((int32_t)(noise >> 1) * 0x1p-31);
     }
-    bits = fp8_select(fp8_overflows_f32(value),
-                      may_overflow ? FP8_INFINITY_BITS : FP8_LARGEST_BITS, bits);
+    bits = fp8_select(fp8_overflows_f32(value), may_overflow ? FP8_INFINITY_BITS : FP8_LARGEST_BITS,
+                      bits);
     return fp8_float(bits | (fp8_bits(nearest) & FP8_SIGN_BIT));
 }
 

@@ -34,8 +34,8 @@ typedef struct {
 } Fp8View;
 
 typedef enum {
-    FP8_SCALE_AMAX,      // amax / the format's maximum
-    FP8_SCALE_POW2,      // that, rounded up to a power of two
+    FP8_SCALE_AMAX,       // amax / the format's maximum
+    FP8_SCALE_POW2,       // that, rounded up to a power of two
     FP8_SCALE_MICROSCALE, // amax's exponent, one up from 1.75, less the format's top exponent
 } Fp8ScaleRule;
 
@@ -43,13 +43,13 @@ typedef enum {
 typedef struct {
     Fp8ScaleRule rule;
     uint32_t min_code, max_code;
-    uint32_t zero_code;       // for a block of zeros
-    uint32_t candidates;      // 0 without a search; else a multiple of 8
+    uint32_t zero_code;        // for a block of zeros
+    uint32_t candidates;       // 0 without a search; else a multiple of 8
     uint32_t candidates_below; // how many of them lie below the plain scale
-    uint32_t candidate_step;  // in codes
-    float error_weight;       // from squared error in scale units to the integer that is summed
-    float error_ceiling;      // of that integer for one unit, so that a block's sum cannot wrap
-    uint64_t error_margin;    // covers what the integer sums lose
+    uint32_t candidate_step;   // in codes
+    float error_weight;        // from squared error in scale units to the integer that is summed
+    float error_ceiling;       // of that integer for one unit, so that a block's sum cannot wrap
+    uint64_t error_margin;     // covers what the integer sums lose
 } Fp8ScaleChoice;
 
 typedef struct {
@@ -61,11 +61,11 @@ typedef struct {
 } Fp8Swiglu;
 
 typedef enum {
-    FP8_OP_CONVERT, // encode with the scales in out.scales, if any
+    FP8_OP_CONVERT,  // encode with the scales in out.scales, if any
     FP8_OP_QUANTIZE, // fill out.scales first; the window holds whole blocks
-    FP8_OP_SEARCH,  // sum each candidate's error around the one scale in out.scales
-    FP8_OP_SURVEY,  // amax and counts only; CPU only, as it is cheaper than a copy to the GPU
-    FP8_OP_COMPARE, // measure `second` against `in`; CPU only, likewise
+    FP8_OP_SEARCH,   // sum each candidate's error around the one scale in out.scales
+    FP8_OP_SURVEY,   // amax and counts only; CPU only, as it is cheaper than a copy to the GPU
+    FP8_OP_COMPARE,  // measure `second` against `in`; CPU only, likewise
 } Fp8OpKind;
 
 typedef struct {
@@ -90,8 +90,8 @@ typedef struct {
 
 typedef struct {
     Fp8Stats stats;
-    uint32_t amax_bits;   // FP8_OP_SURVEY: of the finite values
-    uint64_t nonpositive; // FP8_OP_SURVEY
+    uint32_t amax_bits;                            // FP8_OP_SURVEY: of the finite values
+    uint64_t nonpositive;                          // FP8_OP_SURVEY
     uint64_t candidate_errors[FP8_MAX_CANDIDATES]; // FP8_OP_SEARCH
 } Fp8Result;
 

@@ -53,8 +53,8 @@ FP8_INLINE float fp8_candidate_weight(const Fp8ScaleChoice *choice, float scale,
 // The squared error of one unit of finite magnitudes under a candidate scale. Eight terms are
 // summed in this order and the rest as integers, so every back end gets the same total.
 FP8_INLINE float fp8_candidate_error(const Fp8Codec *codec, float ceiling,
-                                        const float magnitudes[FP8_UNIT], float reciprocal,
-                                        float weight) {
+                                     const float magnitudes[FP8_UNIT], float reciprocal,
+                                     float weight) {
     float sum = 0;
     for (int i = 0; i < FP8_UNIT; i++) {
         const float quotient = magnitudes[i] * reciprocal;
@@ -84,7 +84,8 @@ FP8_INLINE uint32_t fp8_best_candidate_code(const Fp8ScaleChoice *choice, uint32
         best = errors[index] < least ? index : best;
         least = errors[index] < least ? errors[index] : least;
     }
-    return fp8_candidate_code(choice, plain_code, best);
+    // A scale at its ceiling may clip by more than the sums can tell.
+    return fp8_candidate_code(choice, plain_code, plain_code == choice->max_code ? 0 : best);
 }
 
 #endif

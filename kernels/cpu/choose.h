@@ -82,8 +82,9 @@ static void add_span_errors(uint64_t *restrict errors, const Candidates *restric
     for (uint32_t first = 0; first < count; first += FP8_UNIT) {
         float unit[FP8_UNIT];
         for (uint32_t i = 0; i < FP8_UNIT; i++)
-            unit[i] = fp8_float(fp8_select(fp8_above(count - first, i),
-                                           fp8_finite_magnitude_bits(values[(size_t)first + i]), 0));
+            unit[i] =
+                fp8_float(fp8_select(fp8_above(count - first, i),
+                                     fp8_finite_magnitude_bits(values[(size_t)first + i]), 0));
         float unit_errors[FP8_MAX_CANDIDATES];
         for (size_t k = 0; k < candidates; k++)
             unit_errors[k] =

@@ -51,7 +51,8 @@ static void encode_specials(Tile *tile, const Fp8Op *op, const float *values, si
     const Fp8Codec codec = op->out.codec;
     for (size_t i = 0; i < count; i++) {
         const float scale = op->out.scales.data ? tile->scales[i] : 1.0F;
-        tile->codes[i] = fp8_encode_special(&codec, op->overflow, values[i] / scale, tile->codes[i]);
+        tile->codes[i] =
+            fp8_encode_special(&codec, op->overflow, values[i] / scale, tile->codes[i]);
         tile->others[i] = fp8_decode(&codec, codec.family, tile->codes[i]) * scale;
     }
 }

@@ -30,14 +30,14 @@ static inline uint32_t smaller(uint32_t a, uint32_t b) {
 }
 
 // Calls an inline function with the family as a constant, its first argument.
-#define WITH_FAMILY(family, function, ...)                \
-    do {                                                  \
-        if ((family) == FP8_FAMILY_SMALL)                 \
-            function(FP8_FAMILY_SMALL, __VA_ARGS__);      \
-        else if ((family) == FP8_FAMILY_TRUNCATED)        \
-            function(FP8_FAMILY_TRUNCATED, __VA_ARGS__);  \
-        else                                              \
-            function(FP8_FAMILY_EXPONENT, __VA_ARGS__);   \
+#define WITH_FAMILY(family, function, ...)               \
+    do {                                                 \
+        if ((family) == FP8_FAMILY_SMALL)                \
+            function(FP8_FAMILY_SMALL, __VA_ARGS__);     \
+        else if ((family) == FP8_FAMILY_TRUNCATED)       \
+            function(FP8_FAMILY_TRUNCATED, __VA_ARGS__); \
+        else                                             \
+            function(FP8_FAMILY_EXPONENT, __VA_ARGS__);  \
     } while (0)
 
 #endif

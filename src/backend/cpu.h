@@ -13,4 +13,7 @@ typedef struct {
 // A name that is unknown, or that this processor cannot run, is misuse.
 bool fp8_cpu_choose(Fp8Cpu *cpu, Fp8Error *error);
 
+// The same without the environment. NULL names the fastest.
+bool fp8_cpu_named(Fp8Cpu *cpu, const char *name, Fp8Error *error);
+
 #endif

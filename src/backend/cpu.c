@@ -1,0 +1,50 @@
+#include "backend/cpu.h"
+
+#include <stdlib.h>
+
+typedef struct {
+    Fp8Cpu cpu;
+    bool usable;
+} Variant;
+
+#ifdef __x86_64__
+static bool has_avx2(void) {
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+           __builtin_cpu_supports("bmi2");
+}
+
+static bool has_avx512(void) {
+    return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+}
+#endif
+
+bool fp8_cpu_named(Fp8Cpu *cpu, const char *name, Fp8Error *error) {
+    const Variant fastest_first[] = {
+#ifdef __x86_64__
+        {{"avx512", fp8_cpu_avx512}, has_avx512()},
+        {{"avx2", fp8_cpu_avx2}, has_avx2()},
+#endif
+        {{"portable", fp8_cpu_portable}, true},
+        {{"scalar", fp8_cpu_scalar}, true},
+    };
+    for (size_t i = 0; i < sizeof fastest_first / sizeof *fastest_first; i++) {
+        const Variant *variant = &fastest_first[i];
+        if (name ? strcmp(name, variant->cpu.name) != 0 : !variant->usable)
+            continue;
+        if (!variant->usable)
+            return FP8_FAIL_USAGE(error, "this processor cannot run FP8CONV_CPU=%s; unset it",
+                                  name);
+        *cpu = variant->cpu;
+        return true;
+    }
+    return FP8_FAIL_USAGE(error,
+                          "FP8CONV_CPU=%s is unknown; use scalar, portable or, on x86-64, avx2 or "
+                          "avx512, or unset it",
+                          name);
+}
+
+bool fp8_cpu_choose(Fp8Cpu *cpu, Fp8Error *error) {
+    const char *name = getenv("FP8CONV_CPU");
+    return fp8_cpu_named(cpu, name && *name ? name : NULL, error);
+}
