@@ -27,3 +27,8 @@ install_packages() {
     "${apt[@]}" install -y --no-install-recommends "${missing[@]}"
   } </dev/null >&2
 }
+
+# The distribution's packages belong to its own interpreter, which may not be first on PATH.
+system_python() {
+  if command -v dpkg-query >/dev/null; then echo /usr/bin/python3; else echo python3; fi
+}

@@ -1,0 +1,103 @@
+"""Runs jobs in turn and keeps their times, whole process, with set-up left out."""
+
+import importlib.util
+import json
+import os
+import re
+import shlex
+import statistics
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tests.bench.jobs import Job
+from tests.bench.models import Store, drop_from_cache, remove, weight_files
+from tests.support.measure import measure
+
+AFTER_IMPORTS = re.compile(r"([0-9.]+) s after imports")
+
+
+@dataclass
+class Timing:
+    job: Job
+    input_bytes: int = 0
+    seconds: list[float] = field(default_factory=list)
+    peak_resident_bytes: int = 0
+    report: dict[str, Any] = field(default_factory=dict)  # of the last run, less its tensors
+    trouble: str = ""  # why there are no figures
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.seconds)
+
+    @property
+    def gb_per_s(self) -> float:
+        return self.input_bytes / self.median / 1e9
+
+
+class Timer:
+    def __init__(self, store: Store, scratch: Path, fields: Mapping[str, object]) -> None:
+        self.store, self.scratch = store, scratch
+        store.provide(["1mb"])
+        probe = [store.executable, "quantize", store.path("1mb"), "-o", "-", "--device", "cuda"]
+        self.has_gpu = subprocess.run(list(map(str, probe)), capture_output=True).returncode == 0
+        self.fields = {
+            **fields,
+            "fp8conv": store.executable,
+            "python": sys.executable,
+            "scratch": scratch,
+            "torch_device": "cuda" if self.has_gpu else "cpu",
+            "two_cores": ",".join(map(str, sorted(os.sched_getaffinity(0))[:2])),
+        }
+
+    def lacks(self, need: str) -> bool:
+        if need == "gpu":
+            return not self.has_gpu
+        return bool(need) and importlib.util.find_spec(need) is None
+
+    def time(self, jobs: Sequence[Job], runs: int, slow_runs: int) -> dict[Job, Timing]:
+        timings = {job: Timing(job) for job in jobs}
+        for job in timings:
+            if self.lacks(job.needs):
+                timings[job].trouble = f"skipped: no {job.needs}"
+        remove(self.scratch)
+        self.store.provide({job.model for job in jobs})
+        for turn in range(max(runs, slow_runs)):
+            for job, timing in timings.items():
+                if not timing.trouble and turn < (slow_runs if job.slow else runs):
+                    self._run_once(timing)
+        return timings
+
+    def _commands(self, job: Job, source: Path) -> list[list[str]]:
+        commands = []
+        for shard in weight_files(source) if "{shard}" in job.command else [source]:
+            paths = {"input": source, "shard": shard, "output": self.scratch / source.name}
+            words = {key: shlex.quote(str(value)) for key, value in (self.fields | paths).items()}
+            line = job.command.format_map(words)
+            piped = "|" in job.command
+            commands.append(["bash", "-o", "pipefail", "-c", line] if piped else shlex.split(line))
+        return commands
+
+    def _run_once(self, timing: Timing) -> None:
+        source = self.store.path(timing.job.model)
+        timing.input_bytes = sum(file.stat().st_size for file in weight_files(source))
+        self.scratch.mkdir()
+        if timing.job.cold:
+            drop_from_cache(source)
+        try:
+            result = measure(self._commands(timing.job, source))
+        except subprocess.CalledProcessError:
+            timing.trouble = "failed"
+        else:
+            stated = AFTER_IMPORTS.search(result.stdout) if timing.job.slow else None
+            timing.seconds.append(float(stated[1]) if stated else result.seconds)
+            timing.peak_resident_bytes = max(timing.peak_resident_bytes, result.peak_bytes)
+            for path in self.scratch.glob("*.report.json"):
+                timing.report = json.loads(path.read_bytes())
+                timing.report.pop("tensors", None)
+        finally:
+            # Deleting an output discards its dirty pages, which the next job would else wait for.
+            remove(self.scratch)
