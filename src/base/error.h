@@ -2,6 +2,7 @@
 #ifndef FP8_BASE_ERROR_H
 #define FP8_BASE_ERROR_H
 
+#include <errno.h>
 #include <stdbool.h>
 
 #include "fp8conv/fp8conv.h"
@@ -27,7 +28,7 @@ void fp8_error_locate(Fp8Error *error, const char *file, const char *tensor);
 #define FP8_FAIL_SYSTEM(error, code, ...) (fp8_error_set(error, FP8_FAILED, code, __VA_ARGS__), false)
 #define FP8_FAIL_USAGE(error, ...) (fp8_error_set(error, FP8_MISUSE, 0, __VA_ARGS__), false)
 #define FP8_FAIL_MEMORY(error) \
-    FP8_FAIL(error, "out of memory; free some, or lower --memory or --threads")
+    FP8_FAIL_SYSTEM(error, ENOMEM, "out of memory")
 #define FP8_LOCATE(error, file, tensor) (fp8_error_locate(error, file, tensor), false)
 
 #endif

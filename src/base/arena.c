@@ -1,0 +1,95 @@
+#include "base/arena.h"
+
+#include <stdalign.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/checked.h"
+
+typedef struct Fp8ArenaBlock {
+    struct Fp8ArenaBlock *next;
+    alignas(max_align_t) char bytes[];
+} Block;
+
+#if defined(__SANITIZE_ADDRESS__) || defined(FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION)
+enum { BLOCK_BYTES = 0 }; // a block for each piece, so that the sanitizer sees overruns
+#else
+enum { BLOCK_BYTES = 64 << 10 };
+#endif
+
+void *fp8_arena_alloc(Fp8Arena *arena, size_t count, size_t size) {
+    uint64_t bytes;
+    if (!fp8_checked_multiply(&bytes, count, size))
+        bytes = FP8_MAX_SIZE;
+    const size_t rounded = fp8_round_up(fp8_max(bytes, 1), alignof(max_align_t));
+    if (rounded <= arena->free_bytes) {
+        arena->free_bytes -= rounded;
+        return arena->blocks->bytes + arena->free_bytes;
+    }
+    const bool shared = rounded <= BLOCK_BYTES / 4;
+    Block *block = calloc(1, sizeof *block + (shared ? BLOCK_BYTES : bytes));
+    if (!block) {
+        (void)FP8_FAIL_MEMORY(arena->error);
+        return NULL;
+    }
+    // The first block is the one with room left, so a large piece goes behind it.
+    Block **link = shared || !arena->blocks ? &arena->blocks : &arena->blocks->next;
+    block->next = *link;
+    *link = block;
+    if (!shared)
+        return block->bytes;
+    arena->free_bytes = BLOCK_BYTES - rounded;
+    return block->bytes + arena->free_bytes;
+}
+
+char *fp8_arena_copy(Fp8Arena *arena, const void *bytes, size_t size) {
+    char *copy = fp8_arena_alloc(arena, size + 1, 1);
+    return copy && size ? memcpy(copy, bytes, size) : copy;
+}
+
+char *fp8_arena_print(Fp8Arena *arena, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    const size_t size = (size_t)vsnprintf(NULL, 0, format, arguments) + 1;
+    va_end(arguments);
+    char *text = fp8_arena_alloc(arena, size, 1);
+    va_start(arguments, format);
+    if (text)
+        vsnprintf(text, size, format, arguments);
+    va_end(arguments);
+    return text;
+}
+
+bool fp8_arena_grow(Fp8Arena *arena, void *items_address, size_t *capacity, size_t item_size) {
+    const size_t larger = *capacity ? 2 * *capacity : 4;
+    void *items = fp8_arena_alloc(arena, larger, item_size);
+    if (!items)
+        return false;
+    void *old;
+    memcpy(&old, items_address, sizeof old);
+    if (old)
+        memcpy(items, old, *capacity * item_size);
+    memcpy(items_address, &items, sizeof items);
+    *capacity = larger;
+    return true;
+}
+
+void fp8_arena_free(Fp8Arena *arena) {
+    while (arena->blocks) {
+        Block *next = arena->blocks->next;
+        free(arena->blocks);
+        arena->blocks = next;
+    }
+    arena->free_bytes = 0;
+}
+
+static int by_text(const void *a, const void *b) {
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+void fp8_strings_sort(Fp8Strings *strings) {
+    if (strings->count)
+        qsort(strings->items, strings->count, sizeof *strings->items, by_text);
+}

@@ -1,0 +1,41 @@
+// Memory for headers and plans: taken piece by piece, freed at once. Not thread-safe.
+// Every function returns NULL or false if memory ran out, and has then filled the arena's error.
+#ifndef FP8_BASE_ARENA_H
+#define FP8_BASE_ARENA_H
+
+#include <stddef.h>
+
+#include "base/error.h"
+
+typedef struct {
+    struct Fp8ArenaBlock *blocks;
+    size_t free_bytes;
+    Fp8Error *error;
+} Fp8Arena;
+
+void *fp8_arena_alloc(Fp8Arena *arena, size_t count, size_t size); // zeroed
+char *fp8_arena_copy(Fp8Arena *arena, const void *bytes, size_t size); // with a NUL added
+FP8_PRINTF(2) char *fp8_arena_print(Fp8Arena *arena, const char *format, ...);
+void fp8_arena_free(Fp8Arena *arena);
+
+#define FP8_NEW(arena, Type, count) ((Type *)fp8_arena_alloc(arena, count, sizeof(Type)))
+
+// A growable array, empty when zeroed. Appending may move the items.
+#define FP8_LIST(Type)                                                                             \
+    struct {                                                                                       \
+        Type *items; /* NOLINT(bugprone-macro-parentheses) */                                      \
+        size_t count, capacity;                                                                    \
+    }
+
+bool fp8_arena_grow(Fp8Arena *arena, void *items_address, size_t *capacity, size_t item_size);
+
+#define FP8_APPEND(arena, list, ...)                                                               \
+    (((list).count < (list).capacity ||                                                            \
+      fp8_arena_grow(arena, &(list).items, &(list).capacity, sizeof(__typeof__(*(list).items)))) &&\
+     ((list).items[(list).count++] = (__VA_ARGS__), true))
+
+typedef FP8_LIST(const char *) Fp8Strings;
+
+void fp8_strings_sort(Fp8Strings *strings);
+
+#endif

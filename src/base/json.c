@@ -1,0 +1,105 @@
+#include "base/json.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdlib.h>
+
+#include "base/checked.h"
+#include "base/names.h"
+#include "base/text.h"
+
+// cJSON cuts a string short at \u0000 and at a broken \u, and takes any bytes for UTF-8.
+static const char *check_string(char **cursor) {
+    char *at = *cursor + 1;
+    while (*at && *at != '"') {
+        size_t length = fp8_utf8_length(at);
+        *cursor = at;
+        if (!length)
+            return "it is not UTF-8";
+        if (at[0] == '\\' && at[1] == 'u') {
+            for (int i = 2; i < 6; i++)
+                if (!isxdigit((unsigned char)at[i]))
+                    return "a \\u escape is broken";
+            if (fp8_starts_with(at, "\\u0000"))
+                return "a string holds a NUL character";
+        }
+        if (at[0] == '\\' && (at[1] == '"' || at[1] == '\\'))
+            length = 2;
+        at += length;
+    }
+    *cursor = *at ? at + 1 : at;
+    return NULL;
+}
+
+// Returns what is wrong, if anything, and leaves the cursor there.
+static const char *prepare(char **cursor, const char *end) {
+    for (int depth = 0; *cursor < end;) {
+        char *at = *cursor;
+        if (*at == '"') {
+            const char *fault = check_string(cursor);
+            if (fault)
+                return fault;
+            continue;
+        }
+        if ((unsigned char)*at < ' ' && *at != '\t' && *at != '\n' && *at != '\r')
+            return "it holds a control character";
+        depth += (*at == '{' || *at == '[') - (*at == '}' || *at == ']');
+        if (depth > FP8_MAX_JSON_DEPTH)
+            return "its nesting is over the limit of 64 levels";
+        const char *word = *at == 'N' ? "NaN" : *at == 'I' ? "Infinity" : NULL;
+        if (word && fp8_starts_with(at, word)) {
+            memset(at, ' ', strlen(word));
+            *at = '0';
+        }
+        ++*cursor;
+    }
+    return NULL;
+}
+
+bool fp8_json_parse(cJSON **json, const char *text, size_t size, const char *what,
+                    Fp8Error *error) {
+    *json = NULL;
+    char *copy = malloc(size + 1);
+    if (!copy)
+        return FP8_FAIL_MEMORY(error);
+    char *cursor = memcpy(copy, text, size + 1);
+    const char *fault = prepare(&cursor, copy + size);
+    const char *stop = cursor;
+    errno = 0;
+    if (!fault)
+        *json = cJSON_ParseWithLengthOpts(copy, size + 1, &stop, true);
+    const bool exhausted = !*json && errno == ENOMEM;
+    const size_t position = (size_t)(stop - copy);
+    free(copy);
+    if (cJSON_IsObject(*json))
+        return true;
+    if (!fault)
+        fault = *json ? "it is not an object" : "its syntax is broken";
+    cJSON_Delete(*json);
+    *json = NULL;
+    if (exhausted)
+        return FP8_FAIL_MEMORY(error);
+    return FP8_FAIL(error, "%s is not valid JSON: %s, at byte %zu; repair it or download it again",
+                    what, fault, position);
+}
+
+const cJSON *fp8_json_get(const cJSON *object, const char *key) {
+    const cJSON *found = NULL;
+    FP8_JSON_EACH (member, object)
+        if (member->string && fp8_equal(member->string, key))
+            found = member;
+    return found;
+}
+
+const char *fp8_json_get_string(const cJSON *object, const char *key) {
+    const char *string = cJSON_GetStringValue(fp8_json_get(object, key));
+    return string ? string : "";
+}
+
+bool fp8_json_size(uint64_t *size, const cJSON *number) {
+    if (!number || !cJSON_IsNumber(number) ||
+        !(number->valuedouble >= 0 && number->valuedouble < (double)FP8_MAX_SIZE))
+        return false;
+    *size = (uint64_t)number->valuedouble;
+    return (double)*size == number->valuedouble;
+}

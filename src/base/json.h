@@ -1,0 +1,25 @@
+// Reads JSON through cJSON, closing the gaps where cJSON would lose or invent data.
+#ifndef FP8_BASE_JSON_H
+#define FP8_BASE_JSON_H
+
+#include <cJSON.h>
+
+#include "base/error.h"
+
+enum { FP8_MAX_JSON_BYTES = 100000000, FP8_MAX_JSON_DEPTH = 64 };
+
+// Parses one object; `text[size]` is NUL, and `what` names the text in messages. A BOM is skipped,
+// and Python's bare NaN and Infinity read as 0. Free the result with cJSON_Delete.
+bool fp8_json_parse(cJSON **json, const char *text, size_t size, const char *what, Fp8Error *error);
+
+// These accept NULL and values of the wrong type. Of repeated keys the last counts, as in Python.
+const cJSON *fp8_json_get(const cJSON *object, const char *key);
+const char *fp8_json_get_string(const cJSON *object, const char *key); // "" if there is none
+bool fp8_json_size(uint64_t *size, const cJSON *number); // an exact integer, not negative
+
+#define FP8_JSON_EACH(item, parent)                                                                \
+    for (const cJSON *item /* NOLINT(bugprone-macro-parentheses) */ =                              \
+             (parent) ? (parent)->child : NULL;                                                    \
+         item; (item) = (item)->next)
+
+#endif

@@ -1,0 +1,129 @@
+#include "base/json_edit.h"
+
+#include "base/json.h"
+#include "base/names.h"
+#include "base/text.h"
+
+#define SPACE " \t\r\n"
+
+typedef struct {
+    const char *lead; // just after the brace or comma before it
+    const char *key, *value, *end;
+} Member;
+
+static const char *skip_space(const char *at) {
+    return at + strspn(at, SPACE);
+}
+
+static const char *skip_string(const char *at) {
+    for (at++; *at != '"'; at++)
+        at += *at == '\\';
+    return at + 1;
+}
+
+static const char *skip_value(const char *at) {
+    if (*at != '{' && *at != '[')
+        return *at == '"' ? skip_string(at) : at + strcspn(at, ",}" SPACE);
+    int depth = 0;
+    do {
+        depth += (*at == '{' || *at == '[') - (*at == '}' || *at == ']');
+        at = *at == '"' ? skip_string(at) : at + 1;
+    } while (depth);
+    return at;
+}
+
+// `separator` is the object's opening brace, or what follows a member.
+static bool read_member(Member *member, const char *separator) {
+    if (*separator == '}' || *skip_space(separator + 1) == '}')
+        return false;
+    member->lead = separator + 1;
+    member->key = skip_space(member->lead);
+    member->value = skip_space(skip_space(skip_string(member->key)) + 1);
+    member->end = skip_value(member->value);
+    return true;
+}
+
+static bool has_key(const Member *member, const char *key) {
+    const size_t length = (size_t)(skip_string(member->key) - member->key);
+    if (!memchr(member->key, '\\', length))
+        return length == strlen(key) + 2 && fp8_starts_with(member->key + 1, key);
+    cJSON *decoded = cJSON_ParseWithLength(member->key, length);
+    const bool equal = decoded && fp8_equal(decoded->valuestring, key);
+    cJSON_Delete(decoded);
+    return equal;
+}
+
+// The last member with this key, or with any if `key` is NULL.
+static Member find(const char *object, const char *key) {
+    Member found = {0};
+    Member member;
+    for (const char *at = object; read_member(&member, at); at = skip_space(member.end))
+        if (!key || has_key(&member, key))
+            found = member;
+    return found;
+}
+
+// The value's lines get the line ending and indentation that stand before `like`.
+static void add_value(Fp8Text *out, const char *value, const Member *like) {
+    const char *newline =
+        like->lead ? memrchr(like->lead, '\n', (size_t)(like->key - like->lead)) : NULL;
+    if (newline && newline[-1] == '\r')
+        newline--;
+    for (const char *end; (end = strchr(value, '\n'));) {
+        fp8_text_append(out, value, (size_t)(end - value));
+        if (newline)
+            fp8_text_append(out, newline, (size_t)(like->key - newline));
+        value = newline ? end + 1 : skip_space(end);
+    }
+    fp8_text_add(out, value);
+}
+
+static const char *set_member(Fp8Text *out, const char *text, const char *object, const char *key,
+                              const char *value) {
+    const Member old = find(object, key);
+    if (old.key) {
+        fp8_text_append(out, text, (size_t)(old.value - text));
+        add_value(out, value, &old);
+        return old.end;
+    }
+    const Member last = find(object, NULL);
+    const char *rest = last.key ? last.end : object + 1;
+    fp8_text_append(out, text, (size_t)(rest - text));
+    if (last.key) {
+        fp8_text_add(out, ",");
+        fp8_text_append(out, last.lead, (size_t)(last.key - last.lead));
+    }
+    fp8_text_print(out, "\"%s\": ", key);
+    add_value(out, value, &last);
+    return rest;
+}
+
+static const char *remove_members(Fp8Text *out, const char *text, const char *object,
+                                  const char *key) {
+    const char *copied = object + 1;
+    fp8_text_append(out, text, (size_t)(copied - text));
+    bool any_kept = false;
+    Member member;
+    for (const char *at = object; read_member(&member, at); at = skip_space(member.end)) {
+        if (!has_key(&member, key)) {
+            const char *from = any_kept ? copied : member.lead;
+            fp8_text_append(out, from, (size_t)(member.end - from));
+            any_kept = true;
+        }
+        copied = member.end;
+    }
+    return copied;
+}
+
+const char *fp8_json_edit(Fp8Arena *arena, const char *text, const char *parent, const char *key,
+                          const char *value) {
+    const char *object = strchr(text, '{');
+    if (parent)
+        object = find(object, parent).value;
+    if (!object || *object != '{')
+        return text;
+    Fp8Text out = {0};
+    fp8_text_add(&out, value ? set_member(&out, text, object, key, value)
+                             : remove_members(&out, text, object, key));
+    return fp8_text_finish(&out, arena);
+}

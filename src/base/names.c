@@ -1,0 +1,106 @@
+#include "base/names.h"
+
+#include <strings.h>
+
+typedef struct Fp8NameSlot {
+    const char *name;
+    const void *value;
+    uint64_t hash;
+} Slot;
+
+bool fp8_ends_with(const char *text, const char *suffix) {
+    const size_t length = strlen(text);
+    return length >= strlen(suffix) && fp8_equal(text + length - strlen(suffix), suffix);
+}
+
+bool fp8_has_extension(const char *path, const char *extension) {
+    const size_t length = strlen(path);
+    return length >= strlen(extension) &&
+           strcasecmp(path + length - strlen(extension), extension) == 0;
+}
+
+const char *fp8_base_name(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+static bool matches(const char *text, const char *glob, const char *glob_end) {
+    const char *after_star = NULL;
+    const char *retry = NULL;
+    while (*text) {
+        if (glob < glob_end && *glob == '*') {
+            after_star = ++glob;
+            retry = text;
+        } else if (glob < glob_end && *glob == *text) {
+            glob++;
+            text++;
+        } else if (!after_star) {
+            return false;
+        } else if (after_star == glob_end) {
+            return true;
+        } else {
+            glob = after_star;
+            text = retry = strchrnul(retry + 1, *glob);
+        }
+    }
+    while (glob < glob_end && *glob == '*')
+        glob++;
+    return glob == glob_end;
+}
+
+bool fp8_matches_any(const char *text, const char *globs) {
+    while (*globs) {
+        const char *end = strchrnul(globs, ' ');
+        if (matches(text, globs, end))
+            return true;
+        globs = *end ? end + 1 : end;
+    }
+    return false;
+}
+
+uint64_t fp8_hash(uint64_t hash, const void *bytes, size_t size) {
+    for (size_t i = 0; i < size; i++)
+        hash = (hash ^ ((const uint8_t *)bytes)[i]) * UINT64_C(0x100000001B3);
+    return hash;
+}
+
+static Slot *find(const Fp8Names *names, uint64_t hash, const char *stem, size_t length,
+                  const char *suffix) {
+    for (size_t i = hash ^ hash >> 32;; i++) {
+        Slot *slot = &names->slots[i & (names->capacity - 1)];
+        if (!slot->name || (slot->hash == hash && strncmp(slot->name, stem, length) == 0 &&
+                            fp8_equal(slot->name + length, suffix)))
+            return slot;
+    }
+}
+
+bool fp8_names_put(Fp8Names *names, Fp8Arena *arena, const char *name, const void *value) {
+    if (2 * names->count >= names->capacity) {
+        Fp8Names larger = {.count = names->count,
+                           .capacity = names->capacity ? 4 * names->capacity : 16};
+        larger.slots = FP8_NEW(arena, Slot, larger.capacity);
+        if (!larger.slots)
+            return false;
+        for (size_t i = 0; i < names->capacity; i++)
+            if (names->slots[i].name)
+                *find(&larger, names->slots[i].hash, "", 0, names->slots[i].name) = names->slots[i];
+        *names = larger;
+    }
+    const uint64_t hash = fp8_hash(FP8_HASH_START, name, strlen(name));
+    Slot *slot = find(names, hash, "", 0, name);
+    names->count += !slot->name;
+    *slot = (Slot){name, value, hash};
+    return true;
+}
+
+void *fp8_names_get_joined(const Fp8Names *names, const char *stem, size_t length,
+                           const char *suffix) {
+    if (!names->count)
+        return NULL;
+    const uint64_t hash = fp8_hash(fp8_hash(FP8_HASH_START, stem, length), suffix, strlen(suffix));
+    return (void *)find(names, hash, stem, length, suffix)->value;
+}
+
+void *fp8_names_get(const Fp8Names *names, const char *name) {
+    return fp8_names_get_joined(names, "", 0, name);
+}

@@ -1,0 +1,38 @@
+// A growing string. Running out of memory is remembered, so callers check once, at the end.
+#ifndef FP8_BASE_TEXT_H
+#define FP8_BASE_TEXT_H
+
+#include "base/arena.h"
+
+// Empty when zeroed.
+typedef struct {
+    char *bytes;
+    size_t size, capacity;
+    bool failed;
+} Fp8Text;
+
+void fp8_text_append(Fp8Text *text, const void *bytes, size_t size);
+void fp8_text_add(Fp8Text *text, const char *string);
+FP8_PRINTF(2) void fp8_text_print(Fp8Text *text, const char *format, ...);
+
+// For terminals: control characters and broken UTF-8 are spelled \xNN.
+void fp8_text_add_printable(Fp8Text *text, const char *string);
+
+const char *fp8_text_string(const Fp8Text *text); // never NULL
+void fp8_text_free(Fp8Text *text);
+
+// Moves the text into the arena. NULL if memory ran out at any point.
+char *fp8_text_finish(Fp8Text *text, Fp8Arena *arena);
+
+// The length of the UTF-8 character at `at`, within a NUL-terminated string; 0 if it is broken.
+size_t fp8_utf8_length(const char *at);
+
+// Short text that is returned by value.
+typedef struct {
+    char text[256];
+} Fp8Label;
+
+FP8_PRINTF(1) Fp8Label fp8_label(const char *format, ...);
+Fp8Label fp8_size_label(uint64_t bytes); // "16.1 GB"
+
+#endif
