@@ -1,10 +1,13 @@
 """The tensors and the config of a Llama of any size, and random weights that look trained."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from tests.support.tensor import Tensor
 
 # Trained weights are heavy-tailed: a normal value times a log-normal gain per row and per column.
 WEIGHT_SIGMA, ROW_SIGMA, COLUMN_SIGMA, NORM_SIGMA = 0.02, 0.3, 0.4, 0.1
@@ -56,6 +59,13 @@ def random_weights(shape: tuple[int, ...], seed: int = 0) -> NDArray[np.float64]
     normal = np.random.RandomState(seed).standard_normal
     if len(shape) == 1:
         return 1 + NORM_SIGMA * normal(shape)
-    rows, columns = shape
-    gains = np.exp(ROW_SIGMA * normal((rows, 1))) * np.exp(COLUMN_SIGMA * normal((1, columns)))
+    *rows, columns = shape
+    gains = np.exp(ROW_SIGMA * normal((*rows, 1))) * np.exp(COLUMN_SIGMA * normal((1, columns)))
     return np.asarray(WEIGHT_SIGMA * normal(shape) * gains)
+
+
+def random_tensors(shapes: Mapping[str, tuple[int, ...]], dtype: str = "BF16") -> dict[str, Tensor]:
+    return {
+        name: Tensor.of(dtype, random_weights(shape, seed))
+        for seed, (name, shape) in enumerate(shapes.items())
+    }

@@ -15,7 +15,9 @@ STORAGE = {
     "BF16": "<u2",
     "I64": "<i8",
     "I32": "<i4",
+    "I8": "i1",
     "U8": "u1",
+    "F8_E8M0": "u1",
     "BOOL": "?",
 } | dict.fromkeys(BY_DTYPE, "u1")
 WIDE_TYPES = ("F64", "F32", "F16", "BF16")
@@ -28,7 +30,9 @@ class Tensor:
 
     @classmethod
     def of(cls, dtype: str, values: ArrayLike) -> "Tensor":
-        """Round values once, to nearest even, into a wide float or an integer type."""
+        """Round values once, to nearest even, into a float or an integer type. FP8 saturates."""
+        if dtype in BY_DTYPE:
+            return cls(dtype, BY_DTYPE[dtype].encode(np.asarray(values)))
         with np.errstate(over="ignore"):
             if dtype == "BF16":
                 return cls(dtype, _round_to_bf16(np.asarray(values, dtype=np.float64)))
@@ -43,7 +47,14 @@ class Tensor:
             return BY_DTYPE[self.dtype].decode(self.stored)
         if self.dtype == "BF16":
             return np.asarray(self.stored.astype(np.uint32) << np.uint32(16)).view(np.float32)
+        if self.dtype == "F8_E8M0":
+            powers = np.ldexp(1.0, self.stored.astype(int) - 127)
+            return np.where(self.stored == 0xFF, np.nan, powers).astype(np.float32)
         return self.stored.astype(np.float32)
+
+    def exact_values(self) -> NDArray[np.float64]:
+        with np.errstate(invalid="ignore"):
+            return (self.stored if self.dtype == "F64" else self.values()).astype(np.float64)
 
 
 def _round_to_bf16(values: NDArray[np.float64]) -> NDArray[np.uint16]:
@@ -57,7 +68,7 @@ def assert_same_tensor(actual: Tensor, expected: Tensor, name: str) -> None:
     found, wanted = (actual.dtype, actual.shape), (expected.dtype, expected.shape)
     assert found == wanted, f"{name} is {found}, not {wanted}"
     bits = f"u{actual.stored.itemsize}"
-    left, right = (np.atleast_1d(tensor.stored).view(bits) for tensor in (actual, expected))
+    left, right = (np.ascontiguousarray(tensor.stored).view(bits) for tensor in (actual, expected))
     differing = np.argwhere(left != right)
     if len(differing):
         at = tuple(differing[0].tolist())

@@ -3,9 +3,8 @@
 import argparse
 from pathlib import Path
 
-from tests.support.llama import Llama, random_weights
+from tests.support.llama import Llama, random_tensors
 from tests.support.model_folder import split_evenly, write_folder, write_json
-from tests.support.tensor import Tensor
 
 TINY_LLAMA = Path(__file__).resolve().parents[2] / "data" / "tiny-llama"
 
@@ -16,10 +15,7 @@ SHARD_COUNT = 3
 
 
 def generate(folder: Path) -> None:
-    tensors = {
-        name: Tensor.of("BF16", random_weights(shape, seed))
-        for seed, (name, shape) in enumerate(SIZES.shapes().items())
-    }
+    tensors = random_tensors(SIZES.shapes())
     shards = split_evenly({name: t.stored.nbytes for name, t in tensors.items()}, SHARD_COUNT)
     write_folder(folder, [{name: tensors[name] for name in s} for s in shards], SIZES.config())
     write_json(folder / "generation_config.json", {"bos_token_id": 1, "eos_token_id": 2})

@@ -9,8 +9,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from tests.support.safetensors_file import write_file
+from tests.support.tensor import Tensor
+
 ROOT = Path(__file__).resolve().parents[2]
-FAILED, MISUSE = 1, 2
+FAILED, MISUSE, CHECK_FAILED = 1, 2, 3
 HANG_SECONDS = 300
 
 # By default a sanitizer exits with 1, which would pass for a refusal, or goes on after a finding.
@@ -39,6 +42,10 @@ def parse_strictly(text: str) -> Any:
 
 def read_report(output: Path) -> Any:
     return parse_strictly(report_path(output).read_text(encoding="utf-8"))
+
+
+def by_name(report: Any) -> dict[str, Any]:
+    return {entry["name"]: entry for entry in report["tensors"]}
 
 
 def assert_mentions(message: str, *facts: object) -> None:
@@ -89,6 +96,48 @@ class Tool:
         assert result.stdout == "", f"a failed run printed: {result.stdout}"
         return result.stderr
 
+    def json(self, *arguments: object, status: int = 0) -> Any:
+        return parse_strictly(self.run(*arguments, "--json", status=status).stdout)
+
+    def pipe(self, data: bytes, *arguments: object, status: int = 0) -> bytes:
+        """Run with a pipe on either side. Returns stdout, or stderr where the run is to fail."""
+        result = subprocess.run(
+            self.command(*arguments),
+            cwd=self.cwd,
+            env=self.environment(),
+            input=data,
+            capture_output=True,
+            timeout=HANG_SECONDS,
+        )
+        assert result.returncode == status, (
+            f"{shlex.join(result.args)}\nexit {result.returncode}, not {status}\n{result.stderr!r}"
+        )
+        return result.stderr if status else result.stdout
+
+    def start(self, *arguments: object, stdin: Any = subprocess.PIPE) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            self.command(*arguments),
+            cwd=self.cwd,
+            env=self.environment(),
+            stdin=stdin,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+        )
+
+    def write(
+        self,
+        tensors: Mapping[str, Tensor],
+        metadata: Mapping[str, str] | None = None,
+        to: str = "model",
+    ) -> Path:
+        return write_file(self.cwd / f"{to}.safetensors", tensors, metadata)
+
+    def convert(self, source: Path, *options: object, to: str = "converted") -> Path:
+        return self._convert("convert", source, to, options)
+
+    def swiglu(self, source: Path, *options: object, to: str = "activated") -> Path:
+        return self._convert("swiglu", source, to, options)
+
     def quantize(self, source: Path, *options: object, to: str = "quantized") -> Path:
         return self._convert("quantize", source, to, options)
 
@@ -96,6 +145,6 @@ class Tool:
         return self._convert("dequantize", source, to, options)
 
     def _convert(self, verb: str, source: Path, stem: str, options: tuple[object, ...]) -> Path:
-        output = self.cwd / (stem if source.is_dir() else f"{stem}.safetensors")
+        output = self.cwd / (stem if source.is_dir() or "." in stem else f"{stem}.safetensors")
         self.run(verb, source, "-o", output, *options)
         return output
