@@ -4,10 +4,20 @@
 
 #include "kernels/op.h"
 
-// Squares are summed in f32 where the total lands between these bounds, which also rules out NaN
-// and Inf. Anything else is measured again by fp8_measure_exactly.
-#define FP8_SMALLEST_FAST_SUM 0x1p-40F
 #define FP8_LARGEST_FAST_SUM 0x1p100F
+
+// Whether squares that were summed in f32 can be trusted: none overflowed, none that matters
+// vanished, and there was no NaN or Inf. If not, fp8_measure_exactly measures again.
+FP8_INLINE bool fp8_fast_sums_hold(const Fp8Stats *stats) {
+    return stats->signal_squares >= 0x1p-80 &&
+           stats->signal_squares + stats->error_squares <= FP8_LARGEST_FAST_SUM &&
+           (stats->max_error == 0 || stats->max_error >= 0x1p-40);
+}
+
+// Errors are taken against f64 originals, not the f32 values that they passed through.
+FP8_INLINE bool fp8_measures_doubles(const Fp8Op *op) {
+    return op->in.codec.format == FP8_F64 && !op->in.scales.data && !op->swiglu.enabled;
+}
 
 FP8_INLINE bool fp8_is_finite_double(double value) {
     return fabs(value) <= 0x1.FFFFFFFFFFFFFp1023;

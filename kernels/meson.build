@@ -20,3 +20,39 @@ foreach name, flags : cpu_variants
     c_args: cpu_flags + flags + ['-DFP8_CPU_KERNEL=fp8_cpu_' + name],
     include_directories: includes, pic: true)
 endforeach
+
+# The GPU kernels, as an array in a C file. Meson's own CUDA support would link NVIDIA's runtime.
+cuda_dirs = ['/usr/local/cuda/bin', '/opt/cuda/bin']
+nvcc = find_program('nvcc', dirs: cuda_dirs, required: get_option('cuda'))
+if nvcc.found()
+  archs = get_option('gpu_archs')
+  if archs.length() == 0
+    foreach code : run_command(nvcc, '--list-gpu-code', check: true).stdout().split()
+      arch = code.split('_')[1]
+      archs += arch.to_int() >= 75 ? [arch] : []
+    endforeach
+  endif
+
+  nvcc_flags = ['-fatbin', '-std=c++17', '--fmad=false', '--threads=0', '-Xfatbin=-compress-all',
+    '-I' + meson.project_source_root()]
+  if run_command(nvcc, '--help', check: true).stdout().contains('--compress-mode')
+    nvcc_flags += '--compress-mode=size'
+  endif
+  if get_option('werror')
+    nvcc_flags += '--Werror=all-warnings'
+  endif
+  newest = 0
+  foreach arch : archs
+    nvcc_flags += '-gencode=arch=compute_@0@,code=sm_@0@'.format(arch)
+    newest = arch.to_int() > newest ? arch.to_int() : newest
+  endforeach
+  # The driver compiles this for GPUs that are newer still.
+  nvcc_flags += '-gencode=arch=compute_@0@,code=compute_@0@'.format(newest)
+
+  fatbin = custom_target('fatbin', input: 'cuda/kernels.cu', output: 'kernels.fatbin',
+    depfile: 'kernels.d',
+    command: [nvcc, nvcc_flags, '-MD', '-MF', '@DEPFILE@', '-o', '@OUTPUT@', '@INPUT@'])
+  bin2c = find_program('bin2c', dirs: [import('fs').parent(nvcc.full_path())] + cuda_dirs)
+  gpu_image = custom_target('gpu_image', input: fatbin, output: 'gpu_image.c', capture: true,
+    command: [bin2c, '--const', '--type', 'longlong', '--name', 'fp8_gpu_image', '@INPUT@'])
+endif

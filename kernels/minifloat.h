@@ -61,11 +61,14 @@ FP8_INLINE Fp8Rounded fp8_round_magnitude(const Fp8Codec *codec, Fp8Family famil
         rounded.value = fp8_decode_magnitude(codec, family, rounded.code);
         return rounded;
     }
-    // Adding a power of two whose last place is the format's step makes the FPU do the rounding.
-    const uint32_t exponent = fp8_step_exponent(codec, clamped);
-    const uint32_t anchor = exponent + (codec->dropped << 23);
+    // Adding a number whose last place is the format's step makes the FPU do the rounding. Its
+    // mantissa counts the codes of the binades below, so the sum's mantissa is the code.
+    const uint32_t lowest = codec->min_normal_bits >> 23;
+    const uint32_t per_binade = (1U << 23) + (1U << (23 - codec->dropped));
+    const uint32_t anchor = fp8_max31(clamped >> 23, lowest) * per_binade +
+                            (((lowest + codec->dropped) << 23) - lowest * per_binade);
     const float sum = fp8_float(clamped) + fp8_float(anchor);
-    rounded.code = fp8_bits(sum) - anchor + ((exponent - codec->min_normal_bits) >> codec->dropped);
+    rounded.code = fp8_bits(sum) & FP8_MANTISSA_MASK;
     rounded.value = sum - fp8_float(anchor);
     return rounded;
 }
@@ -89,16 +92,20 @@ FP8_INLINE Fp8Rounded fp8_round_magnitude_randomly(const Fp8Codec *codec, Fp8Fam
     return rounded;
 }
 
+// Gives a magnitude's code the sign of `value`.
+FP8_INLINE uint32_t fp8_signed_code(const Fp8Codec *codec, uint32_t code, float value) {
+    const uint32_t allowed = fp8_select(code == 0, codec->zero_sign_code, codec->sign_code);
+    return code | (fp8_bits(value) >> codec->sign_shift & allowed);
+}
+
 // Saturating rounding of a number; NaN needs fp8_encode_special afterwards.
 FP8_INLINE Fp8Rounded fp8_round(const Fp8Codec *codec, Fp8Family family, float value,
                                 bool stochastic, uint32_t noise) {
     const uint32_t magnitude = fp8_magnitude_bits(value);
-    const uint32_t sign = fp8_bits(value) & FP8_SIGN_BIT;
     Fp8Rounded rounded = stochastic ? fp8_round_magnitude_randomly(codec, family, magnitude, noise)
                                     : fp8_round_magnitude(codec, family, magnitude);
-    const uint32_t allowed = fp8_select(rounded.code == 0, codec->zero_sign_code, UINT32_MAX);
-    rounded.code |= (sign >> codec->sign_shift) & allowed;
-    rounded.value = fp8_float(fp8_bits(rounded.value) | sign);
+    rounded.code = fp8_signed_code(codec, rounded.code, value);
+    rounded.value = fp8_float(fp8_bits(rounded.value) | (fp8_bits(value) & FP8_SIGN_BIT));
     return rounded;
 }
 

@@ -39,12 +39,16 @@ FP8_INLINE float fp8_silu_denominator(float gate) {
     return 1.0F + fp8_exp(-gate);
 }
 
+FP8_INLINE float fp8_silu(float gate) {
+    return gate / fp8_silu_denominator(gate);
+}
+
 // The product before its rounding to swiglu->result. `plain` promises no limit, bias or alpha.
 FP8_INLINE float fp8_swiglu_product(const Fp8Swiglu *swiglu, Fp8Family step_family, bool plain,
                                     float gate, float up) {
     const Fp8Codec *step = &swiglu->step;
     if (plain)
-        return fp8_round_through(step, step_family, gate / fp8_silu_denominator(gate)) * up;
+        return fp8_round_through(step, step_family, fp8_silu(gate)) * up;
     gate = fp8_at_most(gate, swiglu->limit);
     up = fp8_at_least(fp8_at_most(up, swiglu->limit), -swiglu->limit);
     // The bias is -0 when unused, since +0 would change the sign of a zero.

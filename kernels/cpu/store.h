@@ -73,13 +73,12 @@ static bool measure_fast(Fp8Stats *stats, const float *originals, const float *s
         max_error = error_bits > max_error ? error_bits : max_error;
         underflowed += (originals[i] != 0) & (stored[i] == 0);
     }
-    if (!(signal_squares >= FP8_SMALLEST_FAST_SUM &&
-          signal_squares + error_squares <= FP8_LARGEST_FAST_SUM))
-        return false;
     const Fp8Stats part = {.error_squares = error_squares,
                            .signal_squares = signal_squares,
                            .max_error = fp8_float((uint32_t)max_error),
                            .underflowed = underflowed};
+    if (!fp8_fast_sums_hold(&part))
+        return false;
     fp8_stats_merge(stats, &part);
     return true;
 }
@@ -93,7 +92,6 @@ static void measure(Fp8Stats *stats, const float *originals, const float *stored
     fp8_stats_merge(stats, &part);
 }
 
-// Errors are taken against the f64 originals, not the f32 values that they passed through.
 static void measure_doubles(Fp8Stats *stats, const Fp8Op *op, const Fp8Double *originals,
                             const float *stored, size_t count) {
     const bool to_f32 = op->out.codec.format == FP8_F32;
@@ -115,7 +113,7 @@ static void store(Fp8Stats *stats, Tile *tile, const Fp8Op *op, Span span) {
     pack(out->data + span.row * out->pitch_bytes + (size_t)span.col * out->codec.width / 8,
          tile->codes, span.count, out->codec.width, out->high_first);
     stats->saturated += beyond - nonfinite;
-    if (op->in.codec.format == FP8_F64)
+    if (fp8_measures_doubles(op))
         measure_doubles(stats, op, doubles_at(&op->in, span), tile->others, span.count);
     else if (op->measure)
         measure(stats, values, tile->others, span.count);

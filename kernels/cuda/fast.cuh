@@ -1,0 +1,160 @@
+// The kernels that run at memory bandwidth. A thread starts all its loads before it uses any, and
+// nothing is read twice. The window is a flat array of pieces.
+#ifndef FP8_KERNELS_CUDA_FAST_CUH
+#define FP8_KERNELS_CUDA_FAST_CUH
+
+#include "kernels/cuda/piece.cuh"
+
+// One thread's share of the input. Pieces outside the window are zeros.
+template <int In, int Out, bool Swiglu> struct Share {
+    static constexpr int COUNT = FP8_PIECE_ELEMENTS(Out);
+    static constexpr int PIECES = FP8_THREAD_PIECES(In, Out);
+
+    uint32_t index[PIECES];
+    bool inside[PIECES];
+    Piece<In, COUNT> pieces[PIECES] = {};
+
+    __device__ void place_in_order(const Fp8Op &op) {
+        for (int k = 0; k < PIECES; k++) {
+            index[k] = (blockIdx.x * PIECES + k) * FP8_THREADS + threadIdx.x;
+            inside[k] = index[k] < op.rows * op.cols / COUNT;
+        }
+    }
+
+    __device__ void load(const Task &task) {
+        Piece<In, COUNT> ups[PIECES] = {};
+        for (int k = 0; k < PIECES; k++)
+            if (inside[k]) {
+                pieces[k].load(task.op.in.data, index[k]);
+                if constexpr (Swiglu)
+                    ups[k].load(task.op.second.data, index[k]);
+            }
+        if constexpr (Swiglu)
+#pragma unroll
+            for (int k = 0; k < PIECES; k++)
+                apply_swiglu(pieces[k], task, ups[k]);
+    }
+
+    // The code of the largest magnitude: codes order as their values do, with NaN on top.
+    __device__ uint32_t largest_code(int k) const {
+        static_assert(In == 16);
+        uint32_t pair = 0;
+        for (uint32_t word : pieces[k].words)
+            pair = __vmaxu2(pair, word & 0x7FFF7FFFU);
+        return max(pair >> 16, pair & 0xFFFFU);
+    }
+
+    // `scale` multiplies narrow input and divides narrow output.
+    __device__ void convert(Tally &tally, const Task &task, int k, float scale) const {
+        if (!inside[k])
+            return;
+        float values[COUNT];
+        decode(values, task, pieces[k]);
+        if constexpr (In < 16)
+            for (float &value : values)
+                value *= scale;
+        encode<Out>(tally, task, values, scale, index[k]);
+    }
+};
+
+FP8_INLINE uint32_t scale_code_at(const Task &task, const Fp8Scales &scales, uint32_t element) {
+    const Fp8Geometry &geometry = task.geometry;
+    const uint32_t row = element / geometry.by_cols;
+    const uint32_t col = element - row * task.op.cols;
+    return load_word(scales.data, scales.codec.width,
+                     (row + scales.row_phase) / geometry.by_block_rows * scales.pitch +
+                         (col + scales.col_phase) / geometry.by_block_cols);
+}
+
+template <int In, int Out, bool Swiglu> FP8_INLINE void walk_pieces(const Task &task) {
+    Share<In, Out, Swiglu> share;
+    share.place_in_order(task.op);
+    share.load(task);
+    const Fp8Scales &scales = In < 16 ? task.op.in.scales : task.op.out.scales;
+    const bool scaled = !Swiglu && scales.data;
+    uint32_t codes[share.PIECES] = {};
+    for (int k = 0; k < share.PIECES; k++)
+        if (scaled && share.inside[k])
+            codes[k] = scale_code_at(task, scales, share.index[k] * share.COUNT);
+
+    Tally tally = {};
+#pragma unroll
+    for (int k = 0; k < share.PIECES; k++)
+        share.convert(tally, task, k, scaled ? scale_value(scales, codes[k]) : 1.0F);
+    report(task, tally);
+}
+
+// Chooses a block's scale from its largest code; `owner` stores it.
+FP8_INLINE float choose_scale(const Task &task, uint32_t largest_code, bool owner, uint32_t index) {
+    const Fp8Op &op = task.op;
+    const float amax = op.in.codec.format == FP8_BF16 ? decode_pair<FP8_BF16>(largest_code).x
+                                                      : decode_pair<FP8_F16>(largest_code).x;
+    const uint32_t code = plain_scale_code(op, fp8_bits(amax));
+    if (owner)
+        store_word(op.out.scales.data, op.out.scales.codec.width, index, code);
+    // Zeros come out alike under any scale, and E8M0's scale for them is not a moderate one.
+    return largest_code ? scale_value(op.out.scales, code) : 1.0F;
+}
+
+template <int In, int Out, bool Swiglu> FP8_INLINE void walk_groups(const Task &task) {
+    Share<In, Out, Swiglu> share;
+    share.place_in_order(task.op);
+    share.load(task);
+    const uint32_t lanes = task.geometry.lanes;
+    Tally tally = {};
+#pragma unroll
+    for (int k = 0; k < share.PIECES; k++) {
+        uint32_t largest = share.largest_code(k);
+        if (lanes == FP8_WARP)
+            largest = warp_max(largest);
+        else
+#pragma unroll 1
+            for (uint32_t distance = 1; distance < lanes; distance *= 2)
+                largest = max(largest, __shfl_xor_sync(WHOLE_WARP, largest, distance));
+        const bool owner = share.inside[k] && (threadIdx.x & (lanes - 1)) == 0;
+        const uint32_t group = share.index[k] / task.geometry.by_block_pieces;
+        share.convert(tally, task, k, choose_scale(task, largest, owner, group));
+    }
+    report(task, tally);
+}
+
+template <int In, int Out, bool Swiglu> FP8_INLINE void walk_blocks(const Task &task) {
+    __shared__ uint32_t of_warps[FP8_MAX_THREADS / FP8_WARP];
+    const Fp8Op &op = task.op;
+    const Fp8Geometry &geometry = task.geometry;
+    const uint32_t block_row = blockIdx.x / geometry.by_blocks_across;
+    const uint32_t block_col = blockIdx.x - block_row * geometry.blocks_across;
+    const uint32_t first_row = block_row * op.out.scales.block_rows;
+    const uint32_t rows = min(op.out.scales.block_rows, op.rows - first_row);
+
+    Share<In, Out, Swiglu> share;
+    const uint32_t across = op.cols / share.COUNT;
+    for (int k = 0; k < share.PIECES; k++) {
+        const uint32_t piece = k * blockDim.x + threadIdx.x;
+        const uint32_t row = piece / geometry.by_block_pieces;
+        const uint32_t col = piece + (block_col - row) * geometry.block_pieces;
+        share.index[k] = (first_row + row) * across + col;
+        share.inside[k] = row < rows && col < across;
+    }
+    share.load(task);
+
+    uint32_t largest = 0;
+    for (int k = 0; k < share.PIECES; k++)
+        largest = max(largest, share.largest_code(k));
+    const uint32_t lane = threadIdx.x % FP8_WARP;
+    largest = warp_max(largest);
+    if (lane == 0)
+        of_warps[threadIdx.x / FP8_WARP] = largest;
+    __syncthreads();
+    largest = warp_max(lane < blockDim.x / FP8_WARP ? of_warps[lane] : 0);
+
+    const float scale =
+        choose_scale(task, largest, threadIdx.x == 0, block_row * op.out.scales.pitch + block_col);
+    Tally tally = {};
+#pragma unroll
+    for (int k = 0; k < share.PIECES; k++)
+        share.convert(tally, task, k, scale);
+    report(task, tally);
+}
+
+#endif

@@ -1,0 +1,202 @@
+// The kernels that take any format, shape, alignment and value, an element at a time.
+#ifndef FP8_KERNELS_CUDA_GENERIC_CUH
+#define FP8_KERNELS_CUDA_GENERIC_CUH
+
+#include "kernels/cuda/totals.cuh"
+#include "kernels/measure.h"
+#include "kernels/noise.h"
+#include "kernels/swiglu.h"
+
+FP8_INLINE uint32_t noise_at(const Fp8Op &op, uint32_t row, uint32_t col) {
+    return fp8_noise(op.noise_key, op.first_index + row * op.index_pitch, col);
+}
+
+FP8_INLINE float scale_at(const Fp8Scales &scales, uint32_t row, uint32_t col) {
+    const uint32_t index = (row + scales.row_phase) / scales.block_rows * scales.pitch +
+                           (col + scales.col_phase) / scales.block_cols;
+    return scale_value(scales, load_word(scales.data, scales.codec.width, index));
+}
+
+FP8_INLINE double double_at(const Fp8View &view, uint32_t row, uint32_t col) {
+    return __ldg((const double *)(view.data + row * view.pitch_bytes) + view.skip + col);
+}
+
+FP8_INLINE uint32_t code_at(const Fp8View &view, uint32_t row, uint32_t col) {
+    const uint8_t *bytes = view.data + row * view.pitch_bytes;
+    const uint32_t width = view.codec.width;
+    const uint32_t index = view.skip + (view.interleaved ? 2 * col : col);
+    if (width % 8 == 0)
+        return load_word(bytes, width, index);
+    const uint64_t bit = (uint64_t)(index ^ (view.high_first && width == 4)) * width;
+    const uint32_t pair = __ldg(bytes + bit / 8) | __ldg(bytes + bit / 8 + 1) << 8;
+    return pair >> bit % 8 & ((1U << width) - 1);
+}
+
+FP8_INLINE float view_value(const Fp8Op &op, const Fp8View &view, uint32_t row, uint32_t col) {
+    const float value = view.codec.format == FP8_F64
+                            ? fp8_narrow(double_at(view, row, col), fp8_narrowing(&op),
+                                         fp8_narrowing_may_overflow(&op), noise_at(op, row, col))
+                            : fp8_decode(&view.codec, view.codec.family, code_at(view, row, col));
+    return view.scales.data ? value * scale_at(view.scales, row, col) : value;
+}
+
+// The value that the operation encodes.
+FP8_INLINE float value_at(const Fp8Op &op, uint32_t row, uint32_t col) {
+    const float value = view_value(op, op.in, row, col);
+    const Fp8Swiglu &swiglu = op.swiglu;
+    if (!swiglu.enabled)
+        return value;
+    const float product =
+        fp8_swiglu_product(&swiglu, swiglu.step.family, fp8_swiglu_is_plain(&swiglu), value,
+                           view_value(op, op.second, row, col));
+    return fp8_round_through(&swiglu.result, swiglu.result.family, product);
+}
+
+FP8_INLINE uint32_t encode_at(Fp8Stats &stats, const Fp8Op &op, uint32_t row, uint32_t col) {
+    const Fp8Codec &codec = op.out.codec;
+    const float value = value_at(op, row, col);
+    const float scale = op.out.scales.data ? scale_at(op.out.scales, row, col) : 1.0F;
+    const float quotient = op.out.scales.data ? value / scale : value;
+    const uint32_t noise = op.stochastic ? noise_at(op, row, col) : 0;
+    const uint32_t code =
+        fp8_encode_special(&codec, op.overflow, quotient,
+                           fp8_round(&codec, codec.family, quotient, op.stochastic, noise).code);
+
+    const double original = fp8_measures_doubles(&op) ? double_at(op.in, row, col) : value;
+    fp8_measure_exactly(&stats, original, fp8_decode(&codec, codec.family, code) * scale);
+    stats.saturated += fp8_saturates(&codec, value, quotient) +
+                       (codec.format == FP8_F32 && fp8_overflows_f32(original));
+    return code;
+}
+
+// Encodes the unit that starts at `col`; the bits after a row's last code are zeros.
+FP8_INLINE void encode_unit(Fp8Stats &stats, const Fp8Op &op, uint32_t row, uint32_t col) {
+    const uint32_t width = op.out.codec.width;
+    const uint32_t count = min(op.cols - col, FP8_UNIT);
+    uint8_t *bytes = op.out.data + row * op.out.pitch_bytes + (uint64_t)col * width / 8;
+    uint32_t pending = 0;
+    uint32_t pending_bits = 0;
+#pragma unroll 1
+    for (uint32_t i = 0; i < count; i++) {
+        const uint32_t code = encode_at(stats, op, row, col + i);
+        if (width == 64) {
+            ((uint64_t *)bytes)[i] = fp8_widen_to_f64(code);
+        } else if (width % 8 == 0) {
+            store_word(bytes, width, i, code);
+        } else {
+            pending |= code << (op.out.high_first && width == 4 ? 4 - pending_bits : pending_bits);
+#pragma unroll 1
+            for (pending_bits += width; pending_bits >= 8; pending_bits -= 8, pending >>= 8)
+                *bytes++ = (uint8_t)pending;
+        }
+    }
+    if (pending_bits)
+        *bytes = (uint8_t)pending;
+}
+
+FP8_INLINE void walk_units(const Task &task) {
+    const Fp8Op &op = task.op;
+    const uint32_t across = (op.cols + FP8_UNIT - 1) / FP8_UNIT;
+    const uint32_t unit = blockIdx.x * FP8_THREADS + threadIdx.x;
+    Fp8Stats stats = {};
+    if (unit / across < op.rows)
+        encode_unit(stats, op, unit / across, unit % across * FP8_UNIT);
+    report_exactly(task.totals, stats);
+}
+
+struct Region {
+    uint32_t row, col, rows, cols;
+};
+
+// Threads work in teams with a lane for each candidate. A team loads as many elements as it has
+// lanes and passes them round. Returns the error of this thread's candidate.
+FP8_INLINE uint64_t candidate_error(const Fp8Op &op, Region region, uint32_t plain_code,
+                                    uint32_t thread, uint32_t threads) {
+    const uint32_t lanes = op.choice.candidates;
+    const uint32_t lane = thread % lanes;
+    const uint32_t team = WHOLE_WARP >> (FP8_WARP - lanes) << (threadIdx.x % FP8_WARP - lane);
+    const float plain = scale_value(op.out.scales, plain_code);
+    const float scale =
+        scale_value(op.out.scales, fp8_candidate_code(&op.choice, plain_code, lane));
+    const float reciprocal = 1.0F / scale;
+    const float weight = fp8_candidate_weight(&op.choice, scale, plain);
+    if (!(plain >= FP8_SMALLEST_SEARCHED_SCALE))
+        return 0;
+
+    const uint32_t across = (region.cols + lanes - 1) / lanes;
+    uint64_t error = 0;
+    for (uint32_t run = thread / lanes; run < region.rows * across; run += threads / lanes) {
+        const uint32_t col = run % across * lanes + lane;
+        const float own =
+            col < region.cols ? value_at(op, region.row + run / across, region.col + col) : 0;
+        const float magnitude = fp8_float(fp8_finite_magnitude_bits(own));
+#pragma unroll 1
+        for (uint32_t first = 0; first < lanes; first += FP8_UNIT) {
+            float unit[FP8_UNIT];
+            for (int i = 0; i < FP8_UNIT; i++)
+                unit[i] = __shfl_sync(team, magnitude, first + i, lanes);
+            error += fp8_summable_error(fp8_candidate_error(&op.out.codec, op.choice.error_ceiling,
+                                                            unit, reciprocal, weight));
+        }
+    }
+    return error;
+}
+
+FP8_INLINE void walk_search(const Task &task) {
+    __shared__ uint64_t errors[FP8_MAX_CANDIDATES];
+    const Fp8Op &op = task.op;
+    const uint32_t plain_code = load_word(op.out.scales.data, op.out.scales.codec.width, 0);
+    if (threadIdx.x < FP8_MAX_CANDIDATES)
+        errors[threadIdx.x] = 0;
+    __syncthreads();
+    add_count(&errors[threadIdx.x % op.choice.candidates],
+              candidate_error(op, {0, 0, op.rows, op.cols}, plain_code,
+                              blockIdx.x * FP8_THREADS + threadIdx.x, gridDim.x * FP8_THREADS));
+    __syncthreads();
+    if (threadIdx.x < FP8_MAX_CANDIDATES)
+        add_count(&task.totals->candidate_errors[threadIdx.x], errors[threadIdx.x]);
+}
+
+// geometry.lanes threads share a block: at least a unit, and at least one for each candidate.
+FP8_INLINE void walk_scales(const Task &task) {
+    __shared__ uint32_t amaxes[FP8_THREADS / FP8_UNIT];
+    __shared__ uint64_t all_errors[FP8_THREADS];
+    const Fp8Op &op = task.op;
+    const Fp8Scales &scales = op.out.scales;
+    const uint32_t lanes = task.geometry.lanes;
+    const uint32_t lane = threadIdx.x % lanes;
+    const uint32_t block = blockIdx.x * (FP8_THREADS / lanes) + threadIdx.x / lanes;
+    const uint32_t block_row = block / task.geometry.by_blocks_across;
+    const uint32_t block_col = block - block_row * task.geometry.blocks_across;
+    Region region = {block_row * scales.block_rows, block_col * scales.block_cols, 0, 0};
+    if ((uint64_t)block_row * scales.block_rows < op.rows) {
+        region.rows = min(scales.block_rows, op.rows - region.row);
+        region.cols = min(scales.block_cols, op.cols - region.col);
+    }
+    uint32_t &amax = amaxes[threadIdx.x / lanes];
+    uint64_t *errors = all_errors + threadIdx.x - lane;
+    errors[lane] = 0;
+    if (lane == 0)
+        amax = 0;
+    __syncthreads();
+
+    uint32_t largest = 0;
+    for (uint32_t i = lane; i < region.rows * region.cols; i += lanes)
+        largest = max(largest, fp8_finite_magnitude_bits(value_at(op, region.row + i / region.cols,
+                                                                  region.col + i % region.cols)));
+    atomicMax(&amax, largest);
+    __syncthreads();
+
+    uint32_t code = plain_scale_code(op, amax);
+    if (op.choice.candidates) {
+        add_count(&errors[lane % op.choice.candidates],
+                  candidate_error(op, region, code, lane, lanes));
+        __syncthreads();
+        if (lane == 0)
+            code = fp8_best_candidate_code(&op.choice, code, errors);
+    }
+    if (lane == 0 && region.rows)
+        store_word(scales.data, scales.codec.width, block_row * scales.pitch + block_col, code);
+}
+
+#endif

@@ -1,0 +1,42 @@
+// Conversion instructions, two elements at a time. On finite values in range they give the codes
+// of minifloat.h. The first element is in the lower bits.
+#ifndef FP8_KERNELS_CUDA_HARDWARE_CUH
+#define FP8_KERNELS_CUDA_HARDWARE_CUH
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include "kernels/formats.h"
+
+constexpr bool HAS_HARDWARE_FP8 = __CUDA_ARCH__ >= 890;
+
+template <Fp8Format Format> FP8_INLINE uint32_t encode_pair(float first, float second) {
+    uint32_t codes = 0;
+    uint16_t bytes = 0;
+    if constexpr (Format == FP8_BF16) {
+        const __nv_bfloat162_raw pair = __floats2bfloat162_rn(first, second);
+        memcpy(&codes, &pair, sizeof codes);
+    } else if constexpr (Format == FP8_F16) {
+        const __half2_raw pair = __floats2half2_rn(first, second);
+        memcpy(&codes, &pair, sizeof codes);
+    } else if constexpr (HAS_HARDWARE_FP8 && Format == FP8_E4M3) {
+        asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(bytes) : "f"(second), "f"(first));
+    } else if constexpr (HAS_HARDWARE_FP8) {
+        asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(bytes) : "f"(second), "f"(first));
+    }
+    return codes | bytes;
+}
+
+template <Fp8Format Format> FP8_INLINE float2 decode_pair(uint32_t codes) {
+    if constexpr (Format == FP8_BF16)
+        return {fp8_float(codes << 16), fp8_float(codes & 0xFFFF0000U)};
+    else if constexpr (HAS_HARDWARE_FP8 && Format == FP8_E4M3)
+        asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(codes) : "h"((uint16_t)codes));
+    else if constexpr (HAS_HARDWARE_FP8 && Format == FP8_E5M2)
+        asm("cvt.rn.f16x2.e5m2x2 %0, %1;" : "=r"(codes) : "h"((uint16_t)codes));
+    __half2_raw halves;
+    memcpy(&halves, &codes, sizeof codes);
+    return __half22float2(halves);
+}
+
+#endif

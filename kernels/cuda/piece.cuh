@@ -1,0 +1,242 @@
+// A run of packed elements in registers: loading, storing, decoding and encoding it.
+#ifndef FP8_KERNELS_CUDA_PIECE_CUH
+#define FP8_KERNELS_CUDA_PIECE_CUH
+
+#include "kernels/cuda/hardware.cuh"
+#include "kernels/cuda/totals.cuh"
+#include "kernels/divide.h"
+#include "kernels/noise.h"
+#include "kernels/swiglu.h"
+
+template <int Bytes> struct Access;
+template <> struct Access<2> { using Type = uint16_t; };
+template <> struct Access<4> { using Type = uint32_t; };
+template <> struct Access<8> { using Type = uint2; };
+template <> struct Access<16> { using Type = uint4; };
+
+template <int Width, int Count> struct Piece {
+    static constexpr int BYTES = Width * Count / 8;
+    static constexpr int ALIGNMENT = BYTES % 16 ? BYTES & -BYTES : 16;
+    using Part = typename Access<ALIGNMENT>::Type;
+
+    uint32_t words[(BYTES + 3) / 4];
+
+    __device__ void load(const uint8_t *data, uint32_t index) {
+        const Part *parts = (const Part *)(data + (uint64_t)index * BYTES);
+        for (int i = 0; i < BYTES / ALIGNMENT; i++) {
+            const Part part = __ldg(parts + i);
+            if constexpr (ALIGNMENT == 2)
+                words[i / 2] = i % 2 ? words[i / 2] | part << 16 : part;
+            else
+                memcpy(words + i * ALIGNMENT / 4, &part, ALIGNMENT);
+        }
+    }
+
+    __device__ void store(uint8_t *data, uint32_t index) const {
+        Part *parts = (Part *)(data + (uint64_t)index * BYTES);
+        for (int i = 0; i < BYTES / ALIGNMENT; i++) {
+            Part part;
+            memcpy(&part, words + i * ALIGNMENT / 4, ALIGNMENT);
+            __stwb(parts + i, part);
+        }
+    }
+
+    // The `Bits` bits from element i on.
+    template <int Bits = Width> __device__ uint32_t get(int i) const {
+        const int word = i * Width / 32;
+        const int shift = i * Width % 32;
+        const uint32_t bits = shift + Bits > 32
+                                  ? __funnelshift_r(words[word], words[word + 1], shift)
+                                  : words[word] >> shift;
+        return bits & (0xFFFFFFFFU >> (32 - Bits));
+    }
+
+    // Adds to bits that are zero, since a multiply-add has twice the throughput of a shift.
+    __device__ void put(int i, uint32_t bits) {
+        const int word = i * Width / 32;
+        const int shift = i * Width % 32;
+        words[word] += bits << shift;
+        if (shift + Width > 32)
+            words[word + 1] += bits >> (32 - shift);
+    }
+
+    __device__ void order_nibbles(const Fp8View &view) {
+        if (Width == 4 && view.high_first)
+            for (uint32_t &word : words)
+                word = (word >> 4 & 0x0F0F0F0FU) | (word << 4 & 0xF0F0F0F0U);
+    }
+};
+
+// The codec, with as much of it constant as the width settles.
+template <int Width> FP8_INLINE Fp8Codec codec_of_width(const Fp8Codec &given) {
+    if (Width == 4 || Width == 12)
+        return fp8_codec(Width == 4 ? FP8_E2M1 : FP8_E4M7);
+    Fp8Codec codec = given;
+    codec.sign_shift = 32 - Width;
+    codec.sign_code = 1U << (Width - 1);
+    if (Width != 8)
+        codec.zero_sign_code = codec.sign_code;
+    return codec;
+}
+
+FP8_INLINE bool in_hardware(const Task &task, const Fp8Codec &codec, Fp8Format format) {
+    return HAS_HARDWARE_FP8 && task.geometry.hardware_fp8 && codec.format == format;
+}
+
+template <Fp8Format Format, int Width, int Count>
+FP8_INLINE void decode_pairs(float (&values)[Count], const Piece<Width, Count> &piece) {
+    for (int i = 0; i < Count; i += 2) {
+        const float2 pair = decode_pair<Format>(piece.template get<2 * Width>(i));
+        values[i] = pair.x;
+        values[i + 1] = pair.y;
+    }
+}
+
+template <int Width, int Count>
+FP8_INLINE void decode(float (&values)[Count], const Task &task, Piece<Width, Count> piece) {
+    const Fp8Codec codec = codec_of_width<Width>(task.op.in.codec);
+    piece.order_nibbles(task.op.in);
+    if constexpr (Width == 32) {
+        memcpy(values, piece.words, sizeof values);
+    } else if constexpr (Width == 16) {
+        if (codec.format == FP8_BF16)
+            decode_pairs<FP8_BF16>(values, piece);
+        else
+            decode_pairs<FP8_F16>(values, piece);
+    } else if constexpr (Width != 8) {
+        for (int i = 0; i < Count; i++)
+            values[i] = fp8_decode_finite(&codec, FP8_FAMILY_SMALL, piece.get(i));
+    } else if (in_hardware(task, codec, FP8_E4M3)) {
+        decode_pairs<FP8_E4M3>(values, piece);
+    } else if (in_hardware(task, codec, FP8_E5M2)) {
+        decode_pairs<FP8_E5M2>(values, piece);
+    } else {
+        for (int i = 0; i < Count; i++)
+            values[i] = fp8_decode(&codec, FP8_FAMILY_SMALL, piece.get(i));
+    }
+}
+
+template <Fp8Format Format> FP8_INLINE uint32_t gate_pair(uint32_t gates, uint32_t ups) {
+    const float2 gate = decode_pair<Format>(gates);
+    const float2 up = decode_pair<Format>(ups);
+    const float2 silu =
+        decode_pair<Format>(encode_pair<Format>(fp8_silu(gate.x), fp8_silu(gate.y)));
+    return encode_pair<Format>(silu.x * up.x, silu.y * up.y);
+}
+
+// Plain SwiGLU with every step rounded to the input's type, in place.
+template <int Width, int Count>
+FP8_INLINE void apply_swiglu(Piece<Width, Count> &gate, const Task &task,
+                             const Piece<Width, Count> &up) {
+    constexpr int WORDS = Width * Count / 32;
+    if (Width == 32)
+        for (int i = 0; i < WORDS; i++)
+            gate.words[i] = fp8_bits(fp8_silu(fp8_float(gate.words[i])) * fp8_float(up.words[i]));
+    else if (task.op.in.codec.format == FP8_BF16)
+        for (int i = 0; i < WORDS; i++)
+            gate.words[i] = gate_pair<FP8_BF16>(gate.words[i], up.words[i]);
+    else
+        for (int i = 0; i < WORDS; i++)
+            gate.words[i] = gate_pair<FP8_F16>(gate.words[i], up.words[i]);
+}
+
+template <Fp8Format Format, int Count>
+FP8_INLINE void encode_halves(Piece<16, Count> &piece, Tally &tally, const Task &task,
+                              const float (&values)[Count]) {
+    for (int i = 0; i < Count; i += 2)
+        piece.words[i / 2] = encode_pair<Format>(values[i], values[i + 1]);
+    if (!task.op.measure)
+        return;
+    float stored[Count];
+    decode_pairs<Format>(stored, piece);
+    for (int i = 0; i < Count; i++)
+        tally_error(tally, values[i], stored[i]);
+}
+
+struct Scale {
+    float value, reciprocal;
+};
+
+FP8_INLINE void tally_scaled(Tally &tally, const Fp8Codec &codec, float original, float quotient,
+                             float rounded, Scale scale) {
+    tally_error(tally, fabsf(original), fabsf(rounded) * scale.value);
+    if (fabsf(quotient) > fp8_float(codec.overflow_bits))
+        tally.saturated++;
+}
+
+template <Fp8Format Format, int Count>
+FP8_INLINE void encode_in_hardware(Piece<8, Count> &piece, Tally &tally, const Task &task,
+                                   const float (&values)[Count], Scale scale) {
+    float quotients[Count];
+    for (int i = 0; i < Count; i++)
+        quotients[i] = fp8_divide(values[i], scale.value, scale.reciprocal);
+    for (int i = 0; i < Count; i += 2)
+        piece.put(i, encode_pair<Format>(quotients[i], quotients[i + 1]));
+    if (!task.op.measure)
+        return;
+    float rounded[Count];
+    decode_pairs<Format>(rounded, piece);
+    for (int i = 0; i < Count; i++)
+        tally_scaled(tally, fp8_codec(Format), values[i], quotients[i], rounded[i], scale);
+}
+
+template <bool Stochastic, bool Measure, int Width, int Count>
+FP8_INLINE void encode_in_software(Piece<Width, Count> &piece, Tally &tally, const Task &task,
+                                   const float (&values)[Count], Scale scale, uint32_t index) {
+    const Fp8Op &op = task.op;
+    const Fp8Codec codec = codec_of_width<Width>(op.out.codec);
+    for (int i = 0; i < Count; i++) {
+        const float quotient = fp8_divide(values[i], scale.value, scale.reciprocal);
+        const uint32_t magnitude = fp8_magnitude_bits(quotient);
+        const Fp8Rounded rounded =
+            Stochastic ? fp8_round_magnitude_randomly(
+                             &codec, FP8_FAMILY_SMALL, magnitude,
+                             fp8_noise(op.noise_key, op.first_index, index * Count + i))
+                       : fp8_round_magnitude(&codec, FP8_FAMILY_SMALL, magnitude);
+        piece.put(i, fp8_signed_code(&codec, rounded.code, quotient));
+        if (Measure)
+            tally_scaled(tally, codec, values[i], quotient, rounded.value, scale);
+    }
+}
+
+// Encodes and stores the window's piece number `index`. Only narrow formats have a scale.
+template <int Width, int Count>
+FP8_INLINE void encode(Tally &tally, const Task &task, const float (&values)[Count], float divisor,
+                       uint32_t index) {
+    const Fp8Op &op = task.op;
+    Piece<Width, Count> piece = {};
+    for (float value : values)
+        tally_signal(tally, value);
+    if constexpr (Width == 32) {
+        memcpy(piece.words, values, sizeof values);
+    } else if constexpr (Width == 16) {
+        if (op.out.codec.format == FP8_BF16)
+            encode_halves<FP8_BF16>(piece, tally, task, values);
+        else
+            encode_halves<FP8_F16>(piece, tally, task, values);
+    } else {
+        const Scale scale = {divisor, 1.0F / divisor};
+        if (!fp8_is_moderate_scale(divisor))
+            decline(tally);
+        if (op.stochastic) {
+            if (op.measure)
+                encode_in_software<true, true>(piece, tally, task, values, scale, index);
+            else
+                encode_in_software<true, false>(piece, tally, task, values, scale, index);
+        } else if (Width == 8 && in_hardware(task, op.out.codec, FP8_E4M3)) {
+            if constexpr (Width == 8)
+                encode_in_hardware<FP8_E4M3>(piece, tally, task, values, scale);
+        } else if (Width == 8 && in_hardware(task, op.out.codec, FP8_E5M2)) {
+            if constexpr (Width == 8)
+                encode_in_hardware<FP8_E5M2>(piece, tally, task, values, scale);
+        } else if (op.measure) {
+            encode_in_software<false, true>(piece, tally, task, values, scale, index);
+        } else {
+            encode_in_software<false, false>(piece, tally, task, values, scale, index);
+        }
+    }
+    piece.order_nibbles(op.out);
+    piece.store(op.out.data, index);
+}
+
+#endif

@@ -1,0 +1,54 @@
+// What a thread knows of its operation, and how it reaches scales.
+#ifndef FP8_KERNELS_CUDA_TASK_CUH
+#define FP8_KERNELS_CUDA_TASK_CUH
+
+#include "kernels/cuda/launch.h"
+#include "kernels/scale.h"
+
+constexpr uint32_t WHOLE_WARP = 0xFFFFFFFFU;
+
+// The copy costs nothing: every use is inlined, and fields stay in the constant bank.
+struct Task {
+    Fp8Op op;
+    Fp8Geometry geometry;
+    Fp8Totals *totals;
+};
+
+FP8_INLINE Task this_task(const Fp8Launch &launch) {
+    const Fp8Window &window = launch.windows[blockIdx.y];
+    Task task = {launch.op, launch.geometry, window.totals};
+    fp8_window_apply(&task.op, &window);
+    return task;
+}
+
+FP8_INLINE uint32_t operator/(uint32_t n, Fp8Divisor divisor) {
+    return (uint32_t)((uint64_t)n * divisor.multiplier >> divisor.shift);
+}
+
+// For widths of 8, 16 and 32 bits.
+FP8_INLINE uint32_t load_word(const uint8_t *data, uint32_t width, uint32_t index) {
+    if (width == 8)
+        return __ldg(data + index);
+    return width == 16 ? __ldg((const uint16_t *)data + index)
+                       : __ldg((const uint32_t *)data + index);
+}
+
+FP8_INLINE void store_word(uint8_t *data, uint32_t width, uint32_t index, uint32_t word) {
+    __builtin_assume(__isGlobal(data));
+    if (width == 8)
+        data[index] = (uint8_t)word;
+    else if (width == 16)
+        ((uint16_t *)data)[index] = (uint16_t)word;
+    else
+        ((uint32_t *)data)[index] = word;
+}
+
+FP8_INLINE float scale_value(const Fp8Scales &scales, uint32_t code) {
+    return fp8_scale_value(&scales, scales.codec.family, code);
+}
+
+FP8_INLINE uint32_t plain_scale_code(const Fp8Op &op, uint32_t amax_bits) {
+    return fp8_scale_code(&op, op.choice.rule, op.out.scales.codec.family, amax_bits);
+}
+
+#endif

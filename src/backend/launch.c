@@ -1,0 +1,174 @@
+#include "backend/launch.h"
+
+#include "kernels/measure.h"
+#include "kernels/swiglu.h"
+
+#define QUOTE(name) #name
+#define QUOTE_EXPANDED(name) QUOTE(name)
+#define KERNEL_ROW(walk, in, out, swiglu) \
+    {QUOTE_EXPANDED(FP8_KERNEL_NAME(walk, in, out, swiglu)), FP8_WALK_##walk, in, out, swiglu},
+
+const Fp8Kernel fp8_kernels[FP8_KERNEL_COUNT] = {FP8_KERNEL_LIST(KERNEL_ROW)};
+
+// Enough to fill any GPU, and few enough that their atomics stay cheap.
+enum { MOST_SEARCH_BLOCKS = 2048 };
+
+static uint32_t divide_up(uint64_t n, uint64_t d) {
+    return (uint32_t)((n + d - 1) / d);
+}
+
+static uint32_t smaller(uint32_t a, uint32_t b) {
+    return a < b ? a : b;
+}
+
+static Fp8Divisor divisor(uint32_t d) {
+    uint32_t shift = 31;
+    while ((UINT64_C(1) << (shift - 31)) < d)
+        shift++;
+    return (Fp8Divisor){(uint32_t)((UINT64_C(1) << shift) / d + 1), shift};
+}
+
+static bool find_fast_kernel(Fp8Step *step, Fp8Walk walk, const Fp8Op *op) {
+    for (step->kernel = 0; step->kernel < FP8_KERNEL_COUNT; step->kernel++) {
+        const Fp8Kernel *kernel = &fp8_kernels[step->kernel];
+        if (kernel->walk == walk && kernel->in_bits == op->in.codec.width &&
+            kernel->out_bits == op->out.codec.width && kernel->swiglu == op->swiglu.enabled)
+            return true;
+    }
+    return false;
+}
+
+static uint32_t piece_elements(const Fp8Op *op) {
+    return FP8_PIECE_ELEMENTS(op->out.codec.width);
+}
+
+static uint32_t thread_pieces(const Fp8Op *op) {
+    return FP8_THREAD_PIECES(op->in.codec.width, op->out.codec.width);
+}
+
+// The view is an aligned array of pieces, and no piece has two scales.
+static bool is_flat(const Fp8Op *op, const Fp8View *view) {
+    const Fp8Scales *scales = &view->scales;
+    const uint32_t piece = piece_elements(op);
+    return op->cols % piece == 0 && (uintptr_t)view->data % 16 == 0 && !view->skip &&
+           !view->interleaved && view->codec.family != FP8_FAMILY_EXPONENT &&
+           (op->rows == 1 || view->pitch_bytes * 8 == (uint64_t)op->cols * view->codec.width) &&
+           (!scales->data || scales->block_cols >= (uint64_t)op->cols + scales->col_phase ||
+            (scales->block_cols % piece == 0 && scales->col_phase % piece == 0));
+}
+
+static bool has_fast_swiglu(const Fp8Op *op) {
+    const Fp8Format format = op->in.codec.format;
+    return fp8_swiglu_is_plain(&op->swiglu) && op->swiglu.step.format == format &&
+           op->swiglu.result.format == format && op->second.codec.format == format &&
+           !op->second.scales.data && is_flat(op, &op->second);
+}
+
+// Fast kernels scale only the narrow side, and round randomly only to a narrow format.
+static bool suits_fast_kernels(const Fp8Op *op) {
+    const bool narrow_in = op->in.codec.width < 16;
+    const bool narrow_out = op->out.codec.width < 16;
+    const bool flat_noise = op->rows == 1 || op->index_pitch == op->cols;
+    return is_flat(op, &op->in) && is_flat(op, &op->out) && (narrow_in || !op->in.scales.data) &&
+           (narrow_out || !op->out.scales.data) &&
+           (!op->stochastic || (narrow_out && flat_noise)) &&
+           (!op->swiglu.enabled || has_fast_swiglu(op));
+}
+
+// Fast kernels saturate to narrow formats and nothing else, so other overflow must be ruled out.
+static float largest_sum(const Fp8Op *op) {
+    const float max = fp8_float(op->out.codec.max_bits);
+    if (op->out.codec.width < 16 && op->overflow != FP8_OVERFLOW_NONFINITE)
+        return FP8_LARGEST_FAST_SUM;
+    return op->out.scales.data ? -1 : fminf(max * max, FP8_LARGEST_FAST_SUM);
+}
+
+static void cover_pieces(Fp8Step *step, const Fp8Op *op) {
+    step->threads = FP8_THREADS;
+    step->blocks = divide_up(op->rows * op->cols / piece_elements(op),
+                             (uint64_t)FP8_THREADS * thread_pieces(op));
+}
+
+static bool plan_pieces(Fp8Step *step, const Fp8Op *op) {
+    const Fp8Scales *scales = op->in.scales.data ? &op->in.scales : &op->out.scales;
+    if (!find_fast_kernel(step, FP8_WALK_PIECES, op))
+        return false;
+    cover_pieces(step, op);
+    if (scales->data) {
+        step->geometry.by_cols = divisor(op->cols);
+        step->geometry.by_block_rows = divisor(scales->block_rows);
+        step->geometry.by_block_cols = divisor(scales->block_cols);
+    }
+    return true;
+}
+
+static void count_blocks_across(Fp8Geometry *geometry, const Fp8Op *op) {
+    geometry->blocks_across = divide_up(op->cols, op->out.scales.block_cols);
+    geometry->by_blocks_across = divisor(geometry->blocks_across);
+}
+
+// One kernel that chooses the scales and encodes.
+static bool plan_fused(Fp8Step *step, const Fp8Op *op) {
+    const Fp8Scales *scales = &op->out.scales;
+    const uint32_t width = smaller(scales->block_cols, op->cols);
+    const uint32_t pieces = width / piece_elements(op);
+    Fp8Geometry *geometry = &step->geometry;
+    count_blocks_across(geometry, op);
+    geometry->lanes = geometry->block_pieces = pieces;
+    geometry->by_block_pieces = divisor(pieces);
+    if (scales->block_rows == 1 && FP8_WARP % pieces == 0 && op->cols % width == 0 &&
+        scales->pitch == geometry->blocks_across) {
+        cover_pieces(step, op);
+        return find_fast_kernel(step, FP8_WALK_GROUPS, op);
+    }
+    const uint32_t block_pieces = smaller(scales->block_rows, op->rows) * pieces;
+    step->threads = divide_up(block_pieces, (uint64_t)FP8_WARP * thread_pieces(op)) * FP8_WARP;
+    step->blocks = divide_up(op->rows, scales->block_rows) * geometry->blocks_across;
+    return step->threads <= FP8_MAX_THREADS && find_fast_kernel(step, FP8_WALK_BLOCKS, op);
+}
+
+static Fp8Step scales_step(const Fp8Op *op) {
+    const Fp8Scales *scales = &op->out.scales;
+    const uint32_t elements =
+        smaller(scales->block_rows, op->rows) * smaller(scales->block_cols, op->cols);
+    Fp8Step step = {.kernel = FP8_KERNEL_SCALES_0_0_0, .threads = FP8_THREADS};
+    uint32_t lanes = op->choice.candidates ? op->choice.candidates : FP8_UNIT;
+    while (lanes < FP8_THREADS && lanes * 16 < elements)
+        lanes *= 2;
+    step.geometry.lanes = lanes;
+    count_blocks_across(&step.geometry, op);
+    const uint32_t blocks = divide_up(op->rows, scales->block_rows) * step.geometry.blocks_across;
+    step.blocks = divide_up(blocks, FP8_THREADS / lanes);
+    return step;
+}
+
+static Fp8Step units_step(const Fp8Op *op, uint32_t kernel, uint32_t most_blocks) {
+    const uint32_t units = op->rows * divide_up(op->cols, FP8_UNIT);
+    return (Fp8Step){.kernel = kernel,
+                     .blocks = smaller(divide_up(units, FP8_THREADS), most_blocks),
+                     .threads = FP8_THREADS};
+}
+
+void fp8_launch_plan(Fp8Steps *steps, const Fp8Op *op, bool may_be_fast) {
+    steps->count = 0;
+    if (!op->rows || !op->cols)
+        return;
+    if (op->kind == FP8_OP_SEARCH) {
+        steps->steps[steps->count++] = units_step(op, FP8_KERNEL_SEARCH_0_0_0, MOST_SEARCH_BLOCKS);
+        return;
+    }
+    const bool fast = may_be_fast && suits_fast_kernels(op);
+    const bool chooses = op->kind == FP8_OP_QUANTIZE;
+    Fp8Step step = {.geometry.largest_sum = largest_sum(op)};
+    if (!(chooses && fast && !op->choice.candidates && plan_fused(&step, op))) {
+        if (chooses)
+            steps->steps[steps->count++] = scales_step(op);
+        if (!(fast && plan_pieces(&step, op)))
+            step = units_step(op, FP8_KERNEL_UNITS_0_0_0, UINT32_MAX);
+    }
+    steps->steps[steps->count++] = step;
+}
+
+bool fp8_launch_is_fast(const Fp8Steps *steps) {
+    return steps->count && fp8_kernels[steps->steps[steps->count - 1].kernel].in_bits != 0;
+}
