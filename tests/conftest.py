@@ -1,7 +1,10 @@
 """The executable under test: $FP8CONV, or build/fp8conv."""
 
+import os
+
 import pytest
 
+from tests.support.tiny_llama import TINY_LLAMA
 from tests.support.tool import Tool, default_executable
 
 
@@ -18,3 +21,13 @@ def module_tool(tmp_path_factory):
 def tool(module_tool, tmp_path):
     """fp8conv in the test's own empty folder."""
     return Tool(module_tool.executable, tmp_path)
+
+
+@pytest.fixture(scope="session")
+def gpu(tmp_path_factory):
+    """Skips the test unless fp8conv can use a CUDA device."""
+    tool = Tool(default_executable(), tmp_path_factory.mktemp("probe"))
+    result = tool.attempt("quantize", TINY_LLAMA, "-o", "probe", "--device", "cuda")
+    if result.returncode != 0:
+        give_up = pytest.fail if os.environ.get("FP8CONV_REQUIRE_GPU") else pytest.skip
+        give_up(f"no GPU: {result.stderr.strip()}")

@@ -1,7 +1,6 @@
 """config.json: what loaders read in quantization_config, and that no other byte changes."""
 
 import json
-import os
 
 import pytest
 
@@ -110,8 +109,8 @@ def test_a_tied_head_is_ignored_though_absent(tool, layout):
 def test_every_other_byte_is_kept(tool, text):
     quantized = tool.quantize(small_model(tool, text))
     edited = (quantized / "config.json").read_bytes()
-    kept = len(os.path.commonprefix([text, edited]))
-    assert edited.endswith(text[kept:]), "more than one insertion"
+    cuts = range(len(text))
+    assert any(edited.startswith(text[:cut]) and edited.endswith(text[cut:]) for cut in cuts)
     assert json.loads(edited).keys() - json.loads(text).keys() == {"quantization_config"}
     assert (tool.dequantize(quantized) / "config.json").read_bytes() == text
 

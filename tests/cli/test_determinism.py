@@ -23,7 +23,7 @@ JOBS = [
     "convert --to e4m3fnuz --round stochastic",
     "convert --to f16",
     "swiglu --split last",
-    "swiglu --split interleaved --alpha 1.702 --limit 7 --up-bias 1 --nonfinite saturate --format e4m3",
+    "swiglu --split interleaved --alpha 1.702 --limit 7 --up-bias 1 --format e4m3",
 ]
 SETTINGS = [
     ["--threads", "1"],

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tests.support.llama import random_tensors, random_weights
+from tests.support.minifloat import BY_DTYPE
 from tests.support.tensor import Tensor
 
 RAGGED_SHAPES = [(1, 1), (1, 7), (3, 33), (130, 129), (257, 15), (2, 4099), (64, 256)]
@@ -46,5 +47,25 @@ def around_boundaries(magnitudes: NDArray[Any], dtype: str) -> Tensor:
     ladder = magnitudes.astype(np.float64)
     points = Tensor.of(dtype, np.concatenate([ladder, (ladder[:-1] + ladder[1:]) / 2])).stored
     ends = np.array([0, np.inf], points.dtype)
-    near = np.concatenate([points, *(np.nextafter(points, end) for end in ends)])
+    with np.errstate(over="ignore"):
+        near = np.concatenate([points, *(np.nextafter(points, end) for end in ends)])
     return Tensor(dtype, np.concatenate([near, -near]))
+
+
+def cast_inputs() -> dict[str, Tensor]:
+    """Every code of the narrow types, and f32 and f64 at and beside every rounding boundary."""
+    tensors = {dtype: every_pattern(dtype) for dtype in (*BY_DTYPE, "F16", "BF16")}
+    # Each ladder ends with the value that would follow the type's maximum.
+    ladders = [
+        *(form.ladder for form in BY_DTYPE.values()),
+        np.append(tensors["F16"].exact_values()[:0x7C00], 2.0**16),
+        np.append(tensors["BF16"].exact_values()[:0x7F80], 2.0**128),
+        np.array([0, 1, 2, 3]) * 2.0**-149,
+        1 + np.array([0, 1, 2]) * 2.0**-23,
+        2.0**128 - np.array([2, 1, 0]) * 2.0**104,
+        np.array([1e-310, 1e-200, 1e200, np.inf, np.nan]),
+    ]
+    for dtype in "F32", "F64":
+        parts = [around_boundaries(ladder, dtype).stored for ladder in ladders]
+        tensors[dtype] = Tensor(dtype, np.concatenate(parts))
+    return tensors
