@@ -9,8 +9,7 @@ build_dir=$(realpath -m "${FP8CONV_BUILD_DIR:-${root:?}/build}")
 build() {
   local options
   read -ra options <<<"${FP8CONV_MESON_OPTIONS:-}"
-  install_packages build-essential meson ninja-build pkg-config \
-    libcjson-dev libcmocka-dev zlib1g-dev || return
+  install_build_packages || return
 
   if [[ ! -f $build_dir/build.ninja ]]; then
     meson setup "${options[@]}" "$build_dir" "$root" || return

@@ -28,6 +28,11 @@ install_packages() {
   } </dev/null >&2
 }
 
+install_build_packages() {
+  install_packages build-essential meson ninja-build pkg-config \
+    libcjson-dev libcmocka-dev zlib1g-dev
+}
+
 # The distribution's packages belong to its own interpreter, which may not be first on PATH.
 system_python() {
   if command -v dpkg-query >/dev/null; then echo /usr/bin/python3; else echo python3; fi

@@ -1,0 +1,181 @@
+"""Full disks, I/O errors, and the order of syncing and renaming."""
+
+import errno
+import os
+import shlex
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from tests.cli.robustness.faults import UNMAPPED, fail, fail_every_other, fail_once, limit
+from tests.cli.robustness.scene import MIDWAY, assert_report_blames, shard, write_sparse_file
+from tests.support.model_folder import fingerprint
+from tests.support.tool import assert_mentions, report_path
+
+FULL, BROKEN = os.strerror(errno.ENOSPC), os.strerror(errno.EIO)
+
+
+def in_private_mounts(tool, before, after=":"):
+    """The tool between two shell commands, whose mounts nobody else sees."""
+    probe = ["unshare", "-rm", "sh", "-c", before]
+    if subprocess.run(probe, cwd=tool.cwd, capture_output=True).returncode:
+        pytest.skip("mounting is not allowed here")
+    script = tool.cwd / "mounted"
+    body = f'{before} && "$@"; status=$?; {after}; exit $status'
+    words = shlex.join(["unshare", "-rm", "sh", "-c", body, "sh", str(tool.executable)])
+    script.write_text(f'#!/bin/sh\nexec {words} "$@"\n')
+    script.chmod(0o755)
+    return replace(tool, executable=script)
+
+
+def test_free_space_is_checked_before_any_data_is_read(tool, either_scene, faults):
+    scene = either_scene
+    trap = fail("read", errno.EIO, scene.input_shard(1), after=MIDWAY)
+    message = faults.into(tool, limit("space", 1_000_000), trap).refuse(*scene.arguments)
+    scene.assert_failed(message, "space", "MB")
+    assert not faults.struck("read")
+    assert not scene.work.exists()
+
+
+def test_resuming_needs_no_room_for_finished_shards(tool, scene, faults):
+    tool.run(*scene.arguments, "--part", "1/1")
+    faults.into(tool, limit("space", 1_000_000)).run(*scene.arguments, "--resume")
+    scene.assert_published()
+
+
+FAILURES = {
+    "full when writing": (FULL, UNMAPPED, fail("write", errno.ENOSPC, shard(3), MIDWAY // 2)),
+    "over quota": ("quota", UNMAPPED, fail("write", errno.EDQUOT, shard(3), MIDWAY // 2)),
+    "full at the config": (FULL, UNMAPPED, fail("write", errno.ENOSPC, "config.json")),
+    "full at the index": (FULL, UNMAPPED, fail("write", errno.ENOSPC, "index.json")),
+    "full at a copied file": (FULL, UNMAPPED, fail("write", errno.ENOSPC, "tokenizer.json")),
+    "full when closing": (FULL, fail("close", errno.ENOSPC, shard(3))),
+    "write error": (BROKEN, UNMAPPED, fail("write", errno.EIO, shard(5))),
+    "read error in a header": (BROKEN, fail("read", errno.EIO, f"model/{shard(2)}")),
+    "read error in data": (BROKEN, fail("read", errno.EIO, f"model/{shard(2)}", MIDWAY)),
+    "read error in the config": (BROKEN, fail("read", errno.EIO, "model/config.json")),
+    "read error in a copied file": (BROKEN, fail("read", errno.EIO, "model/tokenizer.json")),
+    "sync error": (BROKEN, fail("sync", errno.EIO, shard(4))),
+}
+
+
+@pytest.mark.parametrize("failure", FAILURES)
+def test_a_failure_harms_nothing_and_can_be_resumed(tool, either_scene, faults, failure):
+    scene, (cause, *rules) = either_scene, FAILURES[failure]
+    message = faults.into(tool, *rules).refuse(*scene.arguments, "--sync")
+    scene.assert_failed(message, cause, Path(rules[-1].split()[-1]).name)
+    tool.run(*scene.arguments, "--resume")
+    scene.assert_published()
+
+
+def test_a_failed_rename_leaves_the_earlier_output(tool, either_scene, faults):
+    scene = either_scene
+    rule = fail_once("rename", errno.EIO, str(scene.output))
+    scene.assert_failed(faults.into(tool, rule).refuse(*scene.arguments), BROKEN)
+
+
+@pytest.mark.parametrize("threads", [1, 8])
+@pytest.mark.parametrize("rows", [1 << 10, 1 << 18], ids=["small", "large enough to map"])
+def test_a_real_disk_fills_midway(tool, faults, rows, threads):
+    """The check beforehand is deceived, as when another program fills the disk."""
+    source = write_sparse_file(tool.cwd / "in.safetensors", (rows, 1 << 10))
+    (tool.cwd / "disk").mkdir()
+    mount = f"mount -t tmpfs -o size={rows // 2}k tmpfs disk"
+    small = in_private_mounts(tool, mount, after="ls -A disk >listing")
+    deceived = faults.into(small, limit("space", 1 << 40)).using("--report", "full.report.json")
+    message = deceived.refuse(
+        "quantize", source, "-o", "disk/out.safetensors", "--threads", threads
+    )
+    assert_mentions(message, FULL, "out.safetensors")
+    assert_report_blames(tool.cwd / "full", FULL)
+    assert (tool.cwd / "listing").read_text() == ""
+
+
+def test_a_full_standard_output_is_an_error(tool, scene):
+    for arguments in ("quantize", scene.source, "-o", "-"), ("inspect", scene.source), ("--help",):
+        with Path("/dev/full").open("wb") as full:
+            result = subprocess.run(
+                tool.command(*arguments),
+                env=tool.environment(),
+                stdout=full,
+                stderr=subprocess.PIPE,
+            )
+        assert result.returncode == 1, arguments
+        assert_mentions(result.stderr.decode(), FULL)
+
+
+def test_a_limit_on_file_size_is_an_error_and_not_a_signal(tool, scene):
+    limited = replace(tool, executable=Path("prlimit"))
+    message = limited.refuse(f"--fsize={MIDWAY // 2}", tool.executable, *scene.arguments)
+    scene.assert_failed(message, os.strerror(errno.EFBIG))
+
+
+def test_a_report_that_cannot_be_written_is_an_error(tool, scene, faults):
+    message = faults.into(tool, fail("write", errno.ENOSPC, "report.json")).refuse(*scene.arguments)
+    assert_mentions(message, FULL, "report")
+    assert not report_path(scene.output).exists()
+
+
+def test_a_report_with_nowhere_to_go_fails_at_once(tool, scene):
+    assert_mentions(tool.refuse(*scene.arguments, "--report", "absent/r.json"), "absent")
+    scene.assert_unpublished()
+
+
+HINDRANCES = {
+    "short reads": [limit("read", 4099, "/model")],
+    "short writes": [UNMAPPED, limit("write", 4099, ".partial")],
+    "interrupted reads": [fail_every_other("read", errno.EINTR, "model/")],
+    "interrupted writes": [UNMAPPED, fail_every_other("write", errno.EINTR, shard(1))],
+    "no mapping": [fail("map", errno.ENODEV, ".partial")],
+    "no atomic exchange, as on NFS": [fail("flagged-rename", errno.EINVAL)],
+    "no figure for free space": [fail("space", errno.ENOSYS)],
+}
+
+
+@pytest.mark.parametrize("hindrance", HINDRANCES)
+def test_what_is_no_failure_changes_no_byte(tool, either_scene, faults, hindrance):
+    faults.into(tool, *HINDRANCES[hindrance]).run(*either_scene.arguments)
+    either_scene.assert_published()
+
+
+def test_a_read_only_cache(tool, scene):
+    cached = in_private_mounts(tool, "mount --bind -o ro model model")
+    cached.run(*scene.arguments)
+    scene.assert_published()
+    message = cached.refuse("quantize", scene.source / shard(1))
+    assert_mentions(message, os.strerror(errno.EROFS), "-o")
+
+
+def syncs_around_publishing(faults, output):
+    """The names of what was synced before the output got its name, and the paths after."""
+    events = faults.events()
+    moment = max(n for n, event in enumerate(events) if event[::2] == ["rename", str(output)])
+    before = {Path(event[1]).name for event in events[:moment] if event[0] == "sync"}
+    return before, {event[1] for event in events[moment:] if event[0] == "sync"}
+
+
+@pytest.mark.parametrize("reason", ["--sync", "replacing", "replacing with kept shards"])
+def test_data_is_synced_before_it_gets_its_name(tool, scene, faults, reason):
+    options = ["--sync"] if reason == "--sync" else ["--resume"]
+    if "kept" in reason:
+        tool.run(*scene.arguments, "--part", "1/1")
+    if "replacing" in reason:
+        scene.add_earlier_output()
+    faults.into(tool).run(*scene.arguments, *options)
+    before, after = syncs_around_publishing(faults, scene.output)
+    assert before >= fingerprint(scene.output).keys()
+    assert str(scene.output.parent) in after
+
+
+def test_a_file_is_synced_before_it_replaces_another(tool, scene, faults):
+    output = tool.quantize(scene.source / shard(1))
+    faults.into(tool).run("quantize", scene.source / shard(2), "-o", output, "-f")
+    (temporary,) = (event[1] for event in faults.events() if event[::2] == ["rename", str(output)])
+    assert Path(temporary).name in syncs_around_publishing(faults, output)[0]
+
+
+def test_a_new_output_does_not_wait_for_the_disk(tool, scene, faults):
+    faults.into(tool).run(*scene.arguments)
+    assert syncs_around_publishing(faults, scene.output) == (set(), set())

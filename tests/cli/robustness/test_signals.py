@@ -1,0 +1,143 @@
+"""Signals, closed pipes, and inputs that change during a run."""
+
+import os
+import subprocess
+from signal import SIGHUP, SIGINT, SIGKILL, SIGPIPE, SIGTERM
+
+import pytest
+
+from tests.cli.robustness.faults import pause_at, paused, signal_at, start
+from tests.cli.robustness.scene import MIDWAY, assert_report_blames, shard, write_sparse_file
+from tests.support.model_folder import fingerprint
+from tests.support.tool import FAILED, HANG_SECONDS, assert_mentions
+
+POLITE = pytest.mark.parametrize("signal", [SIGINT, SIGTERM, SIGHUP], ids=lambda s: s.name)
+
+
+@POLITE
+def test_a_signal_is_reported_and_passed_on(tool, either_scene, faults, signal):
+    scene = either_scene
+    rule = signal_at("read", signal, scene.input_shard(2), after=MIDWAY)
+    message = faults.into(tool, rule).refuse(*scene.arguments, "--threads", 1, status=-signal)
+    scene.assert_failed(message, signal.name)
+    tool.run(*scene.arguments, "--resume")
+    scene.assert_published()
+
+
+def test_a_signal_leaves_no_part_of_a_file(tool, faults):
+    source = write_sparse_file(tool.cwd / "in.safetensors", (1 << 14, 1 << 12))
+    rule = signal_at("read", SIGTERM, source.name, after=4 << 20)
+    faults.into(tool, rule).refuse("quantize", source, "--no-report", status=-SIGTERM)
+    assert list(tool.cwd.iterdir()) == [source]
+
+
+def test_a_signal_ends_a_batch(tool, scene, faults):
+    rule = signal_at("read", SIGINT, scene.input_shard(1), after=MIDWAY)
+    inputs = map(scene.input_shard, (1, 2, 3))
+    faults.into(tool, rule).refuse("quantize", *inputs, "-o", "batch", status=-SIGINT)
+    assert not (tool.cwd / "batch" / shard(3)).exists()
+
+
+@POLITE
+def test_a_signal_ends_the_wait_for_a_silent_pipe(tool, scene, signal):
+    output = tool.cwd / "out.safetensors"
+    with start(tool, "quantize", "-o", output, stdin=subprocess.PIPE) as process:
+        try:
+            # More than a pipe holds, so the run is under way when this returns.
+            process.stdin.write((scene.source / shard(1)).read_bytes()[:-1000])
+            process.stdin.flush()
+            process.send_signal(signal)
+            assert process.wait(HANG_SECONDS / 10) == -signal
+        finally:
+            process.kill()
+    assert not output.exists()
+    assert_report_blames(output, signal.name)
+
+
+def test_a_signal_ends_the_wait_for_a_reader(tool, scene):
+    with start(tool, "quantize", scene.source, "-o", "-") as process:
+        try:
+            process.stdout.read(100_000)
+            process.terminate()
+            assert process.wait(HANG_SECONDS / 10) == -SIGTERM
+        finally:
+            process.kill()
+
+
+def test_a_closed_pipe_ends_the_run(tool, scene):
+    with start(tool, "quantize", scene.source, "-o", "-") as process:
+        process.stdout.read(8)
+        process.stdout.close()
+        assert process.wait(HANG_SECONDS) == -SIGPIPE
+
+
+def test_under_nohup_a_hangup_is_ignored(tool, scene, faults):
+    hung_up = faults.into(tool, signal_at("read", SIGHUP, scene.input_shard(2), after=MIDWAY))
+    command = ["nohup", *tool.command(*scene.arguments)]
+    subprocess.run(command, env=hung_up.environment(), capture_output=True, check=True)
+    assert faults.struck("read")
+    scene.assert_published()
+
+
+@pytest.mark.parametrize("moment", ["read", "sync", "rename"])
+def test_a_kill_publishes_nothing(tool, either_scene, faults, moment):
+    scene = either_scene
+    where = {
+        "read": (scene.input_shard(3), MIDWAY),
+        "sync": ("", 2),
+        "rename": (str(scene.output),),
+    }
+    rule = signal_at(moment, SIGKILL, *where[moment])
+    faults.into(tool, rule).run(*scene.arguments, "--sync", status=-SIGKILL)
+    scene.assert_unpublished()
+    assert fingerprint(scene.source) == scene.original
+    tool.run(*scene.arguments)
+    scene.assert_published()
+
+
+def overwrite(path):
+    with path.open("r+b") as file:
+        file.seek(-2, os.SEEK_END)
+        file.write(b"\x80\x3f")
+
+
+CHANGES = {
+    "shrinks": lambda path: os.truncate(path, MIDWAY),
+    "grows": lambda path: os.truncate(path, 4 * MIDWAY),
+    "is overwritten": overwrite,
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_an_input_that_changes_fails_the_run(tool, either_scene, faults, change):
+    scene = either_scene
+    rule = pause_at("read", scene.input_shard(3), after=MIDWAY // 2)
+    with paused(faults.into(tool, rule), *scene.arguments, "--threads", 1) as ending:
+        CHANGES[change](scene.source / shard(3))
+    assert ending.status == FAILED
+    scene.original = fingerprint(scene.source)
+    scene.assert_failed(ending.message, shard(3), "changed")
+
+
+def test_a_shard_replaced_after_its_header_was_read(tool, scene, faults):
+    """A download renames a new file into place. Going on is right only with the old contents."""
+    rule = pause_at("read", scene.input_shard(1), after=MIDWAY)
+    with paused(faults.into(tool, rule), *scene.arguments, "--threads", 1) as ending:
+        old = scene.source / shard(6)
+        new = tool.cwd / "download"
+        new.write_bytes(old.read_bytes()[:-MIDWAY] + bytes(MIDWAY))
+        new.rename(old)
+    if ending.status == 0:
+        scene.assert_published()
+    else:
+        assert_mentions(ending.message, shard(6), "changed")
+        scene.assert_unpublished()
+
+
+def test_a_pipe_that_ends_early(tool, scene):
+    output, data = tool.cwd / "out.safetensors", (scene.source / shard(1)).read_bytes()
+    with start(tool, "quantize", "-o", output, stdin=subprocess.PIPE) as process:
+        message = process.communicate(data[:MIDWAY], HANG_SECONDS)[1].decode()
+    assert process.returncode == FAILED
+    assert_mentions(message.replace(",", ""), MIDWAY)
+    assert not output.exists()
