@@ -111,7 +111,7 @@ static void add_candidate_errors(uint64_t *errors, Tile *tile, const Fp8Op *op, 
 static void choose_region_scales(Tile *tile, const Fp8Op *op, Region region) {
     const Fp8Scales *scales = &op->out.scales;
     const uint32_t width = scales->block_cols;
-    const uint32_t blocks = (region.col_end - region.col + width - 1) / width;
+    const uint32_t blocks = (region.col_end - region.col - 1) / width + 1;
     uint32_t *codes = tile->block_codes;
     memset(codes, 0, blocks * sizeof *codes);
     for (uint32_t row = region.row; row < region.row_end; row++)

@@ -60,8 +60,8 @@ static void encode_specials(Tile *tile, const Fp8Op *op, const float *values, si
 // False, with nothing added, if f32 cannot hold the sums.
 static bool measure_fast(Fp8Stats *stats, const float *originals, const float *stored,
                          size_t count) {
-    float error_squares = 0;
-    float signal_squares = 0;
+    double error_squares = 0;
+    double signal_squares = 0;
     int32_t max_error = 0;
     uint32_t underflowed = 0;
 #pragma omp simd reduction(+ : error_squares, signal_squares, underflowed) reduction(max : max_error)

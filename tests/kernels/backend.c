@@ -1,0 +1,49 @@
+#include "tests/kernels/backend.h"
+
+#include <stdlib.h>
+
+bool backend_open(Backend *backend, const char *name, size_t bytes, Fp8Error *error) {
+    const bool on_gpu = strcmp(name, "cuda") == 0;
+    *backend = (Backend){.bytes = bytes};
+    if (!(on_gpu ? fp8_gpu_open(&backend->gpu, 0, error)
+                 : fp8_cpu_named(&backend->cpu, name, error)))
+        return false;
+    backend->buffer = aligned_alloc(4096, bytes);
+    if (!backend->buffer)
+        return FP8_FAIL_MEMORY(error);
+    return !on_gpu || fp8_gpu_attach(&backend->slot, backend->gpu, backend->buffer, bytes, error);
+}
+
+void backend_close(Backend *backend) {
+    fp8_gpu_detach(backend->slot);
+    fp8_gpu_close(backend->gpu);
+    free(backend->buffer);
+    *backend = (Backend){0};
+}
+
+Room backend_room(const Backend *backend) {
+    return (Room){backend->buffer, backend->buffer + backend->bytes / 2};
+}
+
+bool backend_run(Backend *backend, Fp8Result *results, const Fp8Op *ops, size_t count, Room room,
+                 Fp8Error *error) {
+    const Room start = backend_room(backend);
+    if (room.in > start.out || room.out > backend->buffer + backend->bytes)
+        return FP8_FAIL(error, "the samples do not fit the buffer");
+    memset(start.out, POISON, (size_t)(room.out - start.out));
+    memset(results, 0, count * sizeof *results);
+    if (!backend->gpu) {
+        for (size_t i = 0; i < count; i++)
+            backend->cpu.run(&results[i], &ops[i]);
+        return true;
+    }
+    // The copy in takes the poison along.
+    const Fp8Batch batch = {.ops = ops,
+                            .results = results,
+                            .count = count,
+                            .in_bytes = (size_t)(room.out - start.in),
+                            .out_offset = backend->bytes / 2,
+                            .out_bytes = (size_t)(room.out - start.out)};
+    Fp8GpuSeconds seconds = {0};
+    return fp8_gpu_run(backend->slot, &seconds, &batch, error);
+}

@@ -1,0 +1,15 @@
+// What the kernel benchmark times.
+#ifndef FP8_TESTS_BENCH_ROWS_H
+#define FP8_TESTS_BENCH_ROWS_H
+
+#include "tests/kernels/sample.h"
+
+typedef struct {
+    const char *name; // NULL ends the list
+    double target;    // on the GPU, as a share of a copy's rate; 0 if there is none
+    Sample sample;    // rows have 4096 elements unless it says otherwise
+} BenchRow;
+
+extern const BenchRow bench_rows[];
+
+#endif

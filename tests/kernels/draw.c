@@ -1,0 +1,177 @@
+#include "tests/kernels/draw.h"
+
+#define PICK(state, ...) \
+    ((const uint32_t[]){__VA_ARGS__})[random_below(state, sizeof((uint32_t[]){__VA_ARGS__}) / 4)]
+
+static bool one_in(uint64_t *state, uint32_t count) {
+    return random_below(state, count) == 0;
+}
+
+static Fp8Format wide_format(uint64_t *state) {
+    return PICK(state, FP8_BF16, FP8_BF16, FP8_BF16, FP8_F16, FP8_F16, FP8_F32, FP8_F32, FP8_F64);
+}
+
+static Fp8Format byte_format(uint64_t *state) {
+    return PICK(state, FP8_E4M3, FP8_E4M3, FP8_E5M2, FP8_E4M3FNUZ, FP8_E5M2FNUZ);
+}
+
+static Fp8Format narrow_format(uint64_t *state) {
+    return one_in(state, 2) ? byte_format(state)
+                            : PICK(state, FP8_E4M7, FP8_E3M2, FP8_E2M3, FP8_E2M1, FP8_E2M1);
+}
+
+// Most shapes suit the GPU's fast kernels, and most data is what they accept.
+static Sample start(uint64_t *state) {
+    Sample sample = {.kind = FP8_OP_CONVERT, .seed = *state};
+    sample.cols = one_in(state, 3) ? PICK(state, 0, 1, 2, 7, 9, 24, 130, 1000, 1025, 2051, 4099)
+                                   : PICK(state, 16, 32, 48, 128, 256, 576, 1024, 1536, 4096, 7168);
+    sample.rows = PICK(state, 1, 2, 3, 5, 31, 130, 257);
+    while (sample.rows * sample.cols > 40000)
+        sample.rows /= 2;
+    sample.data = one_in(state, 2) ? DATA_WEIGHTS : random_below(state, DATA_COUNT);
+    sample.high_first = one_in(state, 4);
+    return sample;
+}
+
+static Grid grid(uint64_t *state, Fp8Format *element, Fp8ScaleRule *rule) {
+    *element = narrow_format(state);
+    *rule = FP8_SCALE_AMAX;
+    Grid drawn = {.format = PICK(state, FP8_F32, FP8_BF16, FP8_F16), .rows = 1, .cols = WHOLE};
+    switch (random_below(state, 8)) {
+    case 0:
+        *rule = FP8_SCALE_MICROSCALE;
+        return (Grid){.format = FP8_E8M0, .rows = 1, .cols = 32};
+    case 1:
+        *element = FP8_E2M1;
+        drawn = (Grid){.format = FP8_E4M3, .rows = 1, .cols = 16};
+        drawn.outer = PICK(state, OUTER_DIVIDES, OUTER_MULTIPLIES);
+        return drawn;
+    case 2:
+    case 3:
+        drawn.cols = PICK(state, 1, 3, 8, 16, 20, 48, 64, 128, 128, 512, 1024, 1500);
+        break;
+    case 4:
+        drawn.rows = drawn.cols = 128;
+        break;
+    case 5:
+        drawn.rows = PICK(state, 2, 7, 64, WHOLE);
+        drawn.cols = PICK(state, 1, 5, 16, 32, 100, 2048, WHOLE);
+        break;
+    default:
+        break;
+    }
+    if (one_in(state, 6)) {
+        *rule = FP8_SCALE_POW2;
+        drawn.format = PICK(state, FP8_F32, FP8_E8M0);
+    }
+    return drawn;
+}
+
+static void shift_phases(Grid *scales, uint64_t *state) {
+    scales->row_phase = scales->rows == WHOLE ? 0 : random_below(state, scales->rows);
+    if (scales->cols != WHOLE && one_in(state, 4))
+        scales->col_phase =
+            random_below(state, scales->cols) / PICK(state, 1, 16) * 16 % scales->cols;
+}
+
+static void add_scaled_input(Sample *sample, uint64_t *state) {
+    Fp8ScaleRule unused;
+    sample->in_scales = grid(state, &sample->in, &unused);
+    shift_phases(&sample->in_scales, state);
+    sample->skip = one_in(state, 6) ? random_below(state, 20) : 0;
+}
+
+static void add_scaled_output(Sample *sample, uint64_t *state) {
+    sample->kind = FP8_OP_QUANTIZE;
+    sample->out_scales = grid(state, &sample->out, &sample->rule);
+    sample->overflow = PICK(state, FP8_OVERFLOW_FINITE, FP8_OVERFLOW_FINITE, FP8_OVERFLOW_SATURATE);
+}
+
+Sample draw_cast(uint64_t seed) {
+    Sample sample = start(&seed);
+    sample.in = one_in(&seed, 3) ? byte_format(&seed) : wide_format(&seed);
+    do
+        sample.out = one_in(&seed, 2) ? byte_format(&seed) : wide_format(&seed);
+    while (sample.out == sample.in);
+    sample.overflow = PICK(&seed, FP8_OVERFLOW_SATURATE, FP8_OVERFLOW_NONFINITE);
+    sample.cols *= sample.rows;
+    sample.rows = 1;
+    return sample;
+}
+
+Sample draw_quantize(uint64_t seed) {
+    Sample sample = start(&seed);
+    sample.in = wide_format(&seed);
+    add_scaled_output(&sample, &seed);
+    return sample;
+}
+
+Sample draw_given_scales(uint64_t seed) {
+    Sample sample = draw_quantize(seed);
+    sample.kind = FP8_OP_CONVERT;
+    shift_phases(&sample.out_scales, &seed);
+    return sample;
+}
+
+Sample draw_dequantize(uint64_t seed) {
+    Sample sample = start(&seed);
+    add_scaled_input(&sample, &seed);
+    sample.out = wide_format(&seed);
+    return sample;
+}
+
+Sample draw_requantize(uint64_t seed) {
+    Sample sample = start(&seed);
+    add_scaled_input(&sample, &seed);
+    add_scaled_output(&sample, &seed);
+    return sample;
+}
+
+Sample draw_search(uint64_t seed) {
+    Sample sample = seed % 8 ? draw_quantize(seed) : draw_requantize(seed);
+    sample.search = true;
+    sample.rows = (sample.rows + 3) / 4;
+    return sample;
+}
+
+Sample draw_search_totals(uint64_t seed) {
+    Sample sample = draw_search(seed);
+    sample.kind = FP8_OP_SEARCH;
+    sample.out_scales.rows = sample.out_scales.cols = WHOLE;
+    return sample;
+}
+
+Sample draw_stochastic(uint64_t seed) {
+    Draw *const draws[] = {draw_cast, draw_quantize, draw_given_scales, draw_requantize};
+    Sample sample = draws[seed % 4](seed);
+    sample.stochastic = true;
+    return sample;
+}
+
+Sample draw_swiglu(uint64_t seed) {
+    Sample sample = start(&seed);
+    sample.in = sample.out = PICK(&seed, FP8_BF16, FP8_F16, FP8_F32);
+    sample.gate = PICK(&seed, GATE_PLAIN, GATE_PLAIN, GATE_PLAIN, GATE_UNROUNDED, GATE_CLAMPED);
+    sample.interleaved = one_in(&seed, 5);
+    sample.overflow = PICK(&seed, FP8_OVERFLOW_SATURATE, FP8_OVERFLOW_NONFINITE);
+    if (sample.data == DATA_WEIGHTS && one_in(&seed, 2))
+        sample.data = DATA_LARGE;
+    if (one_in(&seed, 2)) {
+        add_scaled_output(&sample, &seed);
+        sample.search = one_in(&seed, 10);
+    }
+    return sample;
+}
+
+Sample draw_survey(uint64_t seed) {
+    Sample sample = seed % 2 ? draw_quantize(seed) : draw_dequantize(seed);
+    sample.kind = FP8_OP_SURVEY;
+    sample.out = FP8_NO_FORMAT;
+    return sample;
+}
+
+Sample draw_compare(uint64_t seed) {
+    Sample sample = draw_survey(seed);
+    sample.kind = FP8_OP_COMPARE;
+    return sample;
+}

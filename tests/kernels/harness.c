@@ -1,0 +1,63 @@
+#include "tests/kernels/harness.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+Backend tested, scalar;
+
+int run_cases(int argc, char **argv, const struct CMUnitTest *cases, size_t count) {
+    const char *name = argc > 1 ? argv[1] : "scalar";
+    Fp8Error error = {0};
+    int failures = 0;
+    if (backend_open(&tested, name, BUFFER_BYTES, &error) &&
+        backend_open(&scalar, "scalar", BUFFER_BYTES, &error)) {
+        cmocka_set_message_output(CM_OUTPUT_TAP);
+        failures = _cmocka_run_group_tests(name, cases, count, NULL, NULL);
+    } else {
+        // A GPU that opens must work. cmocka would write a skip as "not ok", which is a failure.
+        failures = tested.gpu != NULL;
+        printf("1..%zu\n", count);
+        for (size_t i = 0; i < count; i++)
+            printf("%s %zu - %s # SKIP %s\n", failures ? "not ok" : "ok", i + 1, cases[i].name,
+                   error.message);
+    }
+    backend_close(&tested);
+    backend_close(&scalar);
+    return failures ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+void run_batch(Backend *backend, Fp8Result *results, const Fp8Op *ops, size_t count, Room room) {
+    Fp8Error error = {0};
+    if (!backend_run(backend, results, ops, count, room, &error))
+        fail_msg("%s", error.message);
+}
+
+Fp8Result run_op(Backend *backend, const Fp8Op *op, Room room) {
+    Fp8Result result;
+    run_batch(backend, &result, op, 1, room);
+    return result;
+}
+
+static bool close_to(double found, double expected) {
+    return found == expected || (isfinite(expected) && fabs(found - expected) <= 1e-6 * expected);
+}
+
+static void print_stats(const char *label, const Fp8Stats *stats) {
+    printf("# %s: error %.9g, signal %.9g, max %.9g, saturated %llu, underflowed %llu, "
+           "nonfinite %llu\n",
+           label, stats->error_squares, stats->signal_squares, stats->max_error,
+           (unsigned long long)stats->saturated, (unsigned long long)stats->underflowed,
+           (unsigned long long)stats->nonfinite);
+}
+
+bool stats_agree(const Fp8Stats *found, const Fp8Stats *expected) {
+    if (close_to(found->error_squares, expected->error_squares) &&
+        close_to(found->signal_squares, expected->signal_squares) &&
+        close_to(found->max_error, expected->max_error) &&
+        found->saturated == expected->saturated && found->underflowed == expected->underflowed &&
+        found->nonfinite == expected->nonfinite)
+        return true;
+    print_stats("found", found);
+    print_stats("expected", expected);
+    return false;
+}

@@ -1,0 +1,30 @@
+// What the test programs share. Each takes the name of a back end and reports in TAP.
+#ifndef FP8_TESTS_HARNESS_H
+#define FP8_TESTS_HARNESS_H
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+#include "tests/kernels/backend.h"
+
+#define LENGTH(array) (sizeof(array) / sizeof *(array))
+
+enum { BUFFER_BYTES = 8 << 20 };
+
+// The back end under test, and the scalar one.
+extern Backend tested, scalar;
+
+// Skips every case, with the reason, if this machine lacks the back end.
+int run_cases(int argc, char **argv, const struct CMUnitTest *cases, size_t count);
+
+void run_batch(Backend *backend, Fp8Result *results, const Fp8Op *ops, size_t count, Room room);
+Fp8Result run_op(Backend *backend, const Fp8Op *op, Room room);
+
+// Counts must be equal, and sums within a millionth.
+bool stats_agree(const Fp8Stats *found, const Fp8Stats *expected);
+
+#endif
