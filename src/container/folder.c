@@ -1,0 +1,181 @@
+#include "container/folder.h"
+
+#include "base/checked.h"
+#include "container/shards.h"
+#include "io/files.h"
+
+enum { MAX_DEPTH = 16 };
+
+#define DUPLICATE "another copy of the weights"
+
+static const struct {
+    const char *globs, *reason;
+    bool beside_weights_only; // elsewhere such a file may be all that a small submodule has
+} unwanted[] = {
+    {".git .cache", "not part of the model", false},
+    {"*.incomplete .*.partial", "an unfinished file", false},
+    {"*.gguf *.onnx *.onnx_data *.onnx.data *.tflite *.mlmodel *.mlpackage openvino_model* "
+     "consolidated*.pth consolidated*.pt consolidated*.safetensors*",
+     DUPLICATE, false},
+    {"pytorch_model*.bin pytorch_model*.json diffusion_pytorch_model*.bin* tf_model*.h5* "
+     "*flax_model*.msgpack* rust_model.ot model.ckpt* model.pt model.pth model.bin",
+     DUPLICATE, true},
+};
+
+typedef enum {
+    HOLDS_WEIGHTS,    // a model, or a pipeline's component
+    HOLDS_COMPONENTS, // a diffusers pipeline
+    HOLDS_DUPLICATES, // original/ and the like
+    HOLDS_OTHER,
+} Role;
+
+typedef struct {
+    Fp8Model *model;
+    Fp8Names taken;
+    const char *index_name;
+} Walk;
+
+static bool leave_out(Fp8Model *model, const char *name, const char *reason) {
+    const char *path = fp8_path_join(model->arena, model->path, name);
+    return path && FP8_APPEND(model->arena, model->left_out, (Fp8Pair){path, reason});
+}
+
+static bool add_extra(Fp8Model *model, const char *name) {
+    Fp8Arena *arena = model->arena;
+    Fp8File *file = fp8_model_open_file(model, name);
+    if (!file)
+        return fp8_findings_add_error(&model->findings, arena, FP8_BROKEN);
+    Fp8Tensor contents = {.name = "", .dtype = fp8_dtype_named("u8"), .shape = {.rank = 1}};
+    file->container = &fp8_raw;
+    return fp8_source_size(file->source, &contents.shape.dims[0], arena->error) &&
+           fp8_file_add_tensor(file, arena, &contents) && FP8_APPEND(arena, model->extras, file);
+}
+
+// A safetensors file that the index does not name is stale, or else an addition such as MTP layers.
+static bool add_stray(Fp8Model *model, Fp8Checkpoint *checkpoint, const char *name) {
+    if (fp8_is_variant_name(name))
+        return leave_out(model, name, DUPLICATE);
+    Fp8File *file = fp8_model_open_file(model, name);
+    if (!file || !fp8_container_read(file, model->arena, model->options) ||
+        file->container != &fp8_safetensors || fp8_source_is_stream(file->source))
+        return !model->arena->error->system_error &&
+               leave_out(model, name, "not one of the model's shards, and unreadable");
+    for (size_t i = 0; i < file->tensors.count; i++)
+        if (fp8_names_get(&checkpoint->tensors, file->tensors.items[i]->name))
+            return leave_out(model, name, DUPLICATE);
+    file->unlisted = true;
+    return fp8_model_add_file(model, checkpoint, file);
+}
+
+static const char *reason_to_leave_out(const char *name, Role role) {
+    const char *base = fp8_base_name(name);
+    for (size_t i = 0; i < FP8_COUNT(unwanted); i++)
+        if (fp8_matches_any(base, unwanted[i].globs) &&
+            (role != HOLDS_OTHER || !unwanted[i].beside_weights_only))
+            return unwanted[i].reason;
+    if (role != HOLDS_OTHER && fp8_is_index_name(name))
+        return "the index of another copy of the weights";
+    const bool is_weights = fp8_matches_any(base, "*.safetensors *.pth *.pt *.ckpt *.bin");
+    return is_weights && (role == HOLDS_COMPONENTS || role == HOLDS_DUPLICATES) ? DUPLICATE : NULL;
+}
+
+static bool visit(Walk *walk, const char *folder, Role role, int depth);
+
+static bool visit_entry(Walk *walk, Fp8Checkpoint *checkpoint, const char *name, Role role,
+                        int depth) {
+    Fp8Model *model = walk->model;
+    const char *base = fp8_base_name(name);
+    const char *reason = reason_to_leave_out(name, role);
+    const char *path = fp8_path_join(model->arena, model->path, name);
+    if (!path)
+        return false;
+    if (reason || fp8_is_special_file(path))
+        return leave_out(model, name, reason ? reason : "not a regular file");
+    if (fp8_is_folder(path)) {
+        const bool duplicates =
+            role == HOLDS_DUPLICATES || fp8_matches_any(base, "original metal checkpoint-*");
+        return visit(walk, name,
+                     duplicates                 ? HOLDS_DUPLICATES
+                     : role == HOLDS_COMPONENTS ? HOLDS_WEIGHTS
+                                                : HOLDS_OTHER,
+                     depth + 1);
+    }
+    if (checkpoint && fp8_equal(base, "config.json"))
+        return fp8_model_read_document(&checkpoint->config, model, name);
+    if (checkpoint && fp8_equal(base, "hf_quant_config.json"))
+        return fp8_model_read_document(&checkpoint->modelopt_config, model, name);
+    if (checkpoint && fp8_has_extension(name, ".safetensors"))
+        return add_stray(model, checkpoint, name);
+    return add_extra(model, name);
+}
+
+static bool visit(Walk *walk, const char *folder, Role role, int depth) {
+    Fp8Model *model = walk->model;
+    Fp8Arena *arena = model->arena;
+    const char *path = fp8_path_join(arena, model->path, folder);
+    Fp8Strings names;
+    if (!path || !fp8_folder_list(&names, arena, path))
+        return false;
+    if (depth > MAX_DEPTH)
+        return FP8_FAIL(arena->error, "folders nest deeper than the limit of %d levels; look for a "
+                                      "link that loops",
+                        MAX_DEPTH) ||
+               FP8_LOCATE(arena->error, path, NULL);
+    bool has_weights = depth == 0 && walk->index_name;
+    for (size_t i = 0; i < names.count; i++) {
+        if (depth == 0 && !walk->index_name && fp8_equal(names.items[i], "model_index.json"))
+            role = HOLDS_COMPONENTS;
+        has_weights |=
+            fp8_has_extension(names.items[i], ".safetensors") || fp8_is_index_name(names.items[i]);
+        if (!(names.items[i] = fp8_path_join(arena, folder, names.items[i])))
+            return false;
+    }
+    Fp8Checkpoint *checkpoint = NULL;
+    if (role == HOLDS_WEIGHTS && !has_weights) {
+        role = HOLDS_OTHER;
+    } else if (role == HOLDS_WEIGHTS) {
+        checkpoint = fp8_model_add_checkpoint(model);
+        if (!checkpoint ||
+            !fp8_shards_read(checkpoint, &walk->taken, model, folder, &names, walk->index_name))
+            return false;
+        checkpoint->component = depth ? folder : NULL;
+    }
+    for (size_t i = 0; i < names.count; i++)
+        if (!fp8_names_get(&walk->taken, names.items[i]) &&
+            !visit_entry(walk, checkpoint, names.items[i], role, depth))
+            return false;
+    return true;
+}
+
+// Says what the folder holds instead.
+static bool fail_without_weights(Fp8Model *model, const Fp8Strings *names) {
+    Fp8Error *error = model->arena->error;
+    for (size_t i = 0; i < names->count; i++) {
+        if (fp8_equal(names->items[i], "snapshots"))
+            return FP8_FAIL(error, "it is a Hugging Face cache entry; name one of the folders in its "
+                                   "snapshots/");
+        if (!fp8_matches_any(names->items[i], "*model*.bin *.pt *.pth *.ckpt *.gguf *.h5"))
+            continue;
+        Fp8File *file = fp8_model_open_file(model, names->items[i]);
+        if (!file || !fp8_container_read(file, model->arena, model->options))
+            return false;
+    }
+    return FP8_FAIL(error, "the folder holds no .safetensors weights; name a model's own folder, or "
+                           "download its safetensors files");
+}
+
+bool fp8_folder_read(Fp8Model *model, const char *index_name) {
+    Walk walk = {.model = model, .index_name = index_name};
+    Fp8Strings names;
+    if (!fp8_folder_list(&names, model->arena, model->path))
+        return false;
+    // Looking before walking keeps a mistaken ~ or / from being crawled.
+    bool is_model = false;
+    for (size_t i = 0; i < names.count; i++)
+        is_model |= fp8_has_extension(names.items[i], ".safetensors") ||
+                    fp8_is_index_name(names.items[i]) || fp8_equal(names.items[i], "model_index.json");
+    if (is_model && !visit(&walk, "", HOLDS_WEIGHTS, 0))
+        return false;
+    return model->checkpoints.count || fail_without_weights(model, &names) ||
+           FP8_LOCATE(model->arena->error, model->path, NULL);
+}

@@ -1,0 +1,138 @@
+#include "container/model.h"
+
+#include <inttypes.h>
+
+#include "container/folder.h"
+#include "container/foreign.h"
+#include "io/files.h"
+
+enum { FILES_KEPT_OPEN = 64 };
+
+bool fp8_is_index_name(const char *name) {
+    return strcasestr(fp8_base_name(name), ".safetensors.") &&
+           strcasestr(fp8_base_name(name), ".index.") && fp8_has_extension(name, ".json");
+}
+
+Fp8File *fp8_model_open_file(Fp8Model *model, const char *name) {
+    Fp8Arena *arena = model->arena;
+    Fp8File *file = FP8_NEW(arena, Fp8File, 1);
+    const char *path = fp8_path_join(arena, model->path, name);
+    if (!file || !path || !fp8_keep_going(model->options->cancel, arena->error) ||
+        !FP8_APPEND(arena, model->opened, file) ||
+        !fp8_source_open(&file->source, path, model->opened.count <= FILES_KEPT_OPEN,
+                         model->options->cancel, arena->error))
+        return NULL;
+    file->name = name;
+    file->path = fp8_source_name(file->source);
+    if (model->is_folder && fp8_source_is_stream(file->source)) {
+        (void)(FP8_FAIL(arena->error, "it is not a regular file; remove it from the folder") ||
+               FP8_LOCATE(arena->error, path, NULL));
+        return NULL;
+    }
+    return file;
+}
+
+Fp8Checkpoint *fp8_model_add_checkpoint(Fp8Model *model) {
+    Fp8Checkpoint *checkpoint = FP8_NEW(model->arena, Fp8Checkpoint, 1);
+    return checkpoint && FP8_APPEND(model->arena, model->checkpoints, checkpoint) ? checkpoint : NULL;
+}
+
+static bool note_surplus(Fp8Model *model, const Fp8File *file) {
+    const uint64_t surplus = fp8_source_surplus(file->source);
+    return !surplus ||
+           fp8_findings_add(&model->findings, model->arena,
+                            file->container == &fp8_safetensors ? FP8_FAULT : FP8_NOTE, file->path,
+                            NULL,
+                            "%" PRIu64 " trailing bytes follow the last tensor and are ignored",
+                            surplus);
+}
+
+bool fp8_model_add_file(Fp8Model *model, Fp8Checkpoint *checkpoint, Fp8File *file) {
+    Fp8Arena *arena = model->arena;
+    if (checkpoint->tensors.count + file->tensors.count > FP8_MAX_TENSORS)
+        return FP8_FAIL(arena->error, "there are more tensors than the limit of %d; split the model",
+                        FP8_MAX_TENSORS) ||
+               FP8_LOCATE(arena->error, model->path, NULL);
+    for (size_t i = 0; i < file->tensors.count; i++) {
+        const Fp8Tensor *tensor = file->tensors.items[i];
+        const Fp8Tensor *twin = fp8_names_get(&checkpoint->tensors, tensor->name);
+        if (twin ? !fp8_findings_add(&model->findings, arena, FP8_BROKEN, file->path, tensor->name,
+                                     "it is a duplicate: %s holds a tensor of that name too; "
+                                     "remove one, or download the model again",
+                                     twin->file->path)
+                 : !fp8_names_put(&checkpoint->tensors, arena, tensor->name, tensor))
+            return false;
+    }
+    return FP8_APPEND(arena, checkpoint->files, file) &&
+           (fp8_source_is_stream(file->source) || note_surplus(model, file));
+}
+
+static bool read_document(Fp8Document *document, Fp8Model *model, const char *name) {
+    Fp8Error *error = model->arena->error;
+    const Fp8File *file = fp8_model_open_file(model, name);
+    uint64_t size;
+    if (!file || !fp8_source_size(file->source, &size, error))
+        return false;
+    document->path = file->path;
+    if (size > FP8_MAX_JSON_BYTES)
+        return FP8_FAIL(error, "its %" PRIu64 " bytes are over the limit of %d; check the file",
+                        size, FP8_MAX_JSON_BYTES);
+    char *text = FP8_NEW(model->arena, char, size + 1);
+    if (!text || !fp8_source_read(file->source, text, size, 0, true, error))
+        return false;
+    if (fp8_starts_with(text, "version https://") || *text == '<')
+        return fp8_fail_foreign((const uint8_t *)text, size, error);
+    document->text = text;
+    return fp8_json_parse(&document->json, text, size, "the file", error);
+}
+
+bool fp8_model_read_document(Fp8Document *document, Fp8Model *model, const char *name) {
+    document->name = name;
+    if (read_document(document, model, name))
+        return true;
+    fp8_error_locate(model->arena->error, document->path, NULL);
+    document->text = NULL;
+    return fp8_findings_add_error(&model->findings, model->arena, FP8_BROKEN);
+}
+
+bool fp8_model_open(Fp8Model *model, Fp8Arena *arena, const char *path,
+                    const Fp8ReadOptions *options) {
+    *model = (Fp8Model){.arena = arena, .options = options};
+    const bool is_index = fp8_is_index_name(path) && fp8_path_exists(path);
+    model->is_folder = is_index || (!fp8_equal(path, "-") && fp8_is_folder(path));
+    model->path = is_index           ? fp8_path_parent(arena, path)
+                  : model->is_folder ? fp8_path_trim(arena, path)
+                                     : path;
+    if (!model->path)
+        return false;
+    if (model->is_folder)
+        return fp8_folder_read(model, is_index ? fp8_base_name(path) : NULL);
+    Fp8Checkpoint *checkpoint = fp8_model_add_checkpoint(model);
+    Fp8File *file = checkpoint ? fp8_model_open_file(model, "") : NULL;
+    if (!file)
+        return false;
+    if (!fp8_container_read(file, arena, options))
+        return fp8_findings_add_error(&model->findings, arena, FP8_BROKEN);
+    return fp8_model_add_file(model, checkpoint, file);
+}
+
+bool fp8_model_finish(Fp8Model *model) {
+    for (size_t i = 0; i < model->opened.count; i++) {
+        const Fp8File *file = model->opened.items[i];
+        if (file->source && (!fp8_source_finish(file->source, model->arena->error) ||
+                             (fp8_source_is_stream(file->source) && !note_surplus(model, file))))
+            return false;
+    }
+    return true;
+}
+
+void fp8_model_close(Fp8Model *model) {
+    for (size_t i = 0; i < model->opened.count; i++)
+        fp8_source_close(model->opened.items[i]->source);
+    for (size_t i = 0; i < model->checkpoints.count; i++) {
+        cJSON_Delete(model->checkpoints.items[i]->config.json);
+        cJSON_Delete(model->checkpoints.items[i]->index.json);
+        cJSON_Delete(model->checkpoints.items[i]->modelopt_config.json);
+    }
+    *model = (Fp8Model){0};
+}

@@ -1,0 +1,177 @@
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/checked.h"
+#include "base/json_writer.h"
+#include "container/container.h"
+
+#define DAMAGED "the header is damaged, so download or write the file again"
+
+static bool probe(const uint8_t *head, size_t size) {
+    size_t first = 8;
+    while (first < size && head[first] && strchr(" \t\r\n", head[first]))
+        first++;
+    return first < size && head[first] == '{' && fp8_load_le(head, 8) <= FP8_MAX_JSON_BYTES;
+}
+
+static bool read_metadata(Fp8File *file, Fp8Arena *arena, const cJSON *metadata) {
+    if (!cJSON_IsObject(metadata) && !cJSON_IsNull(metadata))
+        return FP8_FAIL(arena->error, "__metadata__ is not an object: " DAMAGED);
+    FP8_JSON_EACH (item, metadata) {
+        if (!cJSON_IsString(item))
+            return FP8_FAIL(arena->error, "the __metadata__ entry %s is not a string: " DAMAGED,
+                            item->string);
+        const Fp8Pair pair = {fp8_arena_print(arena, "%s", item->string),
+                              fp8_arena_print(arena, "%s", item->valuestring)};
+        if (!pair.key || !pair.value || !FP8_APPEND(arena, file->metadata, pair))
+            return false;
+    }
+    return true;
+}
+
+static bool read_entry(Fp8File *file, Fp8Arena *arena, const cJSON *entry, uint64_t data_start) {
+    Fp8Error *error = arena->error;
+    if (file->tensors.count == FP8_MAX_TENSORS)
+        return FP8_FAIL(error, "there are more tensors than the limit of %d; split the file",
+                        FP8_MAX_TENSORS);
+    const char *type = fp8_json_get_string(entry, "dtype");
+    Fp8Tensor tensor = {.dtype = fp8_dtype_in_safetensors(type)};
+    if (!tensor.dtype)
+        return FP8_FAIL(error, "its dtype \"%s\" is none that safetensors has: " DAMAGED, type);
+    const cJSON *offsets = fp8_json_get(entry, "data_offsets");
+    uint64_t begin;
+    uint64_t end;
+    if (!offsets || !cJSON_IsArray(offsets) || cJSON_GetArraySize(offsets) != 2 ||
+        !fp8_json_size(&begin, offsets->child) || !fp8_json_size(&end, offsets->child->next) ||
+        end < begin)
+        return FP8_FAIL(error, "its data_offsets are not a range of bytes: " DAMAGED);
+    tensor.name = fp8_arena_print(arena, "%s", entry->string);
+    tensor.offset = data_start + begin;
+    if (!tensor.name || !fp8_shape_from_json(&tensor.shape, fp8_json_get(entry, "shape"), error))
+        return false;
+    const Fp8Tensor *added = fp8_file_add_tensor(file, arena, &tensor);
+    return added &&
+           (added->bytes == end - begin ||
+            FP8_FAIL(error,
+                     "%s of shape %s needs %" PRIu64 " bytes, and its offsets span %" PRIu64
+                     ": " DAMAGED,
+                     type, fp8_shape_label(&added->shape).text, added->bytes, end - begin));
+}
+
+static int by_place(const void *a, const void *b) {
+    const Fp8Tensor *x = *(Fp8Tensor *const *)a;
+    const Fp8Tensor *y = *(Fp8Tensor *const *)b;
+    if (x->offset != y->offset)
+        return x->offset < y->offset ? -1 : 1;
+    return x->bytes != y->bytes ? (x->bytes < y->bytes ? -1 : 1) : strcmp(x->name, y->name);
+}
+
+static bool check_tiling(Fp8File *file, uint64_t position, Fp8Error *error) {
+    if (file->tensors.count)
+        qsort(file->tensors.items, file->tensors.count, sizeof(Fp8Tensor *), by_place);
+    for (size_t i = 0; i < file->tensors.count; i++) {
+        const Fp8Tensor *tensor = file->tensors.items[i];
+        if (tensor->offset != position)
+            return FP8_FAIL(error, "its data_offsets %s: " DAMAGED,
+                            tensor->offset < position ? "overlap another tensor's"
+                                                      : "leave a hole before it") ||
+                   FP8_LOCATE(error, NULL, tensor->name);
+        position += tensor->bytes;
+    }
+    return fp8_source_expect(file->source, position, false, error);
+}
+
+static bool read_header(cJSON **header, Fp8Source *source, uint64_t size, Fp8Error *error) {
+    char *text = calloc(size + 1, 1);
+    const bool ok = (text || FP8_FAIL_MEMORY(error)) &&
+                    fp8_source_read(source, text, size, 8, false, error) &&
+                    fp8_json_parse(header, text, size, "its header", error);
+    free(text);
+    return ok;
+}
+
+static bool list(Fp8File *file, Fp8Arena *arena, const Fp8ReadOptions *options) {
+    (void)options;
+    Fp8Error *error = arena->error;
+    uint8_t length[8];
+    if (!fp8_source_read(file->source, length, 8, 0, true, error))
+        return false;
+    const uint64_t size = fp8_min(fp8_load_le(length, 8), FP8_MAX_JSON_BYTES);
+    cJSON *header = NULL;
+    bool ok = fp8_source_expect(file->source, 8 + size, false, error) &&
+              read_header(&header, file->source, size, error);
+    for (const cJSON *entry = ok ? header->child : NULL; ok && entry; entry = entry->next)
+        if (fp8_equal(entry->string, "__metadata__"))
+            ok = read_metadata(file, arena, entry);
+        else
+            ok = read_entry(file, arena, entry, 8 + size) || FP8_LOCATE(error, NULL, entry->string);
+    cJSON_Delete(header);
+    return ok && check_tiling(file, 8 + size, error);
+}
+
+// Tensors keep their order, so that a pipe can flow. Gaps are illegal, so those whose size would
+// misalign the next one go last, widest type first.
+static bool order_for_alignment(Fp8File *file, Fp8Arena *arena) {
+    const Fp8Tensors given = file->tensors;
+    uint64_t widest = 1;
+    for (size_t i = 0; i < given.count; i++)
+        widest = fp8_max(widest, given.items[i]->dtype->bits / 8);
+    file->tensors = (Fp8Tensors){0};
+    for (uint64_t round = 16; round; round /= 2)
+        for (size_t i = 0; i < given.count; i++) {
+            Fp8Tensor *tensor = given.items[i];
+            const uint64_t own_round =
+                tensor->bytes % widest ? fp8_max(1, tensor->dtype->bits / 8) : 16;
+            if (own_round == round && !FP8_APPEND(arena, file->tensors, tensor))
+                return false;
+        }
+    return true;
+}
+
+static bool write_header(Fp8Text *text, const Fp8File *file, Fp8Error *error) {
+    Fp8JsonWriter json = {.text = text};
+    fp8_json_open(&json, NULL, '{');
+    if (file->metadata.count) {
+        fp8_json_open(&json, "__metadata__", '{');
+        for (size_t i = 0; i < file->metadata.count; i++)
+            fp8_json_string(&json, file->metadata.items[i].key, file->metadata.items[i].value);
+        fp8_json_close(&json, '}');
+    }
+    uint64_t span[2] = {0, 0};
+    for (size_t i = 0; i < file->tensors.count; i++) {
+        const Fp8Tensor *tensor = file->tensors.items[i];
+        if (!tensor->dtype->safetensors)
+            return FP8_FAIL_USAGE(error, "safetensors has no type %s; give --to", tensor->dtype->name);
+        span[0] = span[1];
+        span[1] += tensor->bytes;
+        fp8_json_open(&json, tensor->name, '{');
+        fp8_json_string(&json, "dtype", tensor->dtype->safetensors);
+        fp8_json_counts(&json, "shape", tensor->shape.dims, tensor->shape.rank);
+        fp8_json_counts(&json, "data_offsets", span, 2);
+        fp8_json_close(&json, '}');
+    }
+    fp8_json_close(&json, '}');
+    fp8_text_append(text, "       ", -text->size % 8);
+    if (text->failed)
+        return FP8_FAIL_MEMORY(error);
+    return text->size - 8 <= FP8_MAX_JSON_BYTES ||
+           FP8_FAIL(error, "its header would be over safetensors' limit of %d bytes; split the "
+                           "input into shards",
+                    FP8_MAX_JSON_BYTES);
+}
+
+static bool lay_out(Fp8Outline *outline, Fp8Arena *arena, Fp8File *file) {
+    Fp8Text text = {0};
+    fp8_text_add(&text, "[length]");
+    bool ok = order_for_alignment(file, arena) && write_header(&text, file, arena->error);
+    if (ok) {
+        fp8_store_le((uint8_t *)text.bytes, text.size - 8, 8);
+        ok = fp8_outline_add_literal(outline, arena, text.bytes, text.size);
+    }
+    fp8_text_free(&text);
+    for (size_t i = 0; ok && i < file->tensors.count; i++)
+        ok = fp8_outline_add_tensor(outline, file->tensors.items[i], arena->error);
+    return ok;
+}
+
+const Fp8Container fp8_safetensors = {"safetensors", {".safetensors", ".sft"}, probe, list, lay_out};

@@ -1,0 +1,237 @@
+#include "container/shards.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/json_edit.h"
+#include "base/json_writer.h"
+#include "io/files.h"
+
+#define USUAL_WEIGHTS "model.safetensors diffusion_pytorch_model.safetensors"
+#define USUAL_INDEXES "model.safetensors.index.json diffusion_pytorch_model.safetensors.index.json"
+
+typedef struct {
+    Fp8Model *model;
+    Fp8Checkpoint *checkpoint;
+    Fp8Names *taken;
+    Fp8Names unreadable;
+    const char *folder;
+} Reader;
+
+bool fp8_is_variant_name(const char *name) {
+    return fp8_matches_any(fp8_base_name(name),
+                           "consolidated* *.fp16.* *.fp16-* *.bf16.* *.bf16-* *.fp32.* *.fp32-* "
+                           "*.fp8.* *.fp8-* *.ema.* *.non_ema.*");
+}
+
+static bool take_shard(Reader *reader, const char *name) {
+    Fp8Model *model = reader->model;
+    if (!fp8_names_put(reader->taken, model->arena, name, name))
+        return false;
+    Fp8File *file = fp8_model_open_file(model, name);
+    bool ok = file && fp8_container_read(file, model->arena, model->options);
+    if (ok && (file->container != &fp8_safetensors || fp8_source_is_stream(file->source)))
+        ok = FP8_FAIL(model->arena->error, "it is not plain safetensors, as a model folder's weights "
+                                           "must be; convert it on its own first") ||
+             FP8_LOCATE(model->arena->error, file->path, NULL);
+    if (ok)
+        return fp8_model_add_file(model, reader->checkpoint, file);
+    return fp8_findings_add_error(&model->findings, model->arena, FP8_BROKEN) &&
+           fp8_names_put(&reader->unreadable, model->arena, name, name);
+}
+
+static const char *shard_of(const Reader *reader, const cJSON *entry) {
+    const char *name = entry->valuestring;
+    while (fp8_starts_with(name, "./"))
+        name += 2;
+    return fp8_path_join(reader->model->arena, reader->folder, name);
+}
+
+static bool add_index_finding(Reader *reader, Fp8Severity severity, const char *tensor,
+                              const char *what, const char *shard, const char *remedy) {
+    return fp8_findings_add(&reader->model->findings, reader->model->arena, severity,
+                            reader->checkpoint->index.path, tensor, "%s %s; %s", what, shard, remedy);
+}
+
+static bool list_indexed_shards(Fp8Strings *shards, Reader *reader, const cJSON *map) {
+    Fp8Arena *arena = reader->model->arena;
+    Fp8Names seen = {0};
+    FP8_JSON_EACH (entry, map) {
+        const char *name = cJSON_IsString(entry) ? entry->valuestring : "";
+        if (fp8_names_get(&seen, name))
+            continue;
+        if (!fp8_names_put(&seen, arena, name, name))
+            return false;
+        if (fp8_path_stays_inside(name)) {
+            const char *shard = shard_of(reader, entry);
+            if (!shard || !FP8_APPEND(arena, *shards, shard))
+                return false;
+        } else if (!add_index_finding(reader, FP8_BROKEN, entry->string,
+                                      "the index names no file, or one outside its folder:", name,
+                                      "repair the index, or download it again")) {
+            return false;
+        }
+    }
+    fp8_strings_sort(shards);
+    return true;
+}
+
+static bool check_entry(Reader *reader, const cJSON *entry) {
+    if (!cJSON_IsString(entry) || !fp8_path_stays_inside(entry->valuestring))
+        return true;
+    const Fp8Tensor *tensor = fp8_names_get(&reader->checkpoint->tensors, entry->string);
+    const char *shard = shard_of(reader, entry);
+    if (!shard)
+        return false;
+    if (tensor)
+        return fp8_equal(tensor->file->name, shard) ||
+               add_index_finding(reader, FP8_FAULT, entry->string,
+                                 "the index names another shard for it than its own,",
+                                 tensor->file->name, "fp8conv convert rebuilds the index");
+    return fp8_names_get(&reader->unreadable, shard) ||
+           add_index_finding(reader, FP8_BROKEN, entry->string,
+                             "the index lists it, but it is missing from", shard,
+                             "download the model again");
+}
+
+static bool check_index(Reader *reader, const cJSON *map) {
+    const Fp8Checkpoint *checkpoint = reader->checkpoint;
+    Fp8Model *model = reader->model;
+    Fp8Names listed = {0};
+    FP8_JSON_EACH (entry, map)
+        if (!fp8_names_put(&listed, model->arena, entry->string, entry) || !check_entry(reader, entry))
+            return false;
+    for (size_t i = 0; i < checkpoint->files.count; i++)
+        for (size_t k = 0; k < checkpoint->files.items[i]->tensors.count; k++) {
+            const Fp8Tensor *tensor = checkpoint->files.items[i]->tensors.items[k];
+            if (!fp8_names_get(&listed, tensor->name) &&
+                !add_index_finding(reader, FP8_FAULT, tensor->name,
+                                   "the index does not list it, though it is in", tensor->file->name,
+                                   "fp8conv convert rebuilds the index"))
+                return false;
+        }
+    return true;
+}
+
+// With a `single` file to fall back on, an index whose shards are all gone is a leftover.
+static bool read_indexed(Reader *reader, const char *index_name, const char *single) {
+    Fp8Model *model = reader->model;
+    Fp8Document *index = &reader->checkpoint->index;
+    if (!fp8_model_read_document(index, model, index_name))
+        return false;
+    const cJSON *map = fp8_json_get(index->json, "weight_map");
+    if (index->json && (!map || !cJSON_IsObject(map) || !map->child))
+        return add_index_finding(reader, FP8_BROKEN, NULL, "the index has no", "weight_map",
+                                 "repair it, or download it again");
+    Fp8Strings shards = {0};
+    if (!list_indexed_shards(&shards, reader, map))
+        return false;
+    const char **paths = FP8_NEW(model->arena, const char *, shards.count);
+    size_t present = 0;
+    for (size_t i = 0; paths && i < shards.count; i++) {
+        if (!(paths[i] = fp8_path_join(model->arena, model->path, shards.items[i])))
+            return false;
+        present += fp8_path_exists(paths[i]);
+    }
+    if (paths && single && !present) {
+        cJSON_Delete(index->json);
+        *index = (Fp8Document){0};
+        return take_shard(reader, single);
+    }
+    bool ok = paths && fp8_names_put(reader->taken, model->arena, index_name, index_name);
+    for (size_t i = 0; ok && i < shards.count; i++)
+        if (fp8_path_exists(paths[i]))
+            ok = fp8_names_get(reader->taken, shards.items[i]) || take_shard(reader, shards.items[i]);
+        else
+            ok = fp8_names_put(&reader->unreadable, model->arena, shards.items[i], paths[i]) &&
+                 fp8_findings_add(&model->findings, model->arena, FP8_BROKEN, paths[i], NULL,
+                                  "this shard is missing, though the index names it; download it");
+    return ok && check_index(reader, map);
+}
+
+// Without an index, only names like model-00002-of-00004 tell that a shard is missing.
+static bool check_numbering(Reader *reader, const Fp8Strings *shards) {
+    const char *count_at = strstr(fp8_base_name(shards->items[0]), "-of-");
+    const uint64_t expected = count_at ? strtoull(count_at + strlen("-of-"), NULL, 10) : 0;
+    return shards->count >= expected ||
+           fp8_findings_add(&reader->model->findings, reader->model->arena, FP8_BROKEN,
+                            reader->model->path, NULL,
+                            "a shard is missing: there are %zu like %s; download the others",
+                            shards->count, shards->items[0]);
+}
+
+static bool read_unindexed(Reader *reader, const Fp8Strings *names) {
+    Fp8Strings shards = {0};
+    for (int variants = 0; variants < 2 && !shards.count; variants++)
+        for (size_t i = 0; i < names->count; i++)
+            if (fp8_has_extension(names->items[i], ".safetensors") &&
+                *fp8_base_name(names->items[i]) != '.' &&
+                fp8_is_variant_name(names->items[i]) == variants &&
+                !FP8_APPEND(reader->model->arena, shards, names->items[i]))
+                return false;
+    for (size_t i = 0; i < shards.count; i++)
+        if (!take_shard(reader, shards.items[i]))
+            return false;
+    return !shards.count || check_numbering(reader, &shards);
+}
+
+static int index_preference(const char *name) {
+    if (!fp8_is_index_name(name) || *fp8_base_name(name) == '.')
+        return 0;
+    return fp8_matches_any(fp8_base_name(name), USUAL_INDEXES) ? 3 : fp8_is_variant_name(name) ? 1 : 2;
+}
+
+bool fp8_shards_read(Fp8Checkpoint *checkpoint, Fp8Names *taken, Fp8Model *model, const char *folder,
+                     const Fp8Strings *names, const char *index_name) {
+    Reader reader = {.model = model, .checkpoint = checkpoint, .taken = taken, .folder = folder};
+    if (index_name)
+        return read_indexed(&reader, index_name, NULL);
+    const char *single = NULL;
+    int preference = 0;
+    for (size_t i = 0; i < names->count; i++) {
+        const char *name = names->items[i];
+        if (fp8_matches_any(fp8_base_name(name), USUAL_WEIGHTS))
+            single = name;
+        if (index_preference(name) > preference) {
+            preference = index_preference(name);
+            index_name = name;
+        }
+    }
+    if (index_name && (preference == 3 || !single))
+        return read_indexed(&reader, index_name, single);
+    return single ? take_shard(&reader, single) : read_unindexed(&reader, names);
+}
+
+static int by_name(const void *a, const void *b) {
+    return strcmp((*(Fp8Tensor *const *)a)->name, (*(Fp8Tensor *const *)b)->name);
+}
+
+const char *fp8_shards_rewrite_index(Fp8Arena *arena, const Fp8Document *index,
+                                     Fp8File *const *files, size_t count) {
+    Fp8Tensors tensors = {0};
+    uint64_t total = 0;
+    for (size_t i = 0; i < count; i++)
+        for (size_t k = 0; !files[i]->unlisted && k < files[i]->tensors.count; k++) {
+            total += files[i]->tensors.items[k]->bytes;
+            if (!FP8_APPEND(arena, tensors, files[i]->tensors.items[k]))
+                return NULL;
+        }
+    if (tensors.count)
+        qsort(tensors.items, tensors.count, sizeof(Fp8Tensor *), by_name);
+    const size_t folder_length = (size_t)(fp8_base_name(index->name) - index->name);
+    Fp8Text text = {0};
+    Fp8JsonWriter json = {.text = &text, .indented_levels = 1};
+    fp8_json_open(&json, NULL, '{');
+    for (size_t i = 0; i < tensors.count; i++)
+        fp8_json_string(&json, tensors.items[i]->name, tensors.items[i]->file->name + folder_length);
+    fp8_json_close(&json, '}');
+    const char *map = fp8_text_finish(&text, arena);
+    // Starting at the brace drops a BOM, which loaders refuse.
+    const char *edited = strchr(index->text, '{');
+    if (map && !cJSON_IsObject(fp8_json_get(index->json, "metadata")))
+        edited = fp8_json_edit(arena, edited, NULL, "metadata", "{}");
+    if (map && edited)
+        edited = fp8_json_edit(arena, edited, "metadata", "total_size",
+                               fp8_label("%" PRIu64, total).text);
+    return map && edited ? fp8_json_edit(arena, edited, NULL, "weight_map", map) : NULL;
+}

@@ -1,0 +1,19 @@
+// Finds the safetensors files that are a folder's weights, and reads and writes their index.
+#ifndef FP8_CONTAINER_SHARDS_H
+#define FP8_CONTAINER_SHARDS_H
+
+#include "container/model.h"
+
+// `names` are the entries of `folder`; all are relative to the model's folder. The names of the
+// files that were taken, the index among them, are put into `taken`.
+bool fp8_shards_read(Fp8Checkpoint *checkpoint, Fp8Names *taken, Fp8Model *model, const char *folder,
+                     const Fp8Strings *names, const char *index_name);
+
+// Like model.fp16.safetensors beside model.safetensors, or Mistral's consolidated.safetensors.
+bool fp8_is_variant_name(const char *name);
+
+// The index with its weight map and total size rewritten for these files. NULL if memory ran out.
+const char *fp8_shards_rewrite_index(Fp8Arena *arena, const Fp8Document *index,
+                                     Fp8File *const *files, size_t count);
+
+#endif

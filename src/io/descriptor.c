@@ -1,0 +1,111 @@
+#include "io/descriptor.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "base/checked.h"
+
+bool fp8_read_at(int fd, void *bytes, size_t size, uint64_t offset, size_t *got, Fp8Error *error) {
+    for (*got = 0; *got < size;) {
+        const ssize_t count = pread(fd, (char *)bytes + *got, size - *got, (off_t)(offset + *got));
+        if (count == 0)
+            break;
+        if (count > 0)
+            *got += (size_t)count;
+        else if (errno != EINTR)
+            return FP8_FAIL_SYSTEM(error, errno, "cannot read");
+    }
+    return true;
+}
+
+bool fp8_write_at(int fd, const void *bytes, size_t size, uint64_t offset, Fp8Error *error) {
+    for (size_t done = 0; done < size;) {
+        const ssize_t count =
+            pwrite(fd, (const char *)bytes + done, size - done, (off_t)(offset + done));
+        if (count > 0)
+            done += (size_t)count;
+        else if (count == 0 || errno != EINTR)
+            return FP8_FAIL_SYSTEM(error, count ? errno : ENOSPC, "cannot write");
+    }
+    return true;
+}
+
+static bool await(int fd, short event, const Fp8Cancel *cancel, Fp8Error *error) {
+    struct pollfd request = {.fd = fd, .events = event};
+    while (fp8_keep_going(cancel, error)) {
+        const int ready = poll(&request, 1, 100);
+        if (ready > 0)
+            return true;
+        if (ready < 0 && errno != EINTR)
+            return FP8_FAIL_SYSTEM(error, errno, "cannot wait for the pipe");
+    }
+    return false;
+}
+
+bool fp8_read_on(int fd, void *bytes, size_t size, size_t *got, const Fp8Cancel *cancel,
+                 Fp8Error *error) {
+    for (*got = 0; *got < size;) {
+        if (!await(fd, POLLIN, cancel, error))
+            return false;
+        const ssize_t count = read(fd, (char *)bytes + *got, size - *got);
+        if (count == 0)
+            break;
+        if (count > 0)
+            *got += (size_t)count;
+        else if (errno != EINTR && errno != EAGAIN)
+            return FP8_FAIL_SYSTEM(error, errno, "cannot read");
+    }
+    return true;
+}
+
+// How much a pipe that poll called writable takes without blocking. Its first and last page may be
+// partly filled. O_NONBLOCK is no option, since other processes share that flag.
+static size_t room_in(int fd) {
+    const int capacity = fcntl(fd, F_GETPIPE_SZ);
+    int held;
+    if (capacity < 0 || ioctl(fd, FIONREAD, &held) != 0)
+        return SIZE_MAX;
+    const int room = capacity - held - 2 * PIPE_BUF;
+    return room > PIPE_BUF ? (size_t)(room / PIPE_BUF * PIPE_BUF) : PIPE_BUF;
+}
+
+bool fp8_write_on(int fd, const void *bytes, size_t size, const Fp8Cancel *cancel,
+                  Fp8Error *error) {
+    for (size_t done = 0; done < size;) {
+        if (!await(fd, POLLOUT, cancel, error))
+            return false;
+        const ssize_t count =
+            write(fd, (const char *)bytes + done, fp8_min(size - done, room_in(fd)));
+        if (count > 0)
+            done += (size_t)count;
+        else if (count == 0 || (errno != EINTR && errno != EAGAIN))
+            return FP8_FAIL_SYSTEM(error, count ? errno : ENOSPC, "cannot write");
+    }
+    return true;
+}
+
+void fp8_widen_pipe(int fd) {
+    (void)fcntl(fd, F_SETPIPE_SZ, 1 << 20);
+}
+
+bool fp8_open_scratch(int *fd, Fp8Error *error) {
+    // /tmp comes last because it often lives in memory.
+    const char *folder = getenv("TMPDIR");
+    if (!folder || !*folder)
+        folder = access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp";
+    *fd = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+    if (*fd >= 0)
+        return true;
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/fp8conv-XXXXXX", folder);
+    *fd = mkostemp(path, O_CLOEXEC);
+    if (*fd < 0)
+        return FP8_FAIL_SYSTEM(error, errno, "cannot make a temporary file in %s ($TMPDIR)", folder);
+    unlink(path);
+    return true;
+}

@@ -1,0 +1,24 @@
+// Whole reads and writes on file descriptors, through signals and short counts.
+#ifndef FP8_IO_DESCRIPTOR_H
+#define FP8_IO_DESCRIPTOR_H
+
+#include <stddef.h>
+
+#include "base/system.h"
+
+// `*got` is less than `size` only at the end of the file.
+bool fp8_read_at(int fd, void *bytes, size_t size, uint64_t offset, size_t *got, Fp8Error *error);
+bool fp8_write_at(int fd, const void *bytes, size_t size, uint64_t offset, Fp8Error *error);
+
+// The same for pipes and the like. They notice a cancellation even if the other end is stalled.
+bool fp8_read_on(int fd, void *bytes, size_t size, size_t *got, const Fp8Cancel *cancel,
+                 Fp8Error *error);
+bool fp8_write_on(int fd, const void *bytes, size_t size, const Fp8Cancel *cancel, Fp8Error *error);
+
+// If `fd` is a pipe, lets it hold more, so that both ends wake less often.
+void fp8_widen_pipe(int fd);
+
+// Opens a file without a name, in $TMPDIR.
+bool fp8_open_scratch(int *fd, Fp8Error *error);
+
+#endif

@@ -1,0 +1,196 @@
+#include "io/files.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/names.h"
+#include "io/descriptor.h"
+
+char *fp8_path_join(Fp8Arena *arena, const char *folder, const char *name) {
+    const bool separate = *folder && *name && !fp8_ends_with(folder, "/");
+    return fp8_arena_print(arena, "%s%s%s", folder, separate ? "/" : "", name);
+}
+
+char *fp8_path_parent(Fp8Arena *arena, const char *path) {
+    const char *slash = strrchr(path, '/');
+    if (!slash)
+        return fp8_arena_copy(arena, ".", 1);
+    return fp8_arena_copy(arena, path, slash == path ? 1 : (size_t)(slash - path));
+}
+
+char *fp8_path_trim(Fp8Arena *arena, const char *path) {
+    size_t length = strlen(path);
+    while (length > 1 && path[length - 1] == '/')
+        length--;
+    return fp8_arena_copy(arena, path, length);
+}
+
+char *fp8_path_resolve(Fp8Arena *arena, const char *path) {
+    char resolved[PATH_MAX];
+    if (realpath(path, resolved))
+        return fp8_arena_print(arena, "%s", resolved);
+    const char *parent = fp8_path_parent(arena, path);
+    if (parent && fp8_equal(parent, path))
+        return fp8_arena_print(arena, "%s", path);
+    const char *folder = parent ? fp8_path_resolve(arena, parent) : NULL;
+    const char *name = fp8_base_name(path);
+    if (!folder)
+        return NULL;
+    if (fp8_equal(name, ".."))
+        return fp8_path_parent(arena, folder);
+    char *joined = fp8_path_join(arena, folder, fp8_equal(name, ".") ? "" : name);
+    return joined && realpath(joined, resolved) ? fp8_arena_print(arena, "%s", resolved) : joined;
+}
+
+bool fp8_path_is_within(const char *path, const char *folder) {
+    const size_t length = strlen(folder);
+    return fp8_starts_with(path, folder) && (length == 1 || !path[length] || path[length] == '/');
+}
+
+bool fp8_path_stays_inside(const char *path) {
+    return *path && !fp8_matches_any(path, "/* *\\* .. ../* */.. */../*") && path[1] != ':';
+}
+
+bool fp8_path_exists(const char *path) {
+    struct stat status;
+    return lstat(path, &status) == 0;
+}
+
+bool fp8_is_folder(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+bool fp8_is_special_file(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 && !S_ISDIR(status.st_mode) && !S_ISREG(status.st_mode);
+}
+
+bool fp8_folder_list(Fp8Strings *names, Fp8Arena *arena, const char *path) {
+    *names = (Fp8Strings){0};
+    DIR *folder = opendir(path);
+    int code = folder ? 0 : errno;
+    bool ok = true;
+    while (folder && ok) {
+        errno = 0;
+        const struct dirent *entry = readdir(folder);
+        code = errno;
+        if (!entry)
+            break;
+        if (fp8_matches_any(entry->d_name, ". .."))
+            continue;
+        const char *name = fp8_arena_print(arena, "%s", entry->d_name);
+        ok = name && FP8_APPEND(arena, *names, name);
+    }
+    if (folder)
+        closedir(folder);
+    if (code)
+        return FP8_FAIL_SYSTEM(arena->error, code, "cannot list the folder") ||
+               FP8_LOCATE(arena->error, path, NULL);
+    fp8_strings_sort(names);
+    return ok;
+}
+
+bool fp8_folder_make(const char *path, Fp8Error *error) {
+    char partial[PATH_MAX];
+    for (const char *end = path; *end;) {
+        end = strchrnul(end + 1, '/');
+        snprintf(partial, sizeof partial, "%.*s", (int)(end - path), path);
+        const int code = mkdir(partial, 0777) == 0 ? 0 : errno;
+        if (code && !fp8_is_folder(partial))
+            return FP8_FAIL_SYSTEM(error, code == EEXIST ? ENOTDIR : code,
+                                   "cannot make the folder") ||
+                   FP8_LOCATE(error, partial, NULL);
+    }
+    return true;
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk) {
+    (void)status, (void)kind, (void)walk;
+    (void)remove(path);
+    return 0;
+}
+
+bool fp8_remove_tree(const char *path) {
+    (void)nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+    return !fp8_path_exists(path);
+}
+
+bool fp8_sync_path(const char *path, Fp8Error *error) {
+    const int fd = open(path, O_RDONLY | O_CLOEXEC);
+    // Some file systems cannot sync a folder, and say so with EINVAL.
+    const int code = fd < 0 || (fsync(fd) != 0 && errno != EINVAL) ? errno : 0;
+    if (fd >= 0)
+        close(fd);
+    return !code || FP8_FAIL_SYSTEM(error, code, "cannot sync to disk");
+}
+
+bool fp8_sync_tree(Fp8Arena *arena, const char *path) {
+    Fp8Strings names = {0};
+    if (fp8_is_folder(path) && !fp8_folder_list(&names, arena, path))
+        return false;
+    for (size_t i = 0; i < names.count; i++) {
+        const char *child = fp8_path_join(arena, path, names.items[i]);
+        if (!child || !fp8_sync_tree(arena, child))
+            return false;
+    }
+    return fp8_sync_path(path, arena->error);
+}
+
+static bool files_equal(bool *equal, const char *a, const char *b, Fp8Error *error) {
+    const int fds[] = {open(a, O_RDONLY | O_CLOEXEC), open(b, O_RDONLY | O_CLOEXEC)};
+    uint8_t bytes[2][32 << 10];
+    size_t got[2] = {1, 1};
+    bool ok = true;
+    *equal = fds[0] >= 0 && fds[1] >= 0;
+    for (uint64_t offset = 0; ok && *equal && got[0]; offset += got[0]) {
+        ok = fp8_read_at(fds[0], bytes[0], sizeof bytes[0], offset, &got[0], error) &&
+             fp8_read_at(fds[1], bytes[1], sizeof bytes[1], offset, &got[1], error);
+        *equal = ok && got[0] == got[1] && memcmp(bytes[0], bytes[1], got[0]) == 0;
+    }
+    for (int i = 0; i < 2; i++)
+        if (fds[i] >= 0)
+            close(fds[i]);
+    return ok;
+}
+
+bool fp8_trees_equal(bool *equal, Fp8Arena *arena, const char *a, const char *b) {
+    *equal = fp8_is_folder(a) == fp8_is_folder(b);
+    if (!*equal || !fp8_is_folder(a))
+        return !*equal || files_equal(equal, a, b, arena->error);
+    Fp8Strings names[2];
+    if (!fp8_folder_list(&names[0], arena, a) || !fp8_folder_list(&names[1], arena, b))
+        return false;
+    *equal = names[0].count == names[1].count;
+    for (size_t i = 0; *equal && i < names[0].count; i++) {
+        const char *in_a = fp8_path_join(arena, a, names[0].items[i]);
+        const char *in_b = fp8_path_join(arena, b, names[0].items[i]);
+        if (!in_a || !in_b || !fp8_trees_equal(equal, arena, in_a, in_b))
+            return false;
+    }
+    return true;
+}
+
+bool fp8_file_replace(const char *path, const void *bytes, size_t size, Fp8Error *error) {
+    // Renaming over /dev/stdout, or any other link or device, would destroy it.
+    struct stat status;
+    const bool in_place = lstat(path, &status) == 0 && !S_ISREG(status.st_mode);
+    char temporary[PATH_MAX];
+    snprintf(temporary, sizeof temporary, "%.*s.fp8conv-%d-%d.partial",
+             (int)(fp8_base_name(path) - path), path, (int)getpid(), (int)gettid());
+    const int fd = open(in_place ? path : temporary, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    bool ok = fd >= 0 ? fp8_write_on(fd, bytes, size, NULL, error)
+                      : FP8_FAIL_SYSTEM(error, errno, "cannot create");
+    if (fd >= 0 && close(fd) != 0 && ok)
+        ok = FP8_FAIL_SYSTEM(error, errno, "cannot write");
+    if (ok && !in_place && rename(temporary, path) != 0)
+        ok = FP8_FAIL_SYSTEM(error, errno, "cannot create");
+    if (!ok && !in_place)
+        unlink(temporary);
+    return ok || FP8_LOCATE(error, path, NULL);
+}
