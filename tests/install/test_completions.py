@@ -22,7 +22,7 @@ SHELLS = {
     ),
     "zsh": (
         "zsh -f",
-        f"cp '{COMPLETIONS}/fp8conv.zsh' _fp8conv; fpath=($PWD $fpath); LISTMAX=0 LINES=200; "
+        f"cp '{COMPLETIONS}/fp8conv.zsh' _fp8conv; fpath=($PWD $fpath); LISTMAX=500; "
         "unsetopt list_ambiguous; autoload -U compinit; compinit -uD",
     ),
 }

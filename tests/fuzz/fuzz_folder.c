@@ -1,0 +1,27 @@
+// The input is one JSON file of a model folder, after a byte that chooses the folder and the file.
+#include "harness.h"
+
+// seeds.py has these in the same order.
+static const char *const fixtures[] = {"wide", "row", "block", "nvfp4"};
+static const char *const files[] = {
+    "in/config.json",
+    "in/model.safetensors.index.json",
+    "in/hf_quant_config.json",
+};
+enum { FIXTURES = sizeof fixtures / sizeof *fixtures, FILES = sizeof files / sizeof *files };
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    if (size == 0)
+        return 0;
+    const int fixture = data[0] % FIXTURES;
+    fuzz_clear();
+    fuzz_copy_fixture("in", fixtures[fixture]);
+    fuzz_write(files[data[0] / FIXTURES % FILES], data + 1, size - 1);
+    if (fuzz_run("verify in") == FP8_FAILED)
+        return 0;
+    const char *job = fixture == 0 ? "quantize in -o out" : "dequantize in -o out";
+    // The edited config and the new index must parse again.
+    if (fuzz_run(job) == FP8_OK)
+        REQUIRE(fuzz_run("inspect out") == FP8_OK);
+    return 0;
+}

@@ -1,0 +1,121 @@
+"""Writes the fuzz targets' fixtures and first inputs: python3 -m tests.fuzz.seeds DIR."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from tests.support.llama import random_weights
+from tests.support.model_folder import INDEX, write_folder
+from tests.support.safetensors_file import read_file, write_file
+from tests.support.tensor import Tensor
+from tests.support.tool import Tool, default_executable
+
+LAYER = "model.layers.0.mlp"
+CONFIG = {"model_type": "llama", "torch_dtype": "bfloat16", "rope": {"factor": [1.0, 1e-05, None]}}
+
+# In the order of fuzz_folder.c.
+FOLDERS = {"wide": "", "row": "--scale row", "block": "--layout fp8", "nvfp4": "--format nvfp4"}
+JSON_FILES = "config.json", INDEX, "hf_quant_config.json"
+MODELOPT = {"producer": {"name": "modelopt"}, "quantization": {"quant_algo": "NVFP4"}}
+
+FILE_RECIPES = (
+    "--scale row",
+    "--scale tensor --layout comfyui",
+    "--format nvfp4 --layout comfyui",
+    "--format mxfp8 --layout comfyui",
+    "--layout fp8",
+    "--format mxfp4",
+    "--format nvfp4",
+    "--format e4m7 --scale group:5",
+    "--format e3m2 --scale block:3x7 --scale-type pow2",
+    "--container npz",
+    "--gzip",
+)
+COMMAND_LINES = (
+    "quantize a -o b --format e2m1 --scale group:16 --scale-type f16 --layout native --search",
+    "quantize a --scale=block:2x8 --round stochastic --seed 7 --nonfinite saturate --html h -fq",
+    "quantize m -o n --part 1/2 --resume --sync --threads 2 --memory 1M --device cuda:0,1",
+    "quantize m a --include *gate* --exclude *up* --only model.* --max-error 0.5 --report j",
+    "quantize m --keep-above 0.01 --dry-run --measure --json --device auto",
+    "dequantize q --select 3,0,1-2 --to bfloat16 --output b.safetensors --no-report",
+    "convert r --dtype f32 --shape 2x4x8 --to e5m2 --overflow nonfinite --container npy --gzip",
+    "swiglu a --split interleaved --alpha 1.702 --limit 7 --up-bias 1 --single-rounding",
+    f"swiglu a --gate {LAYER}.gate_proj.weight --up {LAYER}.up_proj.weight --format mxfp4",
+    "compare a q --max-error 1e-3",
+    "inspect --json -- m",
+    "verify q --help --version",
+)
+
+
+def weight(part: str, dtype: str = "BF16") -> dict[str, Tensor]:
+    return {f"{LAYER}.{part}.weight": Tensor.of(dtype, random_weights((4, 32), len(part)))}
+
+
+def write_fixtures(tool: Tool) -> None:
+    gate, up = weight("gate_proj"), weight("up_proj")
+    tool.quantize(write_file(tool.cwd / "wide.safetensors", gate | up))
+    wide = write_folder(tool.cwd / "wide", [gate, up], CONFIG)
+    for name, options in FOLDERS.items():
+        if options:
+            tool.quantize(wide, *options.split(), to=name)
+    np.arange(64, dtype="<f4").tofile(tool.cwd / "values.raw")
+
+
+def foreign_files() -> dict[str, dict[str, Tensor]]:
+    """Other writers' names for a scale."""
+    codes = Tensor("F8_E4M3", np.arange(64, dtype=np.uint8).reshape(2, 32))
+    one, packed = Tensor.of("F32", 1.0), Tensor.of("U8", np.arange(64).reshape(2, 2, 1, 16))
+    return {
+        "scaled_fp8": {"a.weight": codes, "a.scale_weight": one, "scaled_fp8": codes},
+        "deepseek": {"a.weight": codes, "a.scale": Tensor.of("F32", [[1.0]])},
+        "autofp8": {"a.weight": codes, "a.weight_scale": one, "a.input_scale": one},
+        "gpt-oss": {"a_blocks": packed, "a_scales": Tensor.of("U8", np.full((2, 2, 1), 127))},
+        "stacked": {f"{LAYER}.experts.gate_up_proj": Tensor.of("F16", np.ones((2, 4, 16)))},
+    }
+
+
+def write_file_seeds(tool: Tool, folder: Path) -> None:
+    source = write_file(folder / "wide", weight("down_proj", "F16") | {"n": Tensor.of("I64", 1)})
+    for number, options in enumerate(FILE_RECIPES):
+        output = folder / f"recipe-{number}"
+        container = [] if "--container" in options else ["--container", "safetensors"]
+        tool.run("quantize", source, "-o", output, *container, *options.split())
+        if number < FILE_RECIPES.index("--container npz"):
+            write_file(folder / f"bare-{number}", read_file(output))
+    for name, tensors in foreign_files().items():
+        write_file(folder / name, tensors)
+    values = np.arange(32.0).reshape(2, 16)
+    np.save(folder / "plain.npy", values.astype("<f2"))
+    np.save(folder / "fortran.npy", values.astype(">f8").T)
+    np.savez(folder / "stored.npz", a=values.astype("<f4"), b=np.arange(3))
+    np.savez_compressed(folder / "deflated.npz", a=values.astype("<f4").T)
+    tool.run("convert", folder / "plain.npy", "-o", folder / "plain.npy.gz")
+
+
+def write_folder_seeds(fixtures: Path, folder: Path) -> None:
+    for row, file in enumerate(JSON_FILES):
+        for column, name in enumerate(FOLDERS):
+            path = fixtures / name / file
+            text = path.read_bytes() if path.exists() else json.dumps(MODELOPT).encode()
+            (folder / f"{name}-{file}").write_bytes(bytes([row * len(FOLDERS) + column]) + text)
+
+
+def main(root: Path) -> None:
+    for name in "fixtures", "seeds":
+        shutil.rmtree(root / name, ignore_errors=True)
+    fixtures, seeds = root / "fixtures", root / "seeds"
+    for folder in fixtures, seeds / "file", seeds / "folder", seeds / "options":
+        folder.mkdir(parents=True)
+    tool = Tool(default_executable(), fixtures, ("--no-report",))
+    write_fixtures(tool)
+    write_file_seeds(tool, seeds / "file")
+    write_folder_seeds(fixtures, seeds / "folder")
+    for number, line in enumerate(COMMAND_LINES):
+        (seeds / "options" / str(number)).write_text(line.replace(" ", "\n"))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]).resolve())
