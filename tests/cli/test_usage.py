@@ -192,3 +192,11 @@ def test_control_characters_in_names_never_reach_the_terminal(tool, line):
     _, shown = run_on_terminal(tool, *[source if word == "M" else word for word in line.split()])
     assert "title" in shown
     assert not re.search("\x1b]|\x1b\\[2J|[\x07\x08\x7f\x9b]", shown)
+
+
+def test_without_a_gpu_auto_falls_back_and_cuda_fails(tool):
+    tool = tool.using(CUDA_VISIBLE_DEVICES="")
+    assert read_report(tool.quantize(TINY_LLAMA))["device"]["kind"] == "cpu"
+    message = tool.refuse("quantize", TINY_LLAMA, "-o", "out", "--device=cuda")
+    assert_mentions(message, "cuda", "--device cpu")
+    assert not (tool.cwd / "out").exists()

@@ -41,4 +41,4 @@ def ulps_between(left: Tensor, right: Tensor) -> NDArray[np.int64]:
         bits, sign = bits_of(tensor).astype(np.int64), 2 ** (8 * tensor.stored.itemsize - 1)
         return np.where(np.isnan(tensor.values()), 2**40, np.where(bits < sign, bits, sign - bits))
 
-    return np.abs(rank(left) - rank(right))
+    return np.asarray(np.abs(rank(left) - rank(right)))

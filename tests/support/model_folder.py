@@ -82,3 +82,7 @@ def fingerprint(folder: Path) -> dict[str, str]:
         for path in sorted(folder.rglob("*"))
         if path.is_file()
     }
+
+
+def read_model(path: Path) -> dict[str, Tensor]:
+    return read_folder(path) if path.is_dir() else read_file(path)

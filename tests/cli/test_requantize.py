@@ -1,0 +1,108 @@
+"""From one quantized layout straight to another."""
+
+import numpy as np
+import pytest
+
+from tests.support import dialects, oracle
+from tests.support.dialects import MODULE, all_dialects
+from tests.support.model_folder import fingerprint, read_config, read_folder, read_model
+from tests.support.oracle import Recipe
+from tests.support.tensor import Tensor, assert_same_tensor, assert_same_tensors
+from tests.support.tiny_llama import TINY_LLAMA
+from tests.support.tool import assert_mentions, by_name, read_report
+
+DIALECTS = all_dialects()
+WEIGHT = f"{MODULE}.weight"
+
+
+def requantize(tool, name, *options):
+    output = tool.quantize(DIALECTS[name].write(tool.cwd / "model"), *options)
+    return output, read_report(output)
+
+
+@pytest.mark.parametrize(
+    ("name", "recipe"),
+    [
+        ("fp8-block-F32", Recipe(format="nvfp4")),
+        ("fp8-block-F32", Recipe(scale_type="f32")),
+        ("ct-nvfp4", Recipe("fp8", "block")),
+        ("comfy-nvfp4", Recipe("native", "group:7", "e3m2")),
+        ("ct-channel", Recipe(format="mxfp4")),
+    ],
+    ids=str,
+)
+def test_rounding_again_draws_a_warning(tool, name, recipe):
+    output, report = requantize(tool, name, *recipe.options)
+    weight = Tensor("F32", DIALECTS[name].values[WEIGHT])
+    expected = oracle.quantize(dialects.NORM | {WEIGHT: weight}, [WEIGHT], recipe)
+    assert_same_tensors(read_model(output), expected)
+    assert by_name(report)[WEIGHT]["action"] == "requantized"
+    assert_mentions(" ".join(report["warnings"]), "second time")
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "recipe"),
+    [
+        ("modelopt-nvfp4", "--format nvfp4", Recipe(format="nvfp4")),
+        ("comfy-nvfp4", "--format nvfp4", Recipe(format="nvfp4")),
+        ("ct-nvfp4", "--format nvfp4 --layout comfyui", Recipe("comfyui", format="nvfp4")),
+        ("ct-mxfp8", "--format mxfp8 --layout comfyui", Recipe("comfyui", format="mxfp8")),
+        ("deepseek-fp4", "--format mxfp4", Recipe(format="mxfp4")),
+        ("modelopt-fp8", "", Recipe(scale="tensor")),
+        ("autofp8", "--layout compressed-tensors", Recipe(scale="tensor")),
+        ("fbgemm", "", Recipe()),
+        ("ct-block", "--layout fp8", Recipe("fp8", "block")),
+        ("fp8-block-F32", "--layout compressed-tensors", Recipe(scale="block")),
+        ("comfy-legacy", "--layout comfyui", Recipe("comfyui", "tensor")),
+    ],
+    ids=str,
+)
+def test_codes_are_kept_where_only_names_and_packing_differ(tool, name, options, recipe):
+    output, report = requantize(tool, name, *options.split())
+    ((weight_name, values),) = DIALECTS[name].values.items()
+    stored = oracle.load(read_model(output), weight_name, recipe, values.shape[-1])
+    # Inverting NVFP4's outer scale moves the last bits; one changed code would move 6% or more.
+    np.testing.assert_allclose(stored.values(), values, rtol=3e-7 if "nvfp4" in name else 0)
+    assert (np.signbit(stored.values()) == np.signbit(values)).all()
+    assert by_name(report)[weight_name]["action"] == "repacked"
+    assert "second time" not in " ".join(report["warnings"])
+    tool.run("verify", output)
+
+
+def test_e4m3_to_fnuz_keeps_every_value(tool):
+    output, report = requantize(tool, "fp8-block-F32", "--format=e4m3fnuz")
+    tensors, before = read_model(output), DIALECTS["fp8-block-F32"].tensors
+    codes = before[WEIGHT].stored
+    assert_same_tensor(
+        tensors[WEIGHT], Tensor("F8_E4M3FNUZ", np.where(codes == 0x80, 0, codes)), WEIGHT
+    )
+    restored = read_model(tool.dequantize(output, "--to=f32"))[WEIGHT]
+    assert (restored.values() == DIALECTS["fp8-block-F32"].values[WEIGHT]).all()
+    assert by_name(report)[WEIGHT]["rel_l2"] == 0
+
+
+def test_the_old_config_is_replaced(tool):
+    output, _ = requantize(tool, "modelopt-nvfp4-sidecar", "--format=nvfp4")
+    assert fingerprint(output).keys() == {"config.json", "model.safetensors"}
+    assert read_config(output)["quantization_config"]["quant_method"] == "compressed-tensors"
+
+
+def test_one_pass_equals_two_through_f32(tool):
+    blocks = tool.quantize(TINY_LLAMA, "--layout=fp8", to="blocks")
+    direct = tool.quantize(blocks, "--format=nvfp4", to="direct")
+    indirect = tool.quantize(tool.dequantize(blocks, "--to=f32"), "--format=nvfp4")
+    assert_same_tensors(read_folder(direct), read_folder(indirect))
+    assert (
+        read_config(direct)["quantization_config"] == read_config(indirect)["quantization_config"]
+    )
+    restored = read_folder(tool.dequantize(direct, to="wide"))
+    assert {tensor.dtype for tensor in restored.values()} == {"BF16"}
+
+
+def test_an_excluded_weight_does_not_stay_in_the_old_layout(tool):
+    blocks = tool.quantize(TINY_LLAMA, "--layout=fp8", to="blocks")
+    output = tool.quantize(blocks, "--format=mxfp4", "--exclude", WEIGHT)
+    assert_same_tensor(
+        read_folder(output)[WEIGHT], read_folder(tool.dequantize(blocks))[WEIGHT], WEIGHT
+    )
+    tool.run("verify", output)
