@@ -2,15 +2,16 @@
 cpu_flags = ['-O3', '-fno-math-errno', '-fno-trapping-math']
 vector_flags = ['-fopenmp-simd']
 cpu_variants = {
-  'scalar': ['-fno-tree-vectorize', '-fno-tree-slp-vectorize', '-Wno-unknown-pragmas'],
-  'portable': vector_flags,
+  'scalar': ['-fno-tree-vectorize', '-fno-tree-slp-vectorize', '-Wno-unknown-pragmas',
+    '-DFP8_CPU_LANES=1'],
+  'portable': vector_flags + ['-DFP8_CPU_LANES=4'],
 }
 if host_machine.cpu_family() == 'x86_64'
-  avx2_flags = vector_flags + ['-mavx2', '-mfma', '-mbmi2', '-mf16c']
+  avx2_flags = vector_flags + ['-mavx2', '-mfma', '-mbmi2']
   cpu_variants += {
-    'avx2': avx2_flags,
+    'avx2': avx2_flags + ['-DFP8_CPU_LANES=8'],
     'avx512': avx2_flags + ['-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl',
-      '-mprefer-vector-width=512'],
+      '-mprefer-vector-width=512', '-DFP8_CPU_LANES=16'],
   }
 endif
 

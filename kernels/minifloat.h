@@ -116,19 +116,30 @@ typedef enum {
     FP8_OVERFLOW_FINITE,    // Inf saturates and NaN becomes zero
 } Fp8Overflow;
 
+typedef struct {
+    uint32_t saturates_up_to; // an f32 pattern
+    uint32_t beyond_code, nan_code;
+} Fp8SpecialCodes;
+
+FP8_INLINE Fp8SpecialCodes fp8_special_codes(const Fp8Codec *codec, Fp8Overflow overflow) {
+    Fp8SpecialCodes specials;
+    specials.saturates_up_to = FP8_INFINITY_BITS;
+    if (overflow == FP8_OVERFLOW_NONFINITE)
+        specials.saturates_up_to = codec->overflow_bits;
+    else if (overflow == FP8_OVERFLOW_SATURATE && codec->width >= 16)
+        specials.saturates_up_to = FP8_LARGEST_BITS;
+    specials.beyond_code = codec->infinity_code ? codec->infinity_code : codec->nan_code;
+    specials.nan_code = overflow == FP8_OVERFLOW_FINITE ? 0 : codec->nan_code;
+    return specials;
+}
+
 // Corrects the code that fp8_round gave for `value`. Ordinary values keep theirs.
-FP8_INLINE uint32_t fp8_encode_special(const Fp8Codec *codec, Fp8Overflow overflow, float value,
+FP8_INLINE uint32_t fp8_encode_special(const Fp8Codec *codec, Fp8SpecialCodes specials, float value,
                                        uint32_t code) {
     const uint32_t magnitude = fp8_magnitude_bits(value);
-    const uint32_t sign = code & codec->sign_code;
-    const uint32_t beyond = codec->infinity_code ? codec->infinity_code : codec->nan_code;
-    const uint32_t saturates_up_to = overflow == FP8_OVERFLOW_NONFINITE ? codec->overflow_bits
-                                     : overflow == FP8_OVERFLOW_SATURATE && codec->width >= 16
-                                         ? FP8_LARGEST_BITS
-                                         : FP8_INFINITY_BITS;
-    const uint32_t nan_code = overflow == FP8_OVERFLOW_FINITE ? 0 : codec->nan_code;
-    code = fp8_select(fp8_above(magnitude, saturates_up_to), beyond | sign, code);
-    return fp8_select(fp8_above(magnitude, FP8_INFINITY_BITS), nan_code, code);
+    code = fp8_select(fp8_above(magnitude, specials.saturates_up_to),
+                      specials.beyond_code | (code & codec->sign_code), code);
+    return fp8_select(fp8_above(magnitude, FP8_INFINITY_BITS), specials.nan_code, code);
 }
 
 // The value after a cast to the codec's type and back, as IEEE 754 defines it.

@@ -52,12 +52,11 @@ FP8_INLINE float fp8_candidate_weight(const Fp8ScaleChoice *choice, float scale,
 
 // The squared error of one unit of finite magnitudes under a candidate scale. Eight terms are
 // summed in this order and the rest as integers, so every back end gets the same total.
-FP8_INLINE float fp8_candidate_error(const Fp8Codec *codec, float ceiling,
-                                     const float magnitudes[FP8_UNIT], float reciprocal,
-                                     float weight) {
+FP8_INLINE float fp8_candidate_error(const Fp8Codec *codec, float ceiling, const float *magnitudes,
+                                     size_t stride, float reciprocal, float weight) {
     float sum = 0;
-    for (int i = 0; i < FP8_UNIT; i++) {
-        const float quotient = magnitudes[i] * reciprocal;
+    for (size_t i = 0; i < FP8_UNIT; i++) {
+        const float quotient = magnitudes[i * stride] * reciprocal;
         const float error =
             quotient - fp8_round_magnitude(codec, FP8_FAMILY_SMALL, fp8_bits(quotient)).value;
         sum += error * error;
@@ -77,12 +76,13 @@ FP8_INLINE uint64_t fp8_error_to_beat(const Fp8ScaleChoice *choice, uint64_t pla
 }
 
 FP8_INLINE uint32_t fp8_best_candidate_code(const Fp8ScaleChoice *choice, uint32_t plain_code,
-                                            const uint64_t *errors) {
+                                            const uint64_t *errors, size_t stride) {
     uint64_t least = fp8_error_to_beat(choice, errors[0]);
     uint32_t best = 0;
     for (uint32_t index = 1; index < choice->candidates; index++) {
-        best = errors[index] < least ? index : best;
-        least = errors[index] < least ? errors[index] : least;
+        const uint64_t error = errors[index * stride];
+        best = error < least ? index : best;
+        least = error < least ? error : least;
     }
     // A scale at its ceiling may clip by more than the sums can tell.
     return fp8_candidate_code(choice, plain_code, plain_code == choice->max_code ? 0 : best);

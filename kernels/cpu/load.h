@@ -26,6 +26,11 @@ FP8_INLINE void decode_scales(Fp8Family family, float *restrict values,
         values[i] = fp8_scale_value(&scales, family, codes[i]);
 }
 
+static void scale_values(float *values, const uint32_t *codes, size_t count,
+                         const Fp8Scales *scales) {
+    WITH_FAMILY(scales->codec.family, decode_scales, values, codes, count, *scales);
+}
+
 static uint8_t *scale_address(const Fp8Scales *scales, uint32_t block_row, uint32_t block_col) {
     return scales->data + ((size_t)block_row * scales->pitch + block_col) * scales->codec.width / 8;
 }
@@ -39,18 +44,12 @@ static void load_scales(Tile *tile, const Fp8Scales *scales, Span span) {
     const uint32_t block_row = (span.row + scales->row_phase) / scales->block_rows;
     unpack(tile->codes, scale_address(scales, block_row, first), blocks, scales->codec.width,
            false);
-    WITH_FAMILY(scales->codec.family, decode_scales, tile->block_scales, tile->codes, blocks,
-                *scales);
-    // Fixed-size stores that run into the next block are faster than exact ones.
+    scale_values(tile->block_scales, tile->codes, blocks, scales);
     size_t from = 0;
     size_t to = width - start % width;
-    for (uint32_t block = 0; block < blocks; block++, from = to, to += width) {
-        const float scale = tile->block_scales[block];
-        const size_t end = to < span.count ? to : span.count;
-        for (float *run = tile->scales + from; run < tile->scales + end; run += FILL)
-            for (size_t i = 0; i < FILL; i++)
-                run[i] = scale;
-    }
+    for (uint32_t block = 0; block < blocks; block++, from = to, to += width)
+        fill(tile->scales + from, tile->block_scales[block],
+             (to < span.count ? to : span.count) - from);
 }
 
 static uint64_t first_noise_index(const Fp8Op *op, Span span) {
@@ -80,26 +79,54 @@ static void load_doubles(float *restrict values, const Fp8Op *op, const Fp8View 
         narrow_doubles(FP8_NARROW_RANDOMLY, values, op, doubles_at(view, span), span);
 }
 
+// Bytes are cheap to check for NaN and Inf, which most of decoding's work would go to.
+static bool are_finite_bytes(const Fp8Codec *codec, const uint8_t *bytes, size_t count) {
+    const uint8_t nan_code = (uint8_t)codec->nan_code;
+    uint8_t largest = 0;
+    uint8_t nans = 0;
+    for (size_t i = 0; i < count; i++) {
+        const uint8_t magnitude = bytes[i] & INT8_MAX;
+        largest = magnitude > largest ? magnitude : largest;
+        nans |= bytes[i] == nan_code;
+    }
+    return !nans && largest <= codec->max_code;
+}
+
+// The commonest inputs skip the trip through tile->codes.
+static bool load_directly(float *restrict values, const Fp8View *view, Span span) {
+    const uint8_t *row = view->data + span.row * view->pitch_bytes;
+    const size_t first = (size_t)view->skip + span.col;
+    const Fp8Codec codec = view->codec;
+    if (view->interleaved)
+        return false;
+    if (codec.format == FP8_BF16) {
+        const Fp8Codec bf16 = fp8_codec(FP8_BF16);
+        for (size_t i = 0; i < span.count; i++)
+            values[i] = fp8_decode(&bf16, bf16.family, ((const Fp8Word16 *)row)[first + i]);
+    } else if (codec.format == FP8_F32) {
+        memcpy(values, row + first * sizeof *values, span.count * sizeof *values);
+    } else if (codec.width == 8 && codec.family == FP8_FAMILY_SMALL &&
+               are_finite_bytes(&codec, row + first, span.count)) {
+        for (size_t i = 0; i < span.count; i++)
+            values[i] = fp8_decode_finite(&codec, FP8_FAMILY_SMALL, row[first + i]);
+    } else {
+        return false;
+    }
+    return true;
+}
+
 static void load_codes(float *restrict values, Tile *tile, const Fp8View *view, Span span) {
     const uint8_t *row = view->data + span.row * view->pitch_bytes;
     const size_t step = view->interleaved ? 2 : 1;
     const size_t first = view->skip + span.col * step;
-    if (view->codec.format == FP8_BF16 && step == 1) {
-        // The commonest input skips the trip through tile->codes.
-        const Fp8Codec bf16 = fp8_codec(FP8_BF16);
-        const Fp8Word16 *words = (const Fp8Word16 *)row + first;
-        for (size_t i = 0; i < span.count; i++)
-            values[i] = fp8_decode(&bf16, FP8_FAMILY_TRUNCATED, words[i]);
-        return;
-    }
     const size_t lead = first % FP8_UNIT;
     unpack(tile->codes, row + (first - lead) * view->codec.width / 8,
            lead + (span.count - 1) * step + 1, view->codec.width, view->high_first);
     const uint32_t *codes = tile->codes + lead;
     if (view->interleaved) {
         for (size_t i = 0; i < span.count; i++)
-            ((Fp8Word32 *)tile->scales)[i] = codes[2 * i];
-        codes = (const uint32_t *)tile->scales;
+            tile->picked[i] = codes[2 * i];
+        codes = tile->picked;
     }
     WITH_FAMILY(view->codec.family, decode_codes, values, codes, span.count, view->codec);
 }
@@ -108,7 +135,7 @@ static void load_view(float *restrict values, Tile *tile, const Fp8Op *op, const
                       Span span) {
     if (view->codec.format == FP8_F64)
         load_doubles(values, op, view, span);
-    else
+    else if (!load_directly(values, view, span))
         load_codes(values, tile, view, span);
     if (view->scales.data) {
         load_scales(tile, &view->scales, span);

@@ -1,19 +1,44 @@
-// Walks a window tile by tile. The build supplies FP8_CPU_KERNEL, the name to define, and the
-// instruction set.
+// Walks a window tile by tile. The build supplies FP8_CPU_KERNEL, the name to define, the
+// instruction set, and FP8_CPU_LANES, the floats in one of its vectors.
 #include "kernels/cpu/choose.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/store.h"
 
 static void survey(Fp8Result *result, Tile *tile, const Fp8Op *op, Span span) {
-    const float *values = load(tile, op, span);
-    result->amax_bits = fp8_max31(result->amax_bits, largest_magnitude(values, span.count));
-    if (!op->measure)
-        return;
-    uint32_t nonpositive = 0;
-    for (size_t i = 0; i < span.count; i++)
-        nonpositive += values[i] <= 0;
-    result->nonpositive += nonpositive;
-    result->stats.nonfinite += count_nonfinite(values, span.count);
+    uint32_t amax = 0;
+    if (!op->measure) {
+        raise_amax(&amax, tile, op, span, TILE);
+    } else {
+        const float *values = load(tile, op, span);
+        uint32_t nonpositive = 0;
+        uint32_t nonfinite = 0;
+        for (size_t i = 0; i < span.count; i++) {
+            amax = fp8_max31(amax, fp8_finite_magnitude_bits(values[i]));
+            nonpositive += values[i] <= 0;
+            nonfinite += !fp8_is_finite(values[i]);
+        }
+        result->nonpositive += nonpositive;
+        result->stats.nonfinite += nonfinite;
+    }
+    result->amax_bits = fp8_max31(result->amax_bits, amax);
+}
+
+// False, with nothing added, if f32 cannot hold the sums.
+static bool compare_in_f32(Fp8Stats *total, const float *first, const float *second,
+                           uint32_t count) {
+    Fp8Stats stats = {0};
+    for (uint32_t start = 0; start < count; start += RUN) {
+        const size_t end = smaller(start + RUN, count);
+        DECLARE_SUMS;
+        VECTORISE_SUMS()
+        for (size_t i = start; i < end; i++)
+            ADD_TO_SUMS(first[i], second[i]);
+        MERGE_SUMS(&stats);
+    }
+    if (!fp8_fast_sums_hold(&stats))
+        return false;
+    fp8_stats_merge(total, &stats);
+    return true;
 }
 
 static void compare(Fp8Stats *stats, Tile *tile, const Fp8Op *op, Span span) {
@@ -21,7 +46,7 @@ static void compare(Fp8Stats *stats, Tile *tile, const Fp8Op *op, Span span) {
     load_view(tile->others, tile, op, &op->second, span);
     const bool first_f64 = op->in.codec.format == FP8_F64;
     const bool second_f64 = op->second.codec.format == FP8_F64;
-    if (!first_f64 && !second_f64 && measure_fast(stats, first, tile->others, span.count))
+    if (!first_f64 && !second_f64 && compare_in_f32(stats, first, tile->others, span.count))
         return;
     for (uint32_t i = 0; i < span.count; i++) {
         const double a = first_f64 ? doubles_at(&op->in, span)[i] : first[i];
@@ -46,22 +71,30 @@ static void walk(Fp8Result *result, Tile *tile, const Fp8Op *op, Region region) 
         }
 }
 
-// One row of blocks at a time, so that it is still in the cache when it is encoded.
+// Blocks are encoded while they are still in the cache: a tile's worth at a time where each part of
+// a row starts on a whole byte, else a row of blocks at a time.
 static void quantize(Fp8Result *result, Tile *tile, const Fp8Op *op) {
-    const Fp8Scales *scales = &op->out.scales;
-    const uint32_t width = scales->block_cols;
+    const uint32_t height = smaller(op->out.scales.block_rows, op->rows);
+    const uint32_t width = smaller(op->out.scales.block_cols, op->cols);
     const uint32_t stride = width < TILE ? TILE / width * width : width;
-    for (uint32_t row = 0; row < op->rows; row += scales->block_rows) {
-        const uint32_t row_end = smaller(row + scales->block_rows, op->rows);
-        for (uint32_t col = 0; col < op->cols; col += stride)
-            choose_region_scales(tile, op,
-                                 (Region){row, row_end, col, smaller(col + stride, op->cols)});
-        walk(result, tile, op, (Region){row, row_end, 0, op->cols});
+    const bool in_parts = height == 1 && stride % FP8_UNIT == 0;
+    for (uint32_t row = 0; row < op->rows; row += height) {
+        const uint32_t row_end = smaller(row + height, op->rows);
+        for (uint32_t col = 0; col < op->cols; col += stride) {
+            const Region part = {row, row_end, col, smaller(col + stride, op->cols)};
+            choose_region_scales(tile, op, part);
+            if (in_parts)
+                walk(result, tile, op, part);
+        }
+        if (!in_parts)
+            walk(result, tile, op, (Region){row, row_end, 0, op->cols});
     }
 }
 
 void FP8_CPU_KERNEL(Fp8Result *result, const Fp8Op *op) {
     const Region window = {0, op->rows, 0, op->cols};
+    if (!op->rows || !op->cols)
+        return;
     Tile tile;
     tile.loaded = (Span){0, 0, 0};
     if (op->kind == FP8_OP_QUANTIZE) {

@@ -8,7 +8,6 @@
 #include "kernels/measure.h"
 
 typedef uint16_t __attribute__((may_alias)) Fp8Word16;
-typedef uint32_t __attribute__((may_alias)) Fp8Word32;
 typedef uint64_t __attribute__((may_alias)) Fp8Word64;
 
 // Codes of `width` bits, as many as fill three bytes.

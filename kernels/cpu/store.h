@@ -2,42 +2,74 @@
 #ifndef FP8_KERNELS_CPU_STORE_H
 #define FP8_KERNELS_CPU_STORE_H
 
-#include "kernels/cpu/load.h"
+#include "kernels/cpu/amax.h"
+#include "kernels/cpu/sums.h"
 
-// Fills tile->codes and tile->others, and adds to the count of values beyond the maximum.
-FP8_INLINE void encode_as(Fp8Family family, bool scaled, bool stochastic, uint32_t *beyond_count,
-                          Tile *restrict tile, const Fp8Op *op, const float *restrict values,
-                          Span span) {
-    const Fp8Codec codec = op->out.codec;
+typedef struct {
+    bool scaled, stochastic, signed_zero;
+} Encoding;
+
+// The loop that nearly all time goes to: fills tile->codes, and measures in the same pass. Returns
+// how many values lie beyond the format's maximum.
+FP8_INLINE uint32_t encode_run(Fp8Stats *stats, Tile *restrict tile, const Fp8Op *op,
+                               Fp8Family family, Encoding how, const float *restrict values,
+                               uint64_t first_index, size_t start, size_t end) {
+    Fp8Codec codec = op->out.codec;
     const uint64_t key = op->noise_key;
-    const uint64_t first = first_noise_index(op, span);
     uint32_t beyond = 0;
-#pragma omp simd reduction(+ : beyond)
-    for (uint32_t i = 0; i < span.count; i++) {
-        const float quotient = scaled ? values[i] / tile->scales[i] : values[i];
-        const uint32_t noise = stochastic ? fp8_noise(key, first, i) : 0;
-        const Fp8Rounded rounded = fp8_round(&codec, family, quotient, stochastic, noise);
-        tile->codes[i] = rounded.code;
-        tile->others[i] = scaled ? rounded.value * tile->scales[i] : rounded.value;
-        beyond += fp8_above(fp8_magnitude_bits(quotient), codec.overflow_bits);
+    DECLARE_SUMS;
+    codec.zero_sign_code = how.signed_zero ? codec.sign_code : codec.zero_sign_code;
+    VECTORISE_SUMS(reduction(+ : beyond))
+    for (size_t i = start; i < end; i++) {
+        const float original = fabsf(values[i]);
+        const uint32_t quotient = fp8_bits(how.scaled ? original / tile->scales[i] : original);
+        const Fp8Rounded rounded =
+            how.stochastic ? fp8_round_magnitude_randomly(&codec, family, quotient,
+                                                          fp8_noise(key, first_index, (uint32_t)i))
+                           : fp8_round_magnitude(&codec, family, quotient);
+        tile->codes[i] = fp8_signed_code(&codec, rounded.code, values[i]);
+        beyond += fp8_above(quotient, codec.overflow_bits);
+        ADD_TO_SUMS(original, how.scaled ? rounded.value * tile->scales[i] : rounded.value);
     }
-    *beyond_count = beyond;
+    MERGE_SUMS(stats);
+    return beyond;
 }
 
-static uint32_t encode(Tile *tile, const Fp8Op *op, const float *values, Span span) {
-    uint32_t beyond = 0;
-    if (op->out.scales.data) {
+FP8_INLINE void encode_as(Fp8Family family, Encoding how, Fp8Stats *stats, Tile *tile,
+                          const Fp8Op *op, const float *values, Span span) {
+    for (uint32_t start = 0; start < span.count; start += RUN)
+        stats->saturated +=
+            encode_run(stats, tile, op, family, how, values, first_noise_index(op, span), start,
+                       smaller(start + RUN, span.count));
+}
+
+// Treats every value as finite, and counts NaN and Inf as saturated.
+static Fp8Stats encode(Tile *tile, const Fp8Op *op, const float *values, Span span) {
+    const Fp8Codec *codec = &op->out.codec;
+    const bool scaled = op->out.scales.data != NULL;
+    Fp8Stats stats = {0};
+#define ENCODE(family, ...) \
+    encode_as(FP8_FAMILY_##family, (Encoding){__VA_ARGS__}, &stats, tile, op, values, span)
+    if (scaled)
         load_scales(tile, &op->out.scales, span);
-        if (op->stochastic)
-            encode_as(FP8_FAMILY_SMALL, true, true, &beyond, tile, op, values, span);
-        else
-            encode_as(FP8_FAMILY_SMALL, true, false, &beyond, tile, op, values, span);
-    } else if (op->stochastic) {
-        WITH_FAMILY(op->out.codec.family, encode_as, false, true, &beyond, tile, op, values, span);
-    } else {
-        WITH_FAMILY(op->out.codec.family, encode_as, false, false, &beyond, tile, op, values, span);
-    }
-    return beyond;
+    if (codec->family != FP8_FAMILY_SMALL && op->stochastic)
+        ENCODE(TRUNCATED, .stochastic = true, .signed_zero = true);
+    else if (codec->family != FP8_FAMILY_SMALL)
+        ENCODE(TRUNCATED, .signed_zero = true);
+    else if (op->stochastic && scaled)
+        ENCODE(SMALL, .scaled = true, .stochastic = true);
+    else if (op->stochastic)
+        ENCODE(SMALL, .stochastic = true);
+    else if (codec->zero_sign_code && scaled)
+        ENCODE(SMALL, .scaled = true, .signed_zero = true);
+    else if (codec->zero_sign_code)
+        ENCODE(SMALL, .signed_zero = true);
+    else if (scaled)
+        ENCODE(SMALL, .scaled = true);
+    else
+        ENCODE(SMALL, .scaled = false);
+#undef ENCODE
+    return stats;
 }
 
 static uint32_t count_nonfinite(const float *values, size_t count) {
@@ -47,78 +79,52 @@ static uint32_t count_nonfinite(const float *values, size_t count) {
     return nonfinite;
 }
 
-static void encode_specials(Tile *tile, const Fp8Op *op, const float *values, size_t count) {
+// Corrects the codes of NaN, Inf and overflow, and leaves what all codes stand for in tile->others.
+FP8_INLINE void encode_specials(Fp8Family family, Tile *restrict tile, const Fp8Op *op,
+                                const float *restrict values, size_t count) {
     const Fp8Codec codec = op->out.codec;
+    const Fp8SpecialCodes specials = fp8_special_codes(&codec, op->overflow);
+    if (!op->out.scales.data)
+        fill(tile->scales, 1.0F, count);
     for (size_t i = 0; i < count; i++) {
-        const float scale = op->out.scales.data ? tile->scales[i] : 1.0F;
         tile->codes[i] =
-            fp8_encode_special(&codec, op->overflow, values[i] / scale, tile->codes[i]);
-        tile->others[i] = fp8_decode(&codec, codec.family, tile->codes[i]) * scale;
+            fp8_encode_special(&codec, specials, values[i] / tile->scales[i], tile->codes[i]);
+        tile->others[i] = fp8_decode(&codec, family, tile->codes[i]) * tile->scales[i];
     }
 }
 
-// False, with nothing added, if f32 cannot hold the sums.
-static bool measure_fast(Fp8Stats *stats, const float *originals, const float *stored,
-                         size_t count) {
-    double error_squares = 0;
-    double signal_squares = 0;
-    int32_t max_error = 0;
-    uint32_t underflowed = 0;
-#pragma omp simd reduction(+ : error_squares, signal_squares, underflowed) reduction(max : max_error)
-    for (size_t i = 0; i < count; i++) {
-        const float error = originals[i] - stored[i];
-        const int32_t error_bits = (int32_t)fp8_magnitude_bits(error);
-        error_squares += error * error;
-        signal_squares += originals[i] * originals[i];
-        max_error = error_bits > max_error ? error_bits : max_error;
-        underflowed += (originals[i] != 0) & (stored[i] == 0);
+static Fp8Stats measure_exactly(const Tile *tile, const Fp8Op *op, const float *values, Span span) {
+    Fp8Stats stats = {0};
+    if (!fp8_measures_doubles(op)) {
+        for (size_t i = 0; i < span.count; i++)
+            fp8_measure_exactly(&stats, values[i], tile->others[i]);
+        return stats;
     }
-    const Fp8Stats part = {.error_squares = error_squares,
-                           .signal_squares = signal_squares,
-                           .max_error = fp8_float((uint32_t)max_error),
-                           .underflowed = underflowed};
-    if (!fp8_fast_sums_hold(&part))
-        return false;
-    fp8_stats_merge(stats, &part);
-    return true;
-}
-
-static void measure(Fp8Stats *stats, const float *originals, const float *stored, size_t count) {
-    if (measure_fast(stats, originals, stored, count))
-        return;
-    Fp8Stats part = {0};
-    for (size_t i = 0; i < count; i++)
-        fp8_measure_exactly(&part, originals[i], stored[i]);
-    fp8_stats_merge(stats, &part);
-}
-
-static void measure_doubles(Fp8Stats *stats, const Fp8Op *op, const Fp8Double *originals,
-                            const float *stored, size_t count) {
+    const Fp8Double *originals = doubles_at(&op->in, span);
     const bool to_f32 = op->out.codec.format == FP8_F32;
-    Fp8Stats part = {0};
-    for (size_t i = 0; i < count; i++) {
-        fp8_measure_exactly(&part, originals[i], stored[i]);
-        part.saturated += to_f32 & fp8_overflows_f32(originals[i]);
+    for (size_t i = 0; i < span.count; i++) {
+        fp8_measure_exactly(&stats, originals[i], tile->others[i]);
+        stats.saturated += to_f32 & fp8_overflows_f32(originals[i]);
     }
-    fp8_stats_merge(stats, &part);
+    return stats;
 }
 
-static void store(Fp8Stats *stats, Tile *tile, const Fp8Op *op, Span span) {
+static void store(Fp8Stats *total, Tile *tile, const Fp8Op *op, Span span) {
     const Fp8View *out = &op->out;
     const float *values = load(tile, op, span);
-    const uint32_t beyond = encode(tile, op, values, span);
-    const uint32_t nonfinite = beyond ? count_nonfinite(values, span.count) : 0;
-    if (nonfinite || (beyond && op->overflow == FP8_OVERFLOW_NONFINITE))
-        encode_specials(tile, op, values, span.count);
+    Fp8Stats stats = encode(tile, op, values, span);
+    const bool all_zeros = stats.signal_squares == 0 && stats.max_error == 0 &&
+                           largest_magnitude(values, span.count) == 0;
+    if (!(all_zeros || fp8_fast_sums_hold(&stats)) || fp8_measures_doubles(op) ||
+        (stats.saturated && op->overflow == FP8_OVERFLOW_NONFINITE)) {
+        const uint64_t saturated = stats.saturated - count_nonfinite(values, span.count);
+        WITH_FAMILY(out->codec.family, encode_specials, tile, op, values, span.count);
+        stats = measure_exactly(tile, op, values, span);
+        stats.saturated += saturated;
+    }
     pack(out->data + span.row * out->pitch_bytes + (size_t)span.col * out->codec.width / 8,
          tile->codes, span.count, out->codec.width, out->high_first);
-    stats->saturated += beyond - nonfinite;
-    if (fp8_measures_doubles(op))
-        measure_doubles(stats, op, doubles_at(&op->in, span), tile->others, span.count);
-    else if (op->measure)
-        measure(stats, values, tile->others, span.count);
-    else
-        stats->nonfinite += nonfinite;
+    fp8_stats_merge(total, &stats);
 }
 
 #endif

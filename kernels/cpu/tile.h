@@ -15,11 +15,17 @@ typedef struct {
     uint32_t row, col, count;
 } Span;
 
+// Rows [row, row_end) and columns [col, col_end) of the window.
+typedef struct {
+    uint32_t row, row_end, col, col_end;
+} Region;
+
 typedef struct {
     alignas(64) float values[TILE_CAPACITY];
     alignas(64) float others[TILE_CAPACITY]; // SwiGLU's up, then what the codes decode to
     alignas(64) float scales[TILE_CAPACITY]; // one per element
     alignas(64) uint32_t codes[2 * TILE_CAPACITY];
+    alignas(64) uint32_t picked[TILE_CAPACITY]; // every second code, or each block's largest
     alignas(64) float block_scales[TILE_CAPACITY];
     alignas(64) uint32_t block_codes[TILE_CAPACITY];
     Span loaded; // what `values` holds
@@ -27,6 +33,13 @@ typedef struct {
 
 static inline uint32_t smaller(uint32_t a, uint32_t b) {
     return a < b ? a : b;
+}
+
+// Fixed-size stores that run past the end are faster than exact ones.
+FP8_INLINE void fill(float *floats, float value, size_t count) {
+    for (size_t start = 0; start < count; start += FILL)
+        for (size_t i = 0; i < FILL; i++)
+            floats[start + i] = value;
 }
 
 // Calls an inline function with the family as a constant, its first argument.

@@ -35,25 +35,9 @@ template <int In, int Out, bool Swiglu> struct Share {
                 apply_swiglu(pieces[k], task, ups[k]);
     }
 
-    // The code of the largest magnitude: codes order as their values do, with NaN on top.
-    __device__ uint32_t largest_code(int k) const {
-        static_assert(In == 16);
-        uint32_t pair = 0;
-        for (uint32_t word : pieces[k].words)
-            pair = __vmaxu2(pair, word & 0x7FFF7FFFU);
-        return max(pair >> 16, pair & 0xFFFFU);
-    }
-
-    // `scale` multiplies narrow input and divides narrow output.
     __device__ void convert(Tally &tally, const Task &task, int k, float scale) const {
-        if (!inside[k])
-            return;
-        float values[COUNT];
-        decode(values, task, pieces[k]);
-        if constexpr (In < 16)
-            for (float &value : values)
-                value *= scale;
-        encode<Out>(tally, task, values, scale, index[k]);
+        if (inside[k])
+            ::convert<Out>(tally, task, pieces[k], scale, index[k]);
     }
 };
 
@@ -85,15 +69,13 @@ template <int In, int Out, bool Swiglu> FP8_INLINE void walk_pieces(const Task &
 }
 
 // Chooses a block's scale from its largest code; `owner` stores it.
-FP8_INLINE float choose_scale(const Task &task, uint32_t largest_code, bool owner, uint32_t index) {
+FP8_INLINE float choose_scale(const Task &task, uint32_t largest, bool owner, uint32_t index) {
     const Fp8Op &op = task.op;
-    const float amax = op.in.codec.format == FP8_BF16 ? decode_pair<FP8_BF16>(largest_code).x
-                                                      : decode_pair<FP8_F16>(largest_code).x;
-    const uint32_t code = plain_scale_code(op, fp8_bits(amax));
+    const uint32_t code = plain_scale_code(op, fp8_bits(decode_half(op.in.codec, largest)));
     if (owner)
         store_word(op.out.scales.data, op.out.scales.codec.width, index, code);
     // Zeros come out alike under any scale, and E8M0's scale for them is not a moderate one.
-    return largest_code ? scale_value(op.out.scales, code) : 1.0F;
+    return largest ? scale_value(op.out.scales, code) : 1.0F;
 }
 
 template <int In, int Out, bool Swiglu> FP8_INLINE void walk_groups(const Task &task) {
@@ -104,7 +86,7 @@ template <int In, int Out, bool Swiglu> FP8_INLINE void walk_groups(const Task &
     Tally tally = {};
 #pragma unroll
     for (int k = 0; k < share.PIECES; k++) {
-        uint32_t largest = share.largest_code(k);
+        uint32_t largest = largest_code(share.pieces[k]);
         if (lanes == FP8_WARP)
             largest = warp_max(largest);
         else
@@ -140,7 +122,7 @@ template <int In, int Out, bool Swiglu> FP8_INLINE void walk_blocks(const Task &
 
     uint32_t largest = 0;
     for (int k = 0; k < share.PIECES; k++)
-        largest = max(largest, share.largest_code(k));
+        largest = max(largest, largest_code(share.pieces[k]));
     const uint32_t lane = threadIdx.x % FP8_WARP;
     largest = warp_max(largest);
     if (lane == 0)

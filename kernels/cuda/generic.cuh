@@ -59,7 +59,7 @@ FP8_INLINE uint32_t encode_at(Fp8Stats &stats, const Fp8Op &op, uint32_t row, ui
     const float quotient = op.out.scales.data ? value / scale : value;
     const uint32_t noise = op.stochastic ? noise_at(op, row, col) : 0;
     const uint32_t code =
-        fp8_encode_special(&codec, op.overflow, quotient,
+        fp8_encode_special(&codec, fp8_special_codes(&codec, op.overflow), quotient,
                            fp8_round(&codec, codec.family, quotient, op.stochastic, noise).code);
 
     const double original = fp8_measures_doubles(&op) ? double_at(op.in, row, col) : value;
@@ -136,7 +136,7 @@ FP8_INLINE uint64_t candidate_error(const Fp8Op &op, Region region, uint32_t pla
             for (int i = 0; i < FP8_UNIT; i++)
                 unit[i] = __shfl_sync(team, magnitude, first + i, lanes);
             error += fp8_summable_error(fp8_candidate_error(&op.out.codec, op.choice.error_ceiling,
-                                                            unit, reciprocal, weight));
+                                                            unit, 1, reciprocal, weight));
         }
     }
     return error;
@@ -157,9 +157,9 @@ FP8_INLINE void walk_search(const Task &task) {
         add_count(&task.totals->candidate_errors[threadIdx.x], errors[threadIdx.x]);
 }
 
-// geometry.lanes threads share a block: at least a unit, and at least one for each candidate.
+// geometry.lanes threads share a block: a power of two, and at least one for each candidate.
 FP8_INLINE void walk_scales(const Task &task) {
-    __shared__ uint32_t amaxes[FP8_THREADS / FP8_UNIT];
+    __shared__ uint32_t amaxes[FP8_THREADS];
     __shared__ uint64_t all_errors[FP8_THREADS];
     const Fp8Op &op = task.op;
     const Fp8Scales &scales = op.out.scales;
@@ -193,7 +193,7 @@ FP8_INLINE void walk_scales(const Task &task) {
                   candidate_error(op, region, code, lane, lanes));
         __syncthreads();
         if (lane == 0)
-            code = fp8_best_candidate_code(&op.choice, code, errors);
+            code = fp8_best_candidate_code(&op.choice, code, errors, 1);
     }
     if (lane == 0 && region.rows)
         store_word(scales.data, scales.codec.width, block_row * scales.pitch + block_col, code);

@@ -140,44 +140,70 @@ FP8_INLINE void apply_swiglu(Piece<Width, Count> &gate, const Task &task,
             gate.words[i] = gate_pair<FP8_F16>(gate.words[i], up.words[i]);
 }
 
+// The code of the largest magnitude: codes order as their values do, with NaN on top.
+template <int Count> FP8_INLINE uint32_t largest_code(const Piece<16, Count> &piece) {
+    uint32_t pair = 0;
+    for (uint32_t word : piece.words)
+        pair = __vmaxu2(pair, word & 0x7FFF7FFFU);
+    return max(pair >> 16, pair & 0xFFFFU);
+}
+
+FP8_INLINE float decode_half(const Fp8Codec &codec, uint32_t code) {
+    return codec.format == FP8_BF16 ? decode_pair<FP8_BF16>(code).x : decode_pair<FP8_F16>(code).x;
+}
+
 template <Fp8Format Format, int Count>
 FP8_INLINE void encode_halves(Piece<16, Count> &piece, Tally &tally, const Task &task,
                               const float (&values)[Count]) {
     for (int i = 0; i < Count; i += 2)
         piece.words[i / 2] = encode_pair<Format>(values[i], values[i + 1]);
+    if (Format == FP8_F16 && largest_code(piece) > fp8_codec(Format).max_code)
+        decline(tally);
     if (!task.op.measure)
         return;
     float stored[Count];
     decode_pairs<Format>(stored, piece);
     for (int i = 0; i < Count; i++)
-        tally_error(tally, values[i], stored[i]);
+        tally_error(tally, values[i], stored[i], stored[i] == 0);
 }
 
 struct Scale {
     float value, reciprocal;
 };
 
-FP8_INLINE void tally_scaled(Tally &tally, const Fp8Codec &codec, float original, float quotient,
-                             float rounded, Scale scale) {
-    tally_error(tally, fabsf(original), fabsf(rounded) * scale.value);
-    if (fabsf(quotient) > fp8_float(codec.overflow_bits))
-        tally.saturated++;
+FP8_INLINE void tally_scaled(Tally &tally, float original, float rounded, Scale scale) {
+    const float is_zero = __saturatef(fmaf(fabsf(rounded), -0x1p30F, 1));
+    tally_error(tally, fabsf(original), fabsf(rounded) * scale.value, is_zero);
+}
+
+// Saturation is rare, and the piece's largest magnitude tells when to look for it.
+template <int Count>
+FP8_INLINE void count_saturated(Tally &tally, const Task &task, const float (&values)[Count],
+                                float largest, Scale scale) {
+    const auto saturates = [&](float value) {
+        return fp8_divide(fabsf(value), scale.value, scale.reciprocal) >
+               fp8_float(task.op.out.codec.overflow_bits);
+    };
+    if (!saturates(largest))
+        return;
+    for (float value : values)
+        tally.saturated += saturates(value);
+    if (task.op.overflow == FP8_OVERFLOW_NONFINITE)
+        decline(tally);
 }
 
 template <Fp8Format Format, int Count>
 FP8_INLINE void encode_in_hardware(Piece<8, Count> &piece, Tally &tally, const Task &task,
                                    const float (&values)[Count], Scale scale) {
-    float quotients[Count];
-    for (int i = 0; i < Count; i++)
-        quotients[i] = fp8_divide(values[i], scale.value, scale.reciprocal);
     for (int i = 0; i < Count; i += 2)
-        piece.put(i, encode_pair<Format>(quotients[i], quotients[i + 1]));
+        piece.put(i, encode_pair<Format>(fp8_divide(values[i], scale.value, scale.reciprocal),
+                                         fp8_divide(values[i + 1], scale.value, scale.reciprocal)));
     if (!task.op.measure)
         return;
     float rounded[Count];
     decode_pairs<Format>(rounded, piece);
     for (int i = 0; i < Count; i++)
-        tally_scaled(tally, fp8_codec(Format), values[i], quotients[i], rounded[i], scale);
+        tally_scaled(tally, values[i], rounded[i], scale);
 }
 
 template <bool Stochastic, bool Measure, int Width, int Count>
@@ -195,45 +221,67 @@ FP8_INLINE void encode_in_software(Piece<Width, Count> &piece, Tally &tally, con
                        : fp8_round_magnitude(&codec, FP8_FAMILY_SMALL, magnitude);
         piece.put(i, fp8_signed_code(&codec, rounded.code, quotient));
         if (Measure)
-            tally_scaled(tally, codec, values[i], quotient, rounded.value, scale);
+            tally_scaled(tally, values[i], rounded.value, scale);
     }
 }
 
-// Encodes and stores the window's piece number `index`. Only narrow formats have a scale.
 template <int Width, int Count>
-FP8_INLINE void encode(Tally &tally, const Task &task, const float (&values)[Count], float divisor,
-                       uint32_t index) {
+FP8_INLINE void encode_narrow(Piece<Width, Count> &piece, Tally &tally, const Task &task,
+                              const float (&values)[Count], Scale scale, uint32_t index) {
     const Fp8Op &op = task.op;
-    Piece<Width, Count> piece = {};
-    for (float value : values)
+    if constexpr (Width == 8) {
+        if (!op.stochastic && in_hardware(task, op.out.codec, FP8_E4M3))
+            return encode_in_hardware<FP8_E4M3>(piece, tally, task, values, scale);
+        if (!op.stochastic && in_hardware(task, op.out.codec, FP8_E5M2))
+            return encode_in_hardware<FP8_E5M2>(piece, tally, task, values, scale);
+    }
+    if (op.stochastic && op.measure)
+        encode_in_software<true, true>(piece, tally, task, values, scale, index);
+    else if (op.stochastic)
+        encode_in_software<true, false>(piece, tally, task, values, scale, index);
+    else if (op.measure)
+        encode_in_software<false, true>(piece, tally, task, values, scale, index);
+    else
+        encode_in_software<false, false>(piece, tally, task, values, scale, index);
+}
+
+template <int Width, int Count>
+FP8_INLINE float largest_magnitude(const Task &task, const Piece<Width, Count> &piece) {
+    float largest = 0;
+    if constexpr (Width == 16)
+        largest = decode_half(task.op.in.codec, largest_code(piece));
+    else
+        for (uint32_t word : piece.words)
+            largest = fmaxf(largest, fabsf(fp8_float(word)));
+    return largest;
+}
+
+// Converts and stores the window's piece number `index`. `factor` is the narrow side's scale.
+template <int Out, int In, int Count>
+FP8_INLINE void convert(Tally &tally, const Task &task, const Piece<In, Count> &source,
+                        float factor, uint32_t index) {
+    const Fp8Op &op = task.op;
+    Piece<Out, Count> piece = {};
+    float values[Count];
+    decode(values, task, source);
+    for (float &value : values) {
+        value = In < 16 ? value * factor : value;
         tally_signal(tally, value);
-    if constexpr (Width == 32) {
+    }
+    if constexpr (Out == 32) {
         memcpy(piece.words, values, sizeof values);
-    } else if constexpr (Width == 16) {
+    } else if constexpr (Out == 16) {
         if (op.out.codec.format == FP8_BF16)
             encode_halves<FP8_BF16>(piece, tally, task, values);
         else
             encode_halves<FP8_F16>(piece, tally, task, values);
     } else {
-        const Scale scale = {divisor, 1.0F / divisor};
-        if (!fp8_is_moderate_scale(divisor))
+        const Scale scale = {factor, 1.0F / factor};
+        if (!fp8_is_moderate_scale(factor))
             decline(tally);
-        if (op.stochastic) {
-            if (op.measure)
-                encode_in_software<true, true>(piece, tally, task, values, scale, index);
-            else
-                encode_in_software<true, false>(piece, tally, task, values, scale, index);
-        } else if (Width == 8 && in_hardware(task, op.out.codec, FP8_E4M3)) {
-            if constexpr (Width == 8)
-                encode_in_hardware<FP8_E4M3>(piece, tally, task, values, scale);
-        } else if (Width == 8 && in_hardware(task, op.out.codec, FP8_E5M2)) {
-            if constexpr (Width == 8)
-                encode_in_hardware<FP8_E5M2>(piece, tally, task, values, scale);
-        } else if (op.measure) {
-            encode_in_software<false, true>(piece, tally, task, values, scale, index);
-        } else {
-            encode_in_software<false, false>(piece, tally, task, values, scale, index);
-        }
+        if (op.measure || op.overflow == FP8_OVERFLOW_NONFINITE)
+            count_saturated(tally, task, values, largest_magnitude(task, source), scale);
+        encode_narrow(piece, tally, task, values, scale, index);
     }
     piece.order_nibbles(op.out);
     piece.store(op.out.data, index);

@@ -3,6 +3,7 @@
 #define FP8_KERNELS_CUDA_TOTALS_CUH
 
 #include "kernels/cuda/task.cuh"
+#include "kernels/measure.h"
 
 template <typename T> FP8_INLINE T warp_sum(T value) {
     for (int distance = FP8_WARP / 2; distance; distance /= 2)
@@ -58,19 +59,20 @@ FP8_INLINE void report_exactly(Fp8Totals *totals, const Fp8Stats &own) {
 // values too large for the short cuts.
 struct Tally {
     float error_squares, signal_squares, max_error;
-    uint32_t saturated, underflowed;
+    float underflowed; // exact, and counted by the floating-point units, which have time to spare
+    uint32_t saturated;
 };
 
 FP8_INLINE void tally_signal(Tally &tally, float original) {
     tally.signal_squares = fmaf(original, original, tally.signal_squares);
 }
 
-FP8_INLINE void tally_error(Tally &tally, float original, float stored) {
+// `is_zero` is 1 if `stored` is zero, else 0.
+FP8_INLINE void tally_error(Tally &tally, float original, float stored, float is_zero) {
     const float error = original - stored;
     tally.error_squares = fmaf(error, error, tally.error_squares);
     tally.max_error = fmaxf(tally.max_error, fabsf(error));
-    if (stored == 0 && original != 0)
-        tally.underflowed++;
+    tally.underflowed = fmaf(is_zero, (float)(original != 0), tally.underflowed);
 }
 
 FP8_INLINE void decline(Tally &tally) {
@@ -79,14 +81,14 @@ FP8_INLINE void decline(Tally &tally) {
 
 FP8_INLINE Tally warp_tally(const Tally &own) {
     return {warp_sum(own.error_squares), warp_sum(own.signal_squares),
-            fp8_float(warp_max(fp8_bits(own.max_error))), warp_sum(own.saturated),
-            warp_sum(own.underflowed)};
+            fp8_float(warp_max(fp8_bits(own.max_error))),
+            (float)warp_sum((uint32_t)own.underflowed), warp_sum(own.saturated)};
 }
 
 // Every thread of the block calls this.
 FP8_INLINE void report(const Task &task, const Tally &own) {
     __shared__ Tally of_warps[FP8_MAX_THREADS / FP8_WARP];
-    if (!(own.signal_squares <= task.geometry.largest_sum))
+    if (!(own.signal_squares <= FP8_LARGEST_FAST_SUM))
         task.totals->declined = 1;
     if (!task.op.measure)
         return;
@@ -100,7 +102,7 @@ FP8_INLINE void report(const Task &task, const Tally &own) {
         warp_tally(threadIdx.x < blockDim.x / FP8_WARP ? of_warps[threadIdx.x] : Tally{});
     if (threadIdx.x == 0)
         add_to_totals(task.totals, {all.error_squares, all.signal_squares, all.max_error,
-                                    all.saturated, all.underflowed, 0});
+                                    all.saturated, (uint32_t)all.underflowed, 0});
 }
 
 #endif

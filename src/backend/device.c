@@ -8,6 +8,11 @@ bool fp8_gpu_is_built(void) {
     return fp8_gpu_image[0] != 0;
 }
 
+void fp8_gpu_prepare_environment(void) {
+    // Each of the driver's work queues takes time to create and destroy, and two fill the bus.
+    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "2", 0);
+}
+
 static bool choose_fp8_path(Fp8Gpu *gpu, Fp8Error *error) {
     const char *path = getenv("FP8CONV_CUDA_FP8");
     gpu->hardware_fp8 = !path || !*path || strcmp(path, "hardware") == 0;

@@ -33,6 +33,10 @@ typedef struct {
 // False if the executable was built without nvcc.
 bool fp8_gpu_is_built(void);
 
+// Sets variables that make the driver start sooner, unless the user has set them. Call it while
+// the process has only one thread.
+void fp8_gpu_prepare_environment(void);
+
 // Takes a few tenths of a second, so call it on a thread of its own. The error says why there is
 // no usable GPU: not built in, no driver, no such device, too old, out of memory.
 bool fp8_gpu_open(Fp8Gpu **gpu, int ordinal, Fp8Error *error);

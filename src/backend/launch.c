@@ -1,6 +1,5 @@
 #include "backend/launch.h"
 
-#include "kernels/measure.h"
 #include "kernels/swiglu.h"
 
 #define QUOTE(name) #name
@@ -75,14 +74,6 @@ static bool suits_fast_kernels(const Fp8Op *op) {
            (!op->swiglu.enabled || has_fast_swiglu(op));
 }
 
-// Fast kernels saturate to narrow formats and nothing else, so other overflow must be ruled out.
-static float largest_sum(const Fp8Op *op) {
-    const float max = fp8_float(op->out.codec.max_bits);
-    if (op->out.codec.width < 16 && op->overflow != FP8_OVERFLOW_NONFINITE)
-        return FP8_LARGEST_FAST_SUM;
-    return op->out.scales.data ? -1 : fminf(max * max, FP8_LARGEST_FAST_SUM);
-}
-
 static void cover_pieces(Fp8Step *step, const Fp8Op *op) {
     step->threads = FP8_THREADS;
     step->blocks = divide_up(op->rows * op->cols / piece_elements(op),
@@ -132,7 +123,7 @@ static Fp8Step scales_step(const Fp8Op *op) {
     const uint32_t elements =
         smaller(scales->block_rows, op->rows) * smaller(scales->block_cols, op->cols);
     Fp8Step step = {.kernel = FP8_KERNEL_SCALES_0_0_0, .threads = FP8_THREADS};
-    uint32_t lanes = op->choice.candidates ? op->choice.candidates : FP8_UNIT;
+    uint32_t lanes = op->choice.candidates ? op->choice.candidates : 1;
     while (lanes < FP8_THREADS && lanes * 16 < elements)
         lanes *= 2;
     step.geometry.lanes = lanes;
@@ -159,7 +150,7 @@ void fp8_launch_plan(Fp8Steps *steps, const Fp8Op *op, bool may_be_fast) {
     }
     const bool fast = may_be_fast && suits_fast_kernels(op);
     const bool chooses = op->kind == FP8_OP_QUANTIZE;
-    Fp8Step step = {.geometry.largest_sum = largest_sum(op)};
+    Fp8Step step = {0};
     if (!(chooses && fast && !op->choice.candidates && plan_fused(&step, op))) {
         if (chooses)
             steps->steps[steps->count++] = scales_step(op);

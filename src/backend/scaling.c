@@ -82,7 +82,7 @@ uint32_t fp8_scaling_plain_code(const Fp8Op *op, uint32_t amax_bits) {
 }
 
 uint32_t fp8_scaling_best_code(const Fp8Op *op, uint32_t plain_code, const uint64_t *errors) {
-    return fp8_best_candidate_code(&op->choice, plain_code, errors);
+    return fp8_best_candidate_code(&op->choice, plain_code, errors, 1);
 }
 
 float fp8_scaling_outer(uint32_t amax_bits, bool divides) {

@@ -86,7 +86,7 @@ static uint64_t code_for(const Fp8Codec *codec, double value) {
     const float narrow = isfinite(value) ? (float)fmax(fmin(value, 3.4e38), -3.4e38) : (float)value;
     return codec->format == FP8_F64
                ? wide
-               : fp8_encode_special(codec, FP8_OVERFLOW_SATURATE, narrow,
+               : fp8_encode_special(codec, fp8_special_codes(codec, FP8_OVERFLOW_SATURATE), narrow,
                                     fp8_round(codec, codec->family, narrow, false, 0).code);
 }
 

@@ -1,0 +1,82 @@
+// The largest finite magnitude of each block.
+#ifndef FP8_KERNELS_CPU_AMAX_H
+#define FP8_KERNELS_CPU_AMAX_H
+
+#include "kernels/cpu/load.h"
+
+FP8_INLINE uint32_t largest_magnitude(const float *values, size_t count) {
+    int32_t largest = 0;
+#pragma omp simd reduction(max : largest)
+    for (size_t i = 0; i < count; i++) {
+        const int32_t bits = (int32_t)fp8_finite_magnitude_bits(values[i]);
+        largest = bits > largest ? bits : largest;
+    }
+    return (uint32_t)largest;
+}
+
+// Codes order as their magnitudes do, with NaN and Inf on top.
+FP8_INLINE uint32_t largest_half(const Fp8Word16 *words, size_t count) {
+    int16_t largest = 0;
+#pragma GCC unroll 1
+    for (size_t i = 0; i < count; i++) {
+        const int16_t magnitude = (int16_t)(words[i] & INT16_MAX);
+        largest = (int16_t)(magnitude > largest ? magnitude : largest);
+    }
+    return (uint32_t)largest;
+}
+
+// Takes floats or, with `halves`, 16-bit codes.
+FP8_INLINE uint32_t largest_in(bool halves, const void *data, size_t first, size_t count) {
+    return halves ? largest_half((const Fp8Word16 *)data + first, count)
+                  : largest_magnitude((const float *)data + first, count);
+}
+
+FP8_INLINE void largest_of_blocks(bool halves, uint32_t *restrict largest, const void *data,
+                                  size_t count, size_t width) {
+    const size_t whole = count / width;
+    for (size_t i = 0; i < whole; i++)
+        largest[i] = largest_in(halves, data, i * width, width);
+    if (count % width)
+        largest[whole] = largest_in(halves, data, whole * width, count % width);
+}
+
+FP8_INLINE void largest_of_each(bool halves, uint32_t *largest, const void *data, size_t count,
+                                size_t width) {
+    // Short blocks get a loop of their own: a general one's overhead would exceed their work.
+    if (width == 16)
+        largest_of_blocks(halves, largest, data, count, 16);
+    else if (width == 32)
+        largest_of_blocks(halves, largest, data, count, 32);
+    else
+        largest_of_blocks(halves, largest, data, count, width);
+}
+
+// Finite 16-bit input is searched as it is stored, with twice the lanes and no decoding.
+static bool amax_of_halves(Tile *tile, const Fp8Op *op, Span span, uint32_t width,
+                           uint32_t blocks) {
+    const Fp8View *in = &op->in;
+    if (in->codec.width != 16 || in->scales.data || in->interleaved || op->swiglu.enabled)
+        return false;
+    const Fp8Word16 *row = (const Fp8Word16 *)(in->data + span.row * in->pitch_bytes);
+    largest_of_each(true, tile->picked, row + in->skip + span.col, span.count, width);
+    uint32_t largest = 0;
+    for (size_t i = 0; i < blocks; i++)
+        largest = fp8_max31(largest, tile->picked[i]);
+    if (largest > in->codec.max_code)
+        return false;
+    WITH_FAMILY(in->codec.family, decode_codes, tile->block_scales, tile->picked, blocks,
+                in->codec);
+    memcpy(tile->picked, tile->block_scales, blocks * sizeof *tile->picked);
+    return true;
+}
+
+// Raises the amax of each block of `width` elements that the span holds.
+static void raise_amax(uint32_t *amax, Tile *tile, const Fp8Op *op, Span span, uint32_t width) {
+    const uint32_t blocks = (span.count - 1) / width + 1;
+    if (!amax_of_halves(tile, op, span, width, blocks))
+        largest_of_each(false, tile->picked, load(tile, op, span), span.count, width);
+    for (size_t i = 0; i < blocks; i++)
+        amax[i] = fp8_max31(amax[i], tile->picked[i]);
+}
+
+#endif

@@ -1,0 +1,161 @@
+// The search for better scales on the CPU.
+#ifndef FP8_KERNELS_CPU_SEARCH_H
+#define FP8_KERNELS_CPU_SEARCH_H
+
+#include "kernels/cpu/load.h"
+
+enum { TILE_UNITS = TILE / FP8_UNIT };
+
+// A tile's magnitudes, transposed so that each vector lane works on a unit of its own.
+typedef struct {
+    alignas(64) float magnitudes[FP8_UNIT][TILE_UNITS];
+    alignas(64) float reciprocals[TILE_UNITS + FILL];
+    alignas(64) float weights[TILE_UNITS + FILL];
+    alignas(64) uint64_t errors[TILE_UNITS];
+    uint32_t count;
+} Units;
+
+// The last unit is filled up with zeros, which have no error.
+static void split_into_units(Units *restrict units, const float *restrict values, uint32_t count) {
+    const size_t whole = count / FP8_UNIT;
+    units->count = (count + FP8_UNIT - 1) / FP8_UNIT;
+    for (size_t unit = 0; unit < whole; unit++)
+        for (size_t i = 0; i < FP8_UNIT; i++)
+            units->magnitudes[i][unit] =
+                fp8_float(fp8_finite_magnitude_bits(values[unit * FP8_UNIT + i]));
+    for (size_t i = whole * FP8_UNIT; i < (size_t)units->count * FP8_UNIT; i++)
+        units->magnitudes[i % FP8_UNIT][whole] =
+            i < count ? fp8_float(fp8_finite_magnitude_bits(values[i])) : 0;
+}
+
+static void find_unit_errors(Units *restrict units, const Fp8Op *op) {
+    const Fp8Codec codec = op->out.codec;
+    const float ceiling = op->choice.error_ceiling;
+    const size_t count = units->count;
+    float errors[TILE_UNITS];
+    for (size_t unit = 0; unit < count; unit++)
+        errors[unit] = fp8_candidate_error(&codec, ceiling, &units->magnitudes[0][unit], TILE_UNITS,
+                                           units->reciprocals[unit], units->weights[unit]);
+    for (size_t unit = 0; unit < count; unit++)
+        units->errors[unit] = fp8_summable_error(errors[unit]);
+}
+
+FP8_INLINE uint64_t sum_errors(const uint64_t *errors, size_t count) {
+    uint64_t sum = 0;
+    for (size_t i = 0; i < count; i++)
+        sum += errors[i];
+    return sum;
+}
+
+// Adds each candidate's error over a region that lies in one block.
+static void add_candidate_errors(uint64_t *errors, Tile *tile, const Fp8Op *op, Region region,
+                                 uint32_t plain_code) {
+    const Fp8ScaleChoice choice = op->choice;
+    uint32_t codes[FP8_MAX_CANDIDATES] = {0};
+    float scales[FP8_MAX_CANDIDATES] = {0};
+    Units units;
+    for (uint32_t k = 0; k < choice.candidates; k++)
+        codes[k] = fp8_candidate_code(&choice, plain_code, k);
+    scale_values(scales, codes, choice.candidates, &op->out.scales);
+    if (scales[0] < FP8_SMALLEST_SEARCHED_SCALE)
+        return;
+    for (uint32_t row = region.row; row < region.row_end; row++)
+        for (uint32_t col = region.col; col < region.col_end; col += TILE) {
+            const Span span = {row, col, smaller(TILE, region.col_end - col)};
+            split_into_units(&units, load(tile, op, span), span.count);
+            for (uint32_t k = 0; k < choice.candidates; k++) {
+                fill(units.reciprocals, 1.0F / scales[k], units.count);
+                fill(units.weights, fp8_candidate_weight(&choice, scales[k], scales[0]),
+                     units.count);
+                find_unit_errors(&units, op);
+                errors[k] += sum_errors(units.errors, units.count);
+            }
+        }
+}
+
+// Blocks of whole units that lie side by side in a tile, and try each candidate together.
+typedef struct {
+    uint32_t count, units_each;
+    float plain_scales[TILE_UNITS];
+    uint64_t errors[FP8_MAX_CANDIDATES][TILE_UNITS];
+} Neighbours;
+
+FP8_INLINE void try_candidate(size_t units_each, uint64_t *restrict errors, Units *restrict units,
+                              const Fp8Op *op, const float *restrict scales,
+                              const Neighbours *blocks) {
+    const Fp8ScaleChoice choice = op->choice;
+    const size_t count = blocks->count;
+    float reciprocals[TILE_UNITS];
+    float weights[TILE_UNITS];
+    for (size_t i = 0; i < count; i++) {
+        reciprocals[i] = 1.0F / scales[i];
+        weights[i] = fp8_candidate_weight(&choice, scales[i], blocks->plain_scales[i]);
+    }
+    for (size_t i = 0; i < count; i++)
+        for (size_t unit = 0; unit < units_each; unit++) {
+            units->reciprocals[i * units_each + unit] = reciprocals[i];
+            units->weights[i * units_each + unit] = weights[i];
+        }
+    find_unit_errors(units, op);
+    for (size_t i = 0; i < count; i++)
+        errors[i] += sum_errors(units->errors + i * units_each, units_each);
+}
+
+static void add_neighbour_errors(Neighbours *blocks, Units *units, const Fp8Op *op,
+                                 const uint32_t *plain_codes) {
+    const Fp8ScaleChoice choice = op->choice;
+    const size_t count = blocks->count;
+    for (uint32_t k = 0; k < choice.candidates; k++) {
+        uint32_t codes[TILE_UNITS];
+        float scales[TILE_UNITS];
+        for (size_t i = 0; i < count; i++)
+            codes[i] = fp8_candidate_code(&choice, plain_codes[i], k);
+        scale_values(scales, codes, count, &op->out.scales);
+        if (blocks->units_each == 2)
+            try_candidate(2, blocks->errors[k], units, op, scales, blocks);
+        else if (blocks->units_each == 4)
+            try_candidate(4, blocks->errors[k], units, op, scales, blocks);
+        else
+            try_candidate(blocks->units_each, blocks->errors[k], units, op, scales, blocks);
+    }
+}
+
+static void search_neighbours(uint32_t *codes, uint32_t count, Tile *tile, const Fp8Op *op,
+                              Region region) {
+    Neighbours blocks;
+    Units units;
+    blocks.count = count;
+    blocks.units_each = op->out.scales.block_cols / FP8_UNIT;
+    scale_values(blocks.plain_scales, codes, count, &op->out.scales);
+    for (uint32_t k = 0; k < op->choice.candidates; k++)
+        memset(blocks.errors[k], 0, count * sizeof(uint64_t));
+    memset(units.errors, 0, sizeof units.errors); // the last block may be short
+    for (uint32_t row = region.row; row < region.row_end; row++) {
+        const Span span = {row, region.col, region.col_end - region.col};
+        split_into_units(&units, load(tile, op, span), span.count);
+        add_neighbour_errors(&blocks, &units, op, codes);
+    }
+    for (size_t i = 0; i < count; i++)
+        if (blocks.plain_scales[i] >= FP8_SMALLEST_SEARCHED_SCALE)
+            codes[i] =
+                fp8_best_candidate_code(&op->choice, codes[i], &blocks.errors[0][i], TILE_UNITS);
+}
+
+// Replaces the plain scales of a region's `count` blocks with the best ones.
+static void search(uint32_t *codes, uint32_t count, Tile *tile, const Fp8Op *op, Region region) {
+    const uint32_t width = op->out.scales.block_cols;
+    if (count > 1 && width % FP8_UNIT == 0) {
+        search_neighbours(codes, count, tile, op, region);
+        return;
+    }
+    for (uint32_t i = 0; i < count; i++) {
+        const uint32_t col = region.col + i * width;
+        const Region block = {region.row, region.row_end, col,
+                              col + smaller(width, region.col_end - col)};
+        uint64_t errors[FP8_MAX_CANDIDATES] = {0};
+        add_candidate_errors(errors, tile, op, block, codes[i]);
+        codes[i] = fp8_best_candidate_code(&op->choice, codes[i], errors, 1);
+    }
+}
+
+#endif
