@@ -15,6 +15,7 @@ void fp8_weight_set_block(Fp8Weight *weight, Fp8Block block) {
     const Fp8Shape *shape = &weight->shape;
     const bool stacked = shape->rank > 2 && block.rows != FP8_ALL;
     weight->matrix_rows = fp8_max(1, stacked ? shape->dims[shape->rank - 2] : fp8_shape_rows(shape));
+    weight->stated_block = block;
     weight->block.rows = fp8_min(block.rows, weight->matrix_rows);
     weight->block.cols = fp8_min(block.cols, fp8_max(1, fp8_shape_cols(shape)));
     weight->scales.cols = fp8_max(1, fp8_divide_up(fp8_shape_cols(shape), weight->block.cols));
@@ -29,7 +30,8 @@ uint64_t fp8_weight_scale_rows(const Fp8Weight *weight) {
     return fp8_weight_scale_row(weight, fp8_shape_rows(&weight->shape));
 }
 
-Fp8Shape fp8_weight_scale_shape(const Fp8Weight *weight, Fp8Block block) {
+Fp8Shape fp8_weight_scale_shape(const Fp8Weight *weight) {
+    const Fp8Block block = weight->stated_block;
     Fp8Shape shape = weight->shape;
     if (weight->scales.tiled)
         return (Fp8Shape){2,
@@ -41,14 +43,6 @@ Fp8Shape fp8_weight_scale_shape(const Fp8Weight *weight, Fp8Block block) {
     if (shape.rank > 1)
         shape.dims[shape.rank - 2] = fp8_divide_up(shape.dims[shape.rank - 2], block.rows);
     return shape;
-}
-
-Fp8Block fp8_weight_block(const Fp8Weight *weight) {
-    if (weight->scales.cols > 1)
-        return weight->block;
-    if (fp8_weight_scale_rows(weight) <= 1)
-        return FP8_PER_TENSOR;
-    return weight->block.rows == 1 ? FP8_PER_ROW : weight->block;
 }
 
 Fp8Shape fp8_weight_dense_shape(const Fp8Weight *weight) {

@@ -24,6 +24,7 @@ typedef struct {
     // Blocks start afresh in each matrix of a stack. Both are clipped to the weight, and never 0.
     Fp8Block block;
     uint64_t matrix_rows;
+    Fp8Block stated_block; // before clipping
     bool outer_divides;
     bool restores_transposed; // the dense weight has the last two dimensions swapped
     const char *layout;       // NULL unless it is quantized
@@ -37,7 +38,7 @@ typedef FP8_LIST(Fp8Weight *) Fp8Weights;
 Fp8Plane fp8_plane_of(const Fp8Tensor *tensor);
 uint64_t fp8_packed_bytes(Fp8Format format, uint64_t elements);
 
-// Sets block, matrix_rows and scales.cols from the weight's shape.
+// Sets the blocks, matrix_rows and scales.cols from the weight's shape.
 void fp8_weight_set_block(Fp8Weight *weight, Fp8Block block);
 
 // The row of scales that serves a row of codes, and how many such rows there are.
@@ -45,9 +46,8 @@ uint64_t fp8_weight_scale_row(const Fp8Weight *weight, uint64_t row);
 uint64_t fp8_weight_scale_rows(const Fp8Weight *weight);
 
 // The shape of the scale tensor: [1] for one scale per tensor, else the weight's, in blocks.
-Fp8Shape fp8_weight_scale_shape(const Fp8Weight *weight, Fp8Block block);
+Fp8Shape fp8_weight_scale_shape(const Fp8Weight *weight);
 
-Fp8Block fp8_weight_block(const Fp8Weight *weight); // with FP8_ALL where it spans the weight
 Fp8Shape fp8_weight_dense_shape(const Fp8Weight *weight);
 uint64_t fp8_weight_bytes(const Fp8Weight *weight);
 const Fp8Dtype *fp8_weight_dtype(const Fp8Weight *weight);

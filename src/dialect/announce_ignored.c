@@ -1,0 +1,132 @@
+// A wide linear layer that the ignore list misses is loaded with uninitialised scales. Loaders match
+// the list against their own module names, which may differ from the file's by a wrapper's prefix.
+#include "base/checked.h"
+#include "dialect/announce.h"
+
+#define WRAPPERS                                                                                   \
+    "model.* language_model.* transformer.* bert.* roberta.* distilbert.*"
+
+// Heads that are tied to an embedding, and so missing from the file, by a tensor that betrays them.
+static const struct {
+    const char *glob, *module;
+} tied_heads[] = {
+    {"*", "lm_head"},
+    {"*cls.predictions.*", "cls.predictions.decoder"},
+    {"lm_head.dense.*", "lm_head.decoder"},
+    {"vocab_transform.*", "vocab_projector"},
+    {"model.encoder.conv1.*", "proj_out"},
+};
+
+// The end of a module's name, or with `covers_children` of its parent's.
+typedef struct {
+    const char *tail;
+    bool covers_children, hits_quantized;
+} Pattern;
+
+typedef struct {
+    Fp8Arena *arena;
+    Fp8Strings *ignored;
+    Fp8Names listed, patterns_by_tail;
+    FP8_LIST(Pattern *) patterns;
+} Builder;
+
+static bool add_name(Builder *self, const char *name, size_t length) {
+    if (fp8_names_get_joined(&self->listed, name, length, ""))
+        return true;
+    const char *copy = fp8_arena_copy(self->arena, name, length);
+    return copy && fp8_names_put(&self->listed, self->arena, copy, copy) &&
+           FP8_APPEND(self->arena, *self->ignored, copy);
+}
+
+static bool add_pattern(Builder *self, const char *name, size_t length, bool covers_children) {
+    const char *end = name + length;
+    while (fp8_matches_any(name, WRAPPERS) && strchr(name, '.') < end)
+        name = strchr(name, '.') + 1;
+    if (fp8_names_get_joined(&self->patterns_by_tail, name, (size_t)(end - name), ""))
+        return true;
+    Pattern *pattern = FP8_NEW(self->arena, Pattern, 1);
+    if (!pattern || !(pattern->tail = fp8_arena_copy(self->arena, name, (size_t)(end - name))))
+        return false;
+    pattern->covers_children = covers_children;
+    return fp8_names_put(&self->patterns_by_tail, self->arena, pattern->tail, pattern) &&
+           FP8_APPEND(self->arena, self->patterns, pattern);
+}
+
+static void mark_hit(const Builder *self, const char *name, size_t length) {
+    for (const char *tail = name; tail;) {
+        const size_t rest = length - (size_t)(tail - name);
+        Pattern *pattern = fp8_names_get_joined(&self->patterns_by_tail, tail, rest, "");
+        if (pattern)
+            pattern->hits_quantized = true;
+        tail = memchr(tail, '.', rest);
+        tail = tail ? tail + 1 : NULL;
+    }
+}
+
+static bool add_wide(Builder *self, const Fp8WideWeight *wide, bool with_patterns) {
+    const char *name = wide->weight->name;
+    const size_t module = fp8_module_length(name);
+    const size_t experts = fp8_ends_with(name, "bias") ? 0 : fp8_experts_length(name);
+    const size_t parent = wide->role == FP8_ROLE_TOWER ? fp8_tower_length(name) : experts;
+    const bool is_module = module < strlen(name) && wide->weight->shape.rank == 2;
+    if (is_module && !add_name(self, name, module))
+        return false;
+    if (!with_patterns)
+        return !experts || add_name(self, name, experts);
+    if (parent)
+        return add_pattern(self, name, parent, true);
+    // No loader takes an embedding table for a linear layer, or renames a top-level head.
+    return !is_module || fp8_matches_any(name, "lm_head.weight *embed_tokens.weight") ||
+           add_pattern(self, name, module, false);
+}
+
+static bool add_tied_heads(Builder *self, const Fp8Outcome *outcome, bool with_patterns) {
+    const Fp8Weights *weights = &outcome->contents->weights;
+    for (size_t row = 0; row < FP8_COUNT(tied_heads); row++) {
+        const char *module = tied_heads[row].module;
+        bool wanted = false;
+        for (size_t i = 0; !wanted && i < weights->count; i++)
+            wanted = fp8_matches_any(weights->items[i]->name, tied_heads[row].glob);
+        for (size_t i = 0; wanted && i < outcome->quantized.count; i++) {
+            const char *name = outcome->quantized.items[i]->name;
+            wanted = !fp8_starts_with(name, module) || !fp8_equal(name + strlen(module), ".weight");
+        }
+        if (wanted && !add_name(self, module, strlen(module)))
+            return false;
+    }
+    const bool wrapped = fp8_json_get(outcome->contents->checkpoint->config.json, "text_config");
+    return !with_patterns || !wrapped || add_pattern(self, "lm_head", strlen("lm_head"), false);
+}
+
+static const char *spell(Fp8Arena *arena, const Pattern *pattern) {
+    Fp8Text text = {0};
+    fp8_text_add(&text, "re:(.*\\.)?");
+    for (const char *at = pattern->tail; *at; at++)
+        fp8_text_print(&text, "%s%c", strchr(".^$*+?()[]{}|\\", *at) ? "\\" : "", *at);
+    fp8_text_add(&text, pattern->covers_children ? "\\..*" : "$");
+    return fp8_text_finish(&text, arena);
+}
+
+bool fp8_announce_ignored(Fp8Strings *ignored, Fp8Arena *arena, const Fp8Outcome *outcome,
+                          bool with_patterns) {
+    Builder self = {.arena = arena, .ignored = ignored};
+    for (size_t i = 0; i < outcome->wide.count; i++)
+        if (!add_wide(&self, &outcome->wide.items[i], with_patterns))
+            return false;
+    if (!add_tied_heads(&self, outcome, with_patterns))
+        return false;
+    for (size_t i = 0; self.patterns.count && i < outcome->quantized.count; i++) {
+        const char *name = outcome->quantized.items[i]->name;
+        mark_hit(&self, name, fp8_module_length(name));
+        mark_hit(&self, name, fp8_experts_length(name));
+        if (!fp8_experts_length(name))
+            mark_hit(&self, name, fp8_tower_length(name));
+    }
+    for (size_t i = 0; i < self.patterns.count; i++) {
+        const char *text = spell(arena, self.patterns.items[i]);
+        if (!text || (!self.patterns.items[i]->hits_quantized && !FP8_APPEND(arena, *ignored, text)))
+            return false;
+    }
+    fp8_strings_sort(ignored);
+    return true;
+}

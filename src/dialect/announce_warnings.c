@@ -1,0 +1,115 @@
+// docs/engines.md has the evidence for each row.
+#include "base/checked.h"
+#include "dialect/announce.h"
+
+enum {
+    IN_FOLDER = 1 << 0,
+    EXPERTS_QUANTIZED = 1 << 1,
+    EXPERTS_WIDE = 1 << 2,
+    RAGGED_BLOCKS = 1 << 3,
+    RAGGED_FUSED = 1 << 4,
+    NOT_BF16 = 1 << 5,
+    T5 = 1 << 6,
+    DIFFUSERS_MODEL = 1 << 7,
+    FORCED = 1 << 8,
+    OTHER_SCALE_TYPE = 1 << 9,
+    ODD_EXPERTS = 1 << 10,
+};
+
+#define CT "compressed-tensors"
+
+static const struct {
+    const char *layouts;
+    const char *recipes; // globs on a fixed format's name, or else on the value of --scale
+    unsigned facts;      // all must hold
+    const char *message;
+} warnings[] = {
+    {"*", "*", DIFFUSERS_MODEL,
+     "diffusers loads none of these layouts into its own models; for ComfyUI, quantize this "
+     "component into one file with --layout comfyui"},
+    {"native comfyui", "*", IN_FOLDER,
+     "transformers, vLLM and SGLang cannot load a folder in this layout; for them use --format "
+     "e4m3, mxfp8, mxfp4 or nvfp4 with --layout compressed-tensors"},
+    {CT " fp8", "*", IN_FOLDER | FORCED,
+     "--include quantized what is no linear layer, so transformers will load it as garbage, with no "
+     "error; leave it wide, or use --layout native"},
+    {CT, "block:* group:* mxfp8", IN_FOLDER | EXPERTS_QUANTIZED,
+     "transformers refuses experts in this recipe; use --scale row, --layout fp8 or --format mxfp4"},
+    {CT, "nvfp4", IN_FOLDER | EXPERTS_QUANTIZED,
+     "transformers drops the global scale of NVFP4 experts and loads garbage, with no error; for it "
+     "use --format mxfp4 or --scale row"},
+    {CT, "mxfp4 nvfp4", IN_FOLDER | EXPERTS_WIDE,
+     "transformers drops wide experts from a 4-bit model and loads garbage, with no error; for it "
+     "use --format e4m3 --scale row"},
+    {CT, "mxfp4 nvfp4", IN_FOLDER | T5,
+     "transformers refuses a 4-bit T5; use --format mxfp8, or e4m3 with --scale row"},
+    {CT, "mxfp8 mxfp4 nvfp4", IN_FOLDER | NOT_BF16,
+     "transformers restores these weights as bfloat16 whatever the model's type; load it with "
+     "dtype=bfloat16, or use --format e4m3"},
+    {CT, "group:*", IN_FOLDER,
+     "vLLM and SGLang refuse FP8 with a scale per group; use --scale row, --scale block or --format mxfp8"},
+    {CT, "*", IN_FOLDER | OTHER_SCALE_TYPE,
+     "transformers rounds these scales to the model's type, which adds a little error; leave out "
+     "--scale-type, or for FP8 blocks use --layout fp8"},
+    {"fp8", "*", IN_FOLDER | RAGGED_BLOCKS,
+     "some sizes are no multiple of the block, so transformers will refuse the model or misread it "
+     "with no error; use --layout compressed-tensors with --scale row or block"},
+    {CT " fp8", "block:*", IN_FOLDER | RAGGED_FUSED,
+     "vLLM refuses fused layers whose sizes are no multiple of the block; use --layout "
+     "compressed-tensors with --scale row"},
+    {"*", "*", ODD_EXPERTS,
+     "the experts stay wide, since no loader takes them quantized in the way this model stacks "
+     "them; --layout native quantizes them for storage"},
+};
+
+static unsigned facts_of_weight(const Fp8Weight *weight, const Fp8Recipe *recipe) {
+    const Fp8Block block = recipe->block;
+    const uint64_t rows = fp8_shape_rows(&weight->shape);
+    const uint64_t cols = weight->codes.cols;
+    const bool rows_ragged = rows % block.rows != 0;
+    const bool inexact_scales = !recipe->scheme->group && !recipe->power_of_two &&
+                                weight->scales.format != weight->original->format &&
+                                weight->original->bits == 16;
+    return (fp8_experts_length(weight->name) ? EXPERTS_QUANTIZED : 0) |
+           ((rows_ragged && rows > block.rows) || (cols % block.cols && cols > block.cols) ? RAGGED_BLOCKS : 0) |
+           (rows_ragged && block.rows != FP8_ALL && fp8_fusion_key(weight->name).label ? RAGGED_FUSED : 0) |
+           (weight->original->format != FP8_BF16 ? NOT_BF16 : 0) |
+           (inexact_scales ? OTHER_SCALE_TYPE : 0);
+}
+
+static unsigned facts_of(const Fp8Outcome *outcome) {
+    const cJSON *config = outcome->contents->checkpoint->config.json;
+    unsigned facts = (outcome->forced_name ? FORCED : 0) |
+                     (fp8_ends_with(outcome->contents->config.model_type, "t5") ? T5 : 0);
+    if (config)
+        facts |= fp8_json_get(config, "_diffusers_version") || fp8_json_get(config, "_class_name")
+                     ? DIFFUSERS_MODEL
+                     : IN_FOLDER;
+    for (size_t i = 0; i < outcome->quantized.count; i++)
+        facts |= facts_of_weight(outcome->quantized.items[i], outcome->recipe);
+    for (size_t i = 0; i < outcome->wide.count; i++) {
+        const Fp8WideWeight *wide = &outcome->wide.items[i];
+        const char *name = wide->weight->name;
+        if (fp8_experts_length(name) && fp8_ends_with(name, ".weight"))
+            facts |= EXPERTS_WIDE;
+        else if (fp8_experts_length(name) && wide->weight->shape.rank == 3 && wide->role == FP8_ROLE_NOT_LINEAR)
+            facts |= ODD_EXPERTS;
+    }
+    return facts;
+}
+
+bool fp8_announce_warnings(Fp8Findings *findings, Fp8Arena *arena, const Fp8Outcome *outcome) {
+    const Fp8Recipe *recipe = outcome->recipe;
+    const Fp8Label key =
+        recipe->scheme->group ? fp8_label("%s", recipe->scheme->name) : fp8_block_label(recipe->block);
+    const unsigned facts = facts_of(outcome);
+    for (size_t i = 0; i < FP8_COUNT(warnings); i++)
+        if ((facts & warnings[i].facts) == warnings[i].facts &&
+            fp8_matches_any(outcome->layout->name, warnings[i].layouts) &&
+            fp8_matches_any(key.text, warnings[i].recipes) &&
+            !fp8_findings_add(findings, arena, FP8_NOTE, outcome->contents->checkpoint->component,
+                              warnings[i].facts & FORCED ? outcome->forced_name : NULL, "%s",
+                              warnings[i].message))
+            return false;
+    return true;
+}

@@ -1,0 +1,255 @@
+#include "dialect/detect.h"
+
+#include "base/checked.h"
+#include "dialect/geometry.h"
+#include "dialect/pairing.h"
+
+enum { LARGEST_MARKER_BYTES = 4096 };
+
+#define LEGACY_MARKER "scaled_fp8 *.scaled_fp8"
+#define COMPANIONS                                                                                 \
+    "*input_scale *.input_global_scale *.scale_input *activation_scale *.output_scale "            \
+    "*.input_scale_ub *.k_scale *.v_scale *.q_scale *.kv_scale *.prob_scale *.weight_shape "       \
+    "*_zero_point *" FP8_COMFY_SUFFIX " " LEGACY_MARKER
+#define SCALES "*weight_scale *_scale_inv *weight_scale_2 *weight_global_scale *.scale_weight"
+
+// Tensors that show that codes times scales are not the model's weights.
+static const struct {
+    const char *globs, *what;
+} telltales[] = {
+    {"*.pre_quant_scale *.svdquant_lora_* *.smooth_scale", "were smoothed"},
+    {"*.qweight *.weight_g_idx *.quant_state.bitsandbytes__* *.SCB", "are quantized to integers"},
+    {"*.bitmask", "are stored sparse"},
+};
+
+typedef struct {
+    Fp8Contents *contents;
+    Fp8Findings *findings;
+    Fp8Arena *arena;
+    Fp8Names owners; // from a tensor's name to its weight
+    Fp8Names comfy_layers;
+    Fp8Tensors tensors;
+    bool has_scaled, has_legacy_marker;
+} Detector;
+
+static bool obscure(Detector *self, Fp8Weight *weight) {
+    weight->obscured = true;
+    if (!weight->layout)
+        weight->layout = "unknown";
+    fp8_error_locate(self->arena->error, fp8_weight_path(weight), weight->codes.tensor->name);
+    return fp8_findings_add_error(self->findings, self->arena, FP8_OBSCURED);
+}
+
+static bool claim(Detector *self, Fp8Weight *weight) {
+    Fp8Plane *planes[] = {&weight->codes, &weight->scales, &weight->outer};
+    for (size_t i = 0; i < FP8_COUNT(planes); i++) {
+        const Fp8Tensor *tensor = planes[i]->tensor;
+        if (tensor && fp8_names_get(&self->owners, tensor->name)) {
+            planes[i]->tensor = NULL;
+            (void)FP8_FAIL(self->arena->error, "its layout is ambiguous: its scale %s belongs to "
+                                               "another weight too; remove the one that is wrong",
+                           tensor->name);
+            if (!obscure(self, weight))
+                return false;
+        } else if (tensor && !fp8_names_put(&self->owners, self->arena, tensor->name, weight)) {
+            return false;
+        }
+    }
+    self->has_scaled |= weight->scales.tensor != NULL;
+    return true;
+}
+
+static bool note_file_error(Detector *self, const Fp8File *file, const char *tensor) {
+    fp8_error_locate(self->arena->error, file->path, tensor);
+    return fp8_findings_add_error(self->findings, self->arena, FP8_OBSCURED);
+}
+
+static bool read_metadata(Detector *self, const Fp8File *file) {
+    const char *comfy = fp8_pairs_get(&file->metadata, FP8_COMFY_KEY);
+    if (comfy && !fp8_comfy_parse_header(&self->comfy_layers, self->arena, comfy) &&
+        !note_file_error(self, file, NULL))
+        return false;
+    const char *own = fp8_pairs_get(&file->metadata, FP8_OWN_KEY);
+    Fp8OwnEntry entry = {0};
+    if (own && !fp8_own_entry_parse(&entry, self->arena, own))
+        return note_file_error(self, file, NULL);
+    for (size_t i = 0; i < entry.weights.count; i++) {
+        Fp8Weight *weight = entry.weights.items[i];
+        const bool paired = fp8_pair_own(weight, self->arena, self->contents, &entry);
+        if (!weight->codes.tensor && !paired)
+            return false;
+        if (!weight->codes.tensor || fp8_names_get(&self->owners, weight->codes.tensor->name))
+            continue;
+        if ((!paired && !obscure(self, weight)) || !claim(self, weight))
+            return false;
+    }
+    return true;
+}
+
+// Reading a marker makes a pipe wait for it, so that is done only where the header is silent.
+static bool read_comfy_marker(Detector *self, const Fp8Tensor *tensor, Fp8TensorReader *read) {
+    const size_t length = strlen(tensor->name) - strlen(FP8_COMFY_SUFFIX);
+    if (fp8_names_get_joined(&self->comfy_layers, tensor->name, length, ""))
+        return true;
+    const char *module = fp8_arena_copy(self->arena, tensor->name, length);
+    char text[LARGEST_MARKER_BYTES + 1] = {0};
+    const size_t size = tensor->bytes <= LARGEST_MARKER_BYTES ? tensor->bytes : 0;
+    return module && (!size || read(text, tensor, self->arena->error)) &&
+           (fp8_comfy_parse_marker(&self->comfy_layers, self->arena, module, text, size) ||
+            note_file_error(self, tensor->file, tensor->name));
+}
+
+static Fp8Weight *plain_weight(Fp8Arena *arena, const Fp8Tensor *tensor) {
+    Fp8Weight *weight = FP8_NEW(arena, Fp8Weight, 1);
+    if (weight)
+        *weight = (Fp8Weight){.name = tensor->name, .shape = tensor->shape, .codes = fp8_plane_of(tensor)};
+    return weight;
+}
+
+static bool pair(Detector *self, const Fp8Tensor *tensor) {
+    const bool may_be_codes = tensor->dtype->bits <= 8 || fp8_ends_with(tensor->name, "_packed");
+    if (!may_be_codes || !tensor->bytes || fp8_names_get(&self->owners, tensor->name))
+        return true;
+    Fp8Weight *weight = plain_weight(self->arena, tensor);
+    const char *comfy_format =
+        fp8_names_get_joined(&self->comfy_layers, tensor->name, fp8_module_length(tensor->name), "");
+    if (!weight ||
+        (!fp8_pair_foreign(weight, self->arena, self->contents, comfy_format) && !obscure(self, weight)))
+        return false;
+    return !weight->layout || claim(self, weight);
+}
+
+static bool check_orphan(Detector *self, Fp8Weight *orphan) {
+    const char *name = orphan->name;
+    const char *suffix = fp8_ends_with(name, "_global_scale") ? "_global_scale"
+                         : fp8_ends_with(name, ".scale_weight") ? ".scale_weight"
+                         : fp8_ends_with(name, "_scale_inv")    ? "_scale_inv"
+                         : fp8_ends_with(name, "_scale_2")      ? "_scale_2"
+                                                                : "_scale";
+    const Fp8Tensor *codes = fp8_names_get_joined(&self->contents->checkpoint->tensors, name,
+                                                  strlen(name) - strlen(suffix), *suffix == '.' ? ".weight" : "");
+    const Fp8Weight *owner = codes ? fp8_names_get(&self->owners, codes->name) : NULL;
+    orphan->companion = codes && !codes->bytes;
+    if (orphan->companion || (owner && owner->obscured))
+        return true;
+    if (!codes)
+        return fp8_findings_add(self->findings, self->arena, FP8_FAULT, fp8_weight_path(orphan), name,
+                                "it is an orphan scale, since its weight is missing; name the whole "
+                                "model folder if this is one shard");
+    return fp8_findings_add(self->findings, self->arena, FP8_OBSCURED, fp8_weight_path(orphan), name,
+                            "it is an orphan scale: its weight is %s, so there is no telling whether "
+                            "the scale was applied; start from the original model",
+                            codes->dtype->name);
+}
+
+// A tensor that no weight has claimed.
+static bool classify(Detector *self, Fp8Weight *weight, bool *telltale_noted) {
+    const Fp8Tensor *tensor = weight->codes.tensor;
+    const bool quantized = self->has_scaled || self->has_legacy_marker || self->contents->config.quantization;
+    const bool usual = fp8_ends_with(tensor->name, ".weight");
+    for (size_t i = 0; !usual && !*telltale_noted && i < FP8_COUNT(telltales); i++)
+        if ((*telltale_noted = fp8_matches_any(tensor->name, telltales[i].globs)))
+            return fp8_findings_add(self->findings, self->arena, FP8_OBSCURED, tensor->file->path, tensor->name,
+                                    "it shows that the weights %s, which fp8conv cannot undo; start "
+                                    "from the original model",
+                                    telltales[i].what);
+    if (!usual && fp8_matches_any(tensor->name, SCALES))
+        return check_orphan(self, weight);
+    weight->companion = !usual && quantized && fp8_matches_any(tensor->name, COMPANIONS);
+    const bool packed = !usual && tensor->dtype->bits == 8 &&
+                        fp8_matches_any(tensor->name, "*.weight_packed *_proj_blocks *_weight.blocks");
+    const bool bytes_for_floats = usual && self->contents->config.quantization && tensor->dtype->bits == 8;
+    if (weight->companion || !(packed || bytes_for_floats || fp8_dtype_is_fp8(tensor->dtype)))
+        return true;
+    // ComfyUI lists each layer that has a scale, and its files cast biases and the like plainly.
+    const bool plain_cast = !packed && (!quantized || self->comfy_layers.count || !tensor->bytes ||
+                                        tensor->shape.rank < 2 || (self->has_legacy_marker && tensor->shape.rank > 2));
+    if (plain_cast) {
+        weight->layout = tensor->dtype->format ? "plain" : NULL;
+        return true;
+    }
+    (void)FP8_FAIL(self->arena->error, "it is quantized but its scale is missing, so its values "
+                                       "cannot be known; name the whole model folder if this is one "
+                                       "shard, or download it again");
+    return obscure(self, weight);
+}
+
+// The commonest wide type among what was never quantized; activation scales do not count.
+static const Fp8Dtype *prevailing_dtype(const Fp8Weights *weights) {
+    uint64_t elements[FP8_FORMAT_COUNT] = {0};
+    Fp8Format best = FP8_BF16;
+    for (size_t i = 0; i < weights->count; i++) {
+        const Fp8Weight *weight = weights->items[i];
+        const Fp8Format format = weight->codes.format;
+        if (weight->companion || !fp8_dtype_is_wide(weight->codes.tensor->dtype))
+            continue;
+        elements[format] += fp8_shape_elements(&weight->shape);
+        best = elements[format] > elements[best] ? format : best;
+    }
+    return fp8_dtype_of(best);
+}
+
+static bool finish(Detector *self) {
+    const Fp8Contents *contents = self->contents;
+    const Fp8Dtype *prevailing = prevailing_dtype(&contents->weights);
+    for (size_t i = 0; i < contents->weights.count; i++) {
+        Fp8Weight *weight = contents->weights.items[i];
+        const Fp8Tensor *scales = weight->scales.tensor;
+        if (weight->layout && !weight->original)
+            weight->original = contents->config.dtype                ? contents->config.dtype
+                               : scales && scales->dtype->bits == 16 && scales->dtype->format ? scales->dtype
+                                                                     : prevailing;
+        if (scales && !weight->obscured && !fp8_geometry_is_announced(weight, &contents->config) &&
+            !fp8_findings_add(self->findings, self->arena, FP8_FAULT, fp8_weight_path(weight), weight->name,
+                              "it is %s per %s, which %s does not announce; correct that config",
+                              fp8_weight_dtype(weight)->name, fp8_block_label(weight->stated_block).text,
+                              contents->config.path))
+            return false;
+    }
+    return true;
+}
+
+static bool gather(Detector *self, Fp8TensorReader *read) {
+    const Fp8Checkpoint *checkpoint = self->contents->checkpoint;
+    for (size_t i = 0; i < checkpoint->files.count; i++) {
+        const Fp8File *file = checkpoint->files.items[i];
+        if (!read_metadata(self, file))
+            return false;
+        for (size_t k = 0; k < file->tensors.count; k++) {
+            Fp8Tensor *tensor = file->tensors.items[k];
+            if (fp8_names_get(&checkpoint->tensors, tensor->name) != tensor)
+                continue; // a duplicate, which has its finding
+            self->has_legacy_marker |= fp8_ends_with(tensor->name, "scaled_fp8");
+            if (!FP8_APPEND(self->arena, self->tensors, tensor) ||
+                (fp8_ends_with(tensor->name, FP8_COMFY_SUFFIX) && !read_comfy_marker(self, tensor, read)))
+                return false;
+        }
+    }
+    self->contents->has_comfy_layers = self->comfy_layers.count || self->has_legacy_marker;
+    return true;
+}
+
+bool fp8_detect(Fp8Contents *contents, Fp8Findings *findings, Fp8Arena *arena,
+                const Fp8Checkpoint *checkpoint, Fp8TensorReader *read) {
+    *contents = (Fp8Contents){.checkpoint = checkpoint};
+    Detector self = {.contents = contents, .findings = findings, .arena = arena};
+    if (!fp8_config_read(&contents->config, findings, arena, checkpoint) || !gather(&self, read))
+        return false;
+    for (size_t i = 0; i < self.tensors.count; i++)
+        if (!pair(&self, self.tensors.items[i]))
+            return false;
+    bool telltale_noted = false;
+    for (size_t i = 0; i < self.tensors.count; i++) {
+        const Fp8Tensor *tensor = self.tensors.items[i];
+        Fp8Weight *weight = fp8_names_get(&self.owners, tensor->name);
+        if (!weight && (!(weight = plain_weight(arena, tensor)) || !classify(&self, weight, &telltale_noted)))
+            return false;
+        if (weight->codes.tensor == tensor && !FP8_APPEND(arena, contents->weights, weight))
+            return false;
+    }
+    return finish(&self);
+}
+
+const Fp8Dtype *fp8_dense_dtype(const Fp8Weight *weight) {
+    return weight->layout ? weight->original : weight->codes.tensor->dtype;
+}

@@ -1,0 +1,124 @@
+#include "dialect/layout.h"
+
+#include <strings.h>
+
+#include "base/checked.h"
+
+const Fp8Layout fp8_compressed_tensors = {
+    .name = "compressed-tensors",
+    .formats = "e4m3 mxfp8 mxfp4 nvfp4",
+    .scales = "*",
+    .scale_types = "*",
+    .holds = "e4m3, mxfp8, mxfp4 and nvfp4",
+    .usual_block = {1, FP8_ALL},
+    .packed_suffix = "_packed",
+    .scale_suffix = "_scale",
+    .outer_suffix = "_global_scale",
+    .outer_divides = true,
+    .for_engines = true,
+    .scales_like_weight = true,
+    .whole_groups = true,
+};
+
+const Fp8Layout fp8_block_fp8 = {
+    .name = "fp8",
+    .formats = "e4m3",
+    .scales = "block:* group:*",
+    .scale_types = "*",
+    .holds = "e4m3 with --scale block",
+    .usual_block = {128, 128},
+    .scale_suffix = "_scale_inv",
+    .for_engines = true,
+};
+
+const Fp8Layout fp8_comfyui = {
+    .name = "comfyui",
+    .formats = "e4m3 e5m2 mxfp8 nvfp4",
+    .scales = "tensor",
+    .scale_types = "f32",
+    .holds = "e4m3 and e5m2 with --scale tensor and f32 scales, mxfp8 and nvfp4",
+    .usual_block = {FP8_ALL, FP8_ALL},
+    .packed_suffix = "",
+    .scale_suffix = "_scale",
+    .outer_suffix = "_scale_2",
+    .whole_groups = true,
+    .for_tensor_cores = true,
+    .has_layer_markers = true,
+};
+
+const Fp8Layout fp8_native = {
+    .name = "native",
+    .formats = "*",
+    .scales = "*",
+    .scale_types = "*",
+    .holds = "every recipe",
+    .usual_block = {1, FP8_ALL},
+    .packed_suffix = "",
+    .scale_suffix = "_scale",
+    .outer_suffix = "_global_scale",
+    .outer_divides = true,
+};
+
+const Fp8Layout *fp8_layout_named(const char *name) {
+    static const Fp8Layout *const layouts[] = {&fp8_compressed_tensors, &fp8_block_fp8,
+                                               &fp8_comfyui, &fp8_native};
+    if (strcasecmp(name, "compressed_tensors") == 0)
+        return &fp8_compressed_tensors;
+    for (size_t i = 0; i < FP8_COUNT(layouts); i++)
+        if (strcasecmp(name, layouts[i]->name) == 0)
+            return layouts[i];
+    return NULL;
+}
+
+bool fp8_layout_holds(const Fp8Layout *layout, const Fp8Recipe *recipe) {
+    if (!fp8_matches_any(recipe->scheme->name, layout->formats))
+        return false;
+    return recipe->scheme->group ||
+           ((!recipe->block.rows ||
+             fp8_matches_any(fp8_block_label(recipe->block).text, layout->scales)) &&
+            (!recipe->scale_format ||
+             fp8_matches_any(fp8_dtype_of(recipe->scale_format)->name, layout->scale_types)));
+}
+
+bool fp8_layout_fits_shape(const Fp8Layout *layout, const Fp8Recipe *recipe, const Fp8Shape *shape) {
+    if (!layout->whole_groups || !fp8_block_is_group(recipe->block))
+        return true;
+    const uint64_t group = recipe->block.cols;
+    return fp8_shape_cols(shape) % group == 0 &&
+           (!layout->for_tensor_cores || (shape->rank == 2 && shape->dims[0] % group == 0));
+}
+
+bool fp8_layout_describe(Fp8Weight *weight, Fp8Storage *storage, Fp8Arena *arena,
+                         const Fp8Layout *layout, const Fp8Recipe *recipe) {
+    const Fp8Scheme *scheme = recipe->scheme;
+    const Fp8Dtype *bytes = fp8_dtype_named("u8");
+    const Fp8Shape scalar = layout->for_tensor_cores ? (Fp8Shape){0} : (Fp8Shape){1, {1}};
+    const uint64_t cols = fp8_shape_cols(&weight->shape);
+    weight->layout = layout->name;
+    weight->outer_divides = layout->outer_divides;
+    weight->codes = (Fp8Plane){.format = scheme->element,
+                               .cols = cols,
+                               .high_first = layout->for_tensor_cores && scheme->element == FP8_E2M1};
+    weight->scales = (Fp8Plane){.format = recipe->scale_format,
+                                .tiled = layout->for_tensor_cores && scheme->group};
+    weight->outer = (Fp8Plane){.format = FP8_F32, .cols = 1};
+    fp8_weight_set_block(weight, recipe->block);
+
+    *storage = (Fp8Storage){
+        .codes = {weight->name, fp8_dtype_of(scheme->element), weight->shape, NULL, 0, 0},
+        .scales = {.name = fp8_arena_print(arena, "%s%s", weight->name, layout->scale_suffix),
+                   .dtype = recipe->scale_format == FP8_E8M0 ? bytes : fp8_dtype_of(recipe->scale_format),
+                   .shape = recipe->block.rows == FP8_ALL ? scalar : fp8_weight_scale_shape(weight)},
+        .outer = {.dtype = fp8_dtype_of(FP8_F32), .shape = scalar}};
+    if (storage->codes.dtype->bits != 8) {
+        Fp8Shape *shape = &storage->codes.shape;
+        shape->rank = (uint32_t)fp8_max(shape->rank, 1);
+        shape->dims[shape->rank - 1] = fp8_packed_bytes(scheme->element, cols);
+        storage->codes.dtype = bytes;
+        storage->codes.name = fp8_arena_print(arena, "%s%s", weight->name, layout->packed_suffix);
+    }
+    if (scheme->has_outer &&
+        !(storage->outer.name = fp8_arena_print(arena, "%s%s", weight->name, layout->outer_suffix)))
+        return false;
+    return storage->codes.name && storage->scales.name;
+}

@@ -1,0 +1,19 @@
+// Finds one weight's scales, by fp8conv's own metadata or by the names that other writers use.
+#ifndef FP8_DIALECT_PAIRING_H
+#define FP8_DIALECT_PAIRING_H
+
+#include "dialect/detect.h"
+#include "dialect/metadata.h"
+
+// Both leave the tensors that they found in the weight's planes, also when they fail.
+
+// `weight` is one of the entry's. Its codes stay NULL if they are gone or wide again.
+bool fp8_pair_own(Fp8Weight *weight, Fp8Arena *arena, const Fp8Contents *contents,
+                  const Fp8OwnEntry *entry);
+
+// `weight` is a plain tensor, and stays one if no scale is named after it. `comfy_format` is NULL
+// unless ComfyUI's metadata lists the layer.
+bool fp8_pair_foreign(Fp8Weight *weight, Fp8Arena *arena, const Fp8Contents *contents,
+                      const char *comfy_format);
+
+#endif
