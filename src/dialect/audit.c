@@ -123,23 +123,17 @@ static bool check_partners(Fp8Findings *findings, Fp8Arena *arena, const Fp8Cont
     Fp8Names firsts = {0};
     for (size_t i = 0; i < contents->weights.count; i++) {
         const Fp8Weight *weight = contents->weights.items[i];
-        const Fp8FusionKey key = fp8_selection_key(weight->name);
-        if (!key.label || weight->shape.rank < 2 || !fp8_ends_with(weight->name, ".weight"))
+        if (weight->shape.rank < 2 || weight->obscured || !fp8_ends_with(weight->name, ".weight"))
             continue;
-        const Fp8Weight *first = fp8_names_get_joined(&firsts, weight->name, key.prefix_length, key.label);
-        if (!first) {
-            const char *text = fp8_arena_print(arena, "%.*s%s", (int)key.prefix_length, weight->name, key.label);
-            if (!text || !fp8_names_put(&firsts, arena, text, weight))
-                return false;
-        } else if (!weight->obscured && !first->obscured && (weight->layout || first->layout) &&
-                   fp8_weight_dtype(weight) != fp8_weight_dtype(first) &&
-                   !fp8_findings_add(findings, arena, FP8_FAULT, fp8_weight_path(weight), weight->name,
-                                     "it is %s and its fused partner %s is %s; engines need both "
-                                     "alike, so quantize the original again",
-                                     fp8_weight_dtype(weight)->name, first->name,
-                                     fp8_weight_dtype(first)->name)) {
+        const Fp8Weight *first = fp8_fusion_join(&firsts, arena, fp8_selection_key(weight->name), weight);
+        if (!first)
             return false;
-        }
+        if ((weight->layout || first->layout) && fp8_weight_dtype(weight) != fp8_weight_dtype(first) &&
+            !fp8_findings_add(findings, arena, FP8_FAULT, fp8_weight_path(weight), weight->name,
+                              "it is %s and its fused partner %s is %s; engines need both "
+                              "alike, so quantize the original again",
+                              fp8_weight_dtype(weight)->name, first->name, fp8_weight_dtype(first)->name))
+            return false;
     }
     return true;
 }

@@ -127,17 +127,29 @@ Fp8FusionKey fp8_fusion_key(const char *name) {
     const size_t prefix = dot ? (size_t)(dot - name) + 1 : 0;
     char last[32] = {0};
     if (length - prefix >= sizeof last || length == strlen(name))
-        return (Fp8FusionKey){0, NULL};
+        return (Fp8FusionKey){name, 0, NULL};
     memcpy(last, name + prefix, length - prefix);
     for (size_t i = 0; i < FP8_COUNT(fused); i++)
         if (fp8_matches_any(last, fused[i]))
-            return (Fp8FusionKey){prefix, fused[i]};
-    return (Fp8FusionKey){0, NULL};
+            return (Fp8FusionKey){name, prefix, fused[i]};
+    return (Fp8FusionKey){name, 0, NULL};
 }
 
 Fp8FusionKey fp8_selection_key(const char *name) {
     const size_t experts = fp8_experts_length(name);
-    return experts ? (Fp8FusionKey){experts, " experts"} : fp8_fusion_key(name);
+    return experts ? (Fp8FusionKey){name, experts, " experts"} : fp8_fusion_key(name);
+}
+
+void *fp8_fusion_find(const Fp8Names *groups, Fp8FusionKey key) {
+    return key.label ? fp8_names_get_joined(groups, key.name, key.prefix_length, key.label) : NULL;
+}
+
+void *fp8_fusion_join(Fp8Names *groups, Fp8Arena *arena, Fp8FusionKey key, const void *value) {
+    void *first = fp8_fusion_find(groups, key);
+    if (first || !key.label)
+        return first ? first : (void *)value;
+    const char *text = fp8_arena_print(arena, "%.*s%s", (int)key.prefix_length, key.name, key.label);
+    return text && fp8_names_put(groups, arena, text, value) ? (void *)value : NULL;
 }
 
 static bool stack_shape(Fp8Shape *shape, const Fp8Contents *contents, const char *name,

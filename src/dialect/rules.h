@@ -37,6 +37,7 @@ size_t fp8_experts_length(const char *name);
 
 // Layers that engines concatenate have equal keys: a prefix of the name, and a label.
 typedef struct {
+    const char *name;
     size_t prefix_length;
     const char *label; // NULL for a layer that is fused with none
 } Fp8FusionKey;
@@ -45,6 +46,11 @@ Fp8FusionKey fp8_fusion_key(const char *name);
 
 // Likewise for layers that must be all quantized or all wide, which takes in a layer's experts.
 Fp8FusionKey fp8_selection_key(const char *name);
+
+// Tables by key. Finding gives NULL for a key without a label. Joining gives the value that the key
+// has already, else `value`, which it then gets; NULL if memory ran out.
+void *fp8_fusion_find(const Fp8Names *groups, Fp8FusionKey key);
+void *fp8_fusion_join(Fp8Names *groups, Fp8Arena *arena, Fp8FusionKey key, const void *value);
 
 // Experts stacked as [experts, out, in] go to engines as one tensor per expert and part.
 typedef struct {

@@ -1,0 +1,169 @@
+#include <inttypes.h>
+
+#include "plan/builder.h"
+#include "plan/checks.h"
+#include "plan/patterns.h"
+
+// A weight, or one expert's part of a stack.
+typedef struct {
+    const char *name;
+    Fp8Operand operand;
+    Fp8Shape shape; // dense
+    size_t checkpoint;
+    bool matched;
+} Entry;
+
+typedef struct {
+    FP8_LIST(Entry *) entries;
+    Fp8Names by_name;
+} Side;
+
+static bool add_entry(Side *side, Fp8Arena *arena, const char *component, Entry entry) {
+    Entry *copy = FP8_NEW(arena, Entry, 1);
+    if (component && entry.name)
+        entry.name = fp8_arena_print(arena, "%s/%s", component, entry.name);
+    if (!copy || !entry.name)
+        return false;
+    *copy = entry;
+    return FP8_APPEND(arena, side->entries, copy) && fp8_names_put(&side->by_name, arena, copy->name, copy);
+}
+
+static bool has_tensor(const Fp8Input *input, const char *name) {
+    bool found = false;
+    for (size_t i = 0; i < input->model.checkpoints.count; i++)
+        found |= fp8_names_get(&input->contents[i].checkpoint->tensors, name) ||
+                 fp8_names_get_joined(&input->contents[i].checkpoint->tensors, name, strlen(name), "_packed");
+    return found;
+}
+
+static bool add_weight(Side *side, Fp8Arena *arena, const Fp8Contents *contents, size_t checkpoint,
+                       const Fp8Weight *weight, const Fp8Input *other) {
+    const char *component = contents->checkpoint->component;
+    const Fp8Stack stack = fp8_stack_of(contents, weight);
+    Entry entry = {weight->name, {.weight = weight}, fp8_weight_dense_shape(weight), checkpoint, false};
+    if (!stack.parts || stack.experts > FP8_MAX_TENSORS || has_tensor(other, weight->name))
+        return add_entry(side, arena, component, entry);
+    entry.shape = (Fp8Shape){2, {weight->shape.dims[1] / stack.parts, weight->shape.dims[2]}};
+    for (uint64_t slice = 0; slice < stack.experts * stack.parts; slice++) {
+        entry.name = fp8_stack_slice_name(arena, weight, &stack, slice);
+        entry.operand.row = slice * entry.shape.dims[0];
+        if (!add_entry(side, arena, component, entry))
+            return false;
+    }
+    return true;
+}
+
+static bool list_side(Side *side, Fp8Arena *arena, const Fp8Input *input, const Fp8Input *other,
+                      Fp8Request *request) {
+    for (size_t i = 0; i < input->model.checkpoints.count; i++)
+        for (size_t k = 0; k < input->contents[i].weights.count; k++) {
+            const Fp8Weight *weight = input->contents[i].weights.items[k];
+            const Fp8Wish wish = fp8_patterns_apply(request, weight);
+            if (!weight->companion && (!(wish.dropped || wish.excluded) || weight->codes.tensor->file->lone) &&
+                !add_weight(side, arena, &input->contents[i], i, weight, other))
+                return false;
+        }
+    return true;
+}
+
+// Reads a dense weight in the order in which the other side stores its codes.
+static const Fp8Weight *oriented_like(Fp8Builder *builder, const Fp8Weight *weight, const Fp8Weight *other) {
+    if (weight->restores_transposed || !other->restores_transposed)
+        return weight;
+    Fp8Plane plane = weight->codes;
+    plane.cols = other->codes.cols;
+    plane.transposed_rows = other->shape.dims[other->shape.rank - 2];
+    return fp8_builder_bare(builder, plane);
+}
+
+static bool add_comparison(Fp8Builder *builder, Fp8Item *item, const Entry *a, const Entry *b) {
+    const Fp8Weight *first = a->operand.weight;
+    const Fp8Weight *second = b->operand.weight;
+    const bool floats = first->codes.format && second->codes.format;
+    const bool scaled = first->scales.tensor && second->scales.tensor;
+    item->dtype_out = fp8_weight_dtype(second);
+    item->bytes_out = b->operand.row ? 0 : fp8_weight_bytes(second);
+    if (!fp8_shape_equal(&a->shape, &b->shape) || (!floats && fp8_weight_dtype(first) != item->dtype_out) ||
+        (scaled && first->restores_transposed != second->restores_transposed)) {
+        item->action = FP8_MISSHAPEN;
+        item->reason = fp8_arena_print(builder->arena, "%s %s in the first, and %s %s in the second",
+                                       fp8_weight_dtype(first)->name, fp8_shape_label(&a->shape).text,
+                                       item->dtype_out->name, fp8_shape_label(&b->shape).text);
+        return item->reason;
+    }
+    const Fp8Shape *shape = first->restores_transposed    ? &first->shape
+                            : second->restores_transposed ? &second->shape
+                                                          : &a->shape;
+    Fp8Task task = {.kind = floats ? FP8_TASK_COMPARE : FP8_TASK_COMPARE_BYTES,
+                    .rows = floats ? fp8_shape_rows(shape) : 1,
+                    .cols = floats ? fp8_shape_cols(shape) : first->codes.tensor->bytes,
+                    .in = a->operand,
+                    .second = b->operand,
+                    .item = item};
+    task.in.weight = floats ? oriented_like(builder, first, second) : fp8_builder_bytes(builder, first->codes.tensor);
+    task.second.weight = floats ? oriented_like(builder, second, first) : fp8_builder_bytes(builder, second->codes.tensor);
+    return task.second.weight && fp8_builder_add_task(builder, &task);
+}
+
+static Fp8Item *add_item(Fp8Builder *builder, const Entry *entry, Fp8Action action) {
+    Fp8Item *item = fp8_builder_add_item(builder, entry->operand.weight, entry->checkpoint, action);
+    if (item) {
+        item->name = entry->name;
+        item->shape = entry->shape;
+    }
+    return item;
+}
+
+bool fp8_plan_compare(Fp8Plan *plan, Fp8Arena *arena, const Fp8Input inputs[2], Fp8Request *request) {
+    *plan = (Fp8Plan){0};
+    Fp8Builder builder = {.plan = plan, .arena = arena};
+    Side a = {0};
+    Side b = {0};
+    if (!list_side(&a, arena, &inputs[0], &inputs[1], request) || !list_side(&b, arena, &inputs[1], &inputs[0], request) ||
+        !fp8_builder_start_output(&builder, "", NULL))
+        return false;
+    const bool nameless = a.entries.count == 1 && b.entries.count == 1 &&
+                          (a.entries.items[0]->operand.weight->codes.tensor->file->lone ||
+                           b.entries.items[0]->operand.weight->codes.tensor->file->lone);
+    for (size_t i = 0; i < a.entries.count; i++) {
+        const Entry *entry = a.entries.items[i];
+        Entry *other = nameless ? b.entries.items[0] : fp8_names_get(&b.by_name, entry->name);
+        Fp8Item *item = add_item(&builder, entry, other ? FP8_COMPARED : FP8_MISSING);
+        if (!item || (other && !add_comparison(&builder, item, entry, other)))
+            return false;
+        if (other)
+            other->matched = true;
+        else
+            item->reason = "the second input lacks it";
+    }
+    for (size_t i = 0; i < b.entries.count; i++) {
+        if (b.entries.items[i]->matched)
+            continue;
+        Fp8Item *item = add_item(&builder, b.entries.items[i], FP8_EXTRA);
+        if (!item)
+            return false;
+        item->reason = "the first input lacks it";
+    }
+    return true;
+}
+
+bool fp8_conclude_compare(Fp8Findings *findings, Fp8Arena *arena, Fp8Plan *plan) {
+    const Fp8Output *output = plan->outputs.items[0];
+    for (size_t i = 0; i < output->tasks.count; i++) {
+        const Fp8Task *task = output->tasks.items[i];
+        if (!task->differing_bytes)
+            continue;
+        task->item->action = FP8_DIFFERS;
+        task->item->reason = fp8_arena_print(arena, "%" PRIu64 " of its bytes are not the same", task->differing_bytes);
+        if (!task->item->reason)
+            return false;
+    }
+    for (size_t i = 0; i < plan->items.count; i++) {
+        const Fp8Item *item = plan->items.items[i];
+        if (item->action != FP8_COMPARED &&
+            !fp8_findings_add(findings, arena, FP8_FAULT, fp8_weight_path(item->weight), item->name, "%s: %s",
+                              fp8_action_name(item->action), item->reason))
+            return false;
+    }
+    return true;
+}
