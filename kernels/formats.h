@@ -56,7 +56,8 @@ typedef struct {
     uint32_t rebias_bits;   // added to a shifted code, gives a normal number's f32 pattern
     uint32_t min_normal_bits;
     uint32_t max_bits;
-    uint32_t overflow_bits; // larger magnitudes round beyond the maximum
+    uint32_t overflow_bits;            // larger magnitudes round beyond the maximum
+    uint32_t anchor_step, anchor_base; // see fp8_round_magnitude
 } Fp8Codec;
 
 FP8_INLINE Fp8Codec fp8_codec_from_row(Fp8Format format, uint32_t width, uint32_t mantissa,
@@ -85,6 +86,9 @@ FP8_INLINE Fp8Codec fp8_codec_from_row(Fp8Format format, uint32_t width, uint32_
     // The tie above the maximum stays in range only if the maximum's code is even.
     const uint32_t half_step = (1U << codec.dropped) >> 1;
     codec.overflow_bits = codec.max_bits + (half_step ? half_step - (codec.max_code & 1) : 0);
+    const uint32_t codes_per_binade = 1U << mantissa;
+    codec.anchor_step = (1U << 23) + codes_per_binade;
+    codec.anchor_base = (codec.dropped << 23) - (128 - bias) * codes_per_binade;
     return codec;
 }
 

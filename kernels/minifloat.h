@@ -63,10 +63,8 @@ FP8_INLINE Fp8Rounded fp8_round_magnitude(const Fp8Codec *codec, Fp8Family famil
     }
     // Adding a number whose last place is the format's step makes the FPU do the rounding. Its
     // mantissa counts the codes of the binades below, so the sum's mantissa is the code.
-    const uint32_t lowest = codec->min_normal_bits >> 23;
-    const uint32_t per_binade = (1U << 23) + (1U << (23 - codec->dropped));
-    const uint32_t anchor = fp8_max31(clamped >> 23, lowest) * per_binade +
-                            (((lowest + codec->dropped) << 23) - lowest * per_binade);
+    const uint32_t exponent = fp8_max31(clamped >> 23, codec->min_normal_bits >> 23);
+    const uint32_t anchor = exponent * codec->anchor_step + codec->anchor_base;
     const float sum = fp8_float(clamped) + fp8_float(anchor);
     rounded.code = fp8_bits(sum) & FP8_MANTISSA_MASK;
     rounded.value = sum - fp8_float(anchor);

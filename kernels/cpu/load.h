@@ -42,8 +42,12 @@ static void load_scales(Tile *tile, const Fp8Scales *scales, Span span) {
     const uint32_t first = start / width;
     const uint32_t blocks = (start + span.count - 1) / width - first + 1;
     const uint32_t block_row = (span.row + scales->row_phase) / scales->block_rows;
-    unpack(tile->codes, scale_address(scales, block_row, first), blocks, scales->codec.width,
-           false);
+    const uint8_t *stored = scale_address(scales, block_row, first);
+    if (blocks == 1 && stored == tile->only_scale && span.count <= tile->only_count)
+        return;
+    tile->only_scale = blocks == 1 ? stored : NULL;
+    tile->only_count = span.count;
+    unpack(tile->codes, stored, blocks, scales->codec.width, false);
     scale_values(tile->block_scales, tile->codes, blocks, scales);
     size_t from = 0;
     size_t to = width - start % width;

@@ -32,7 +32,7 @@ static bool compare_in_f32(Fp8Stats *total, const float *first, const float *sec
         DECLARE_SUMS;
         VECTORISE_SUMS()
         for (size_t i = start; i < end; i++)
-            ADD_TO_SUMS(first[i], second[i]);
+            ADD_TO_SUMS(first[i], first[i] - second[i], (first[i] != 0) & (second[i] == 0));
         MERGE_SUMS(&stats);
     }
     if (!fp8_fast_sums_hold(&stats))
@@ -97,6 +97,8 @@ void FP8_CPU_KERNEL(Fp8Result *result, const Fp8Op *op) {
         return;
     Tile tile;
     tile.loaded = (Span){0, 0, 0};
+    tile.only_scale = NULL;
+    tile.only_count = 0;
     if (op->kind == FP8_OP_QUANTIZE) {
         quantize(result, &tile, op);
     } else if (op->kind == FP8_OP_SEARCH) {

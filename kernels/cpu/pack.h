@@ -3,8 +3,7 @@
 #ifndef FP8_KERNELS_CPU_PACK_H
 #define FP8_KERNELS_CPU_PACK_H
 
-#include <stddef.h>
-
+#include "kernels/cpu/tile.h"
 #include "kernels/measure.h"
 
 typedef uint16_t __attribute__((may_alias)) Fp8Word16;
@@ -63,15 +62,27 @@ static void unpack(uint32_t *restrict codes, const uint8_t *restrict bytes, size
     }
 }
 
-// Zeroes the unit of codes after `count`, which become a row's padding bits.
+// Narrowing to bytes first leaves the pairing to 16-bit lanes, which is much cheaper.
+static void pack_nibbles(uint8_t *restrict bytes, const uint32_t *restrict codes, size_t pairs,
+                         bool high_first) {
+    alignas(64) uint16_t narrowed[TILE / 2];
+    for (size_t i = 0; i < 2 * pairs; i++)
+        ((uint8_t *)narrowed)[i] = (uint8_t)codes[i];
+    if (high_first)
+        for (size_t i = 0; i < pairs; i++)
+            bytes[i] = (uint8_t)(narrowed[i] << 4 | narrowed[i] >> 8);
+    else
+        for (size_t i = 0; i < pairs; i++)
+            bytes[i] = (uint8_t)(narrowed[i] | narrowed[i] >> 4);
+}
+
+// Takes at most a tile. Zeroes the unit of codes after `count`, which become a row's padding bits.
 static void pack(uint8_t *restrict bytes, uint32_t *restrict codes, size_t count, uint32_t width,
                  bool high_first) {
-    const uint32_t even_shift = high_first ? 4 : 0;
     memset(codes + count, 0, FP8_UNIT * sizeof *codes);
     switch (width) {
     case 4:
-        for (size_t i = 0; i < (count + 1) / 2; i++)
-            bytes[i] = (uint8_t)(codes[2 * i] << even_shift | codes[2 * i + 1] << (4 - even_shift));
+        pack_nibbles(bytes, codes, (count + 1) / 2, high_first);
         break;
     case 6:
         pack_triples(bytes, codes, count, 6);

@@ -29,7 +29,8 @@ FP8_INLINE uint32_t encode_run(Fp8Stats *stats, Tile *restrict tile, const Fp8Op
                            : fp8_round_magnitude(&codec, family, quotient);
         tile->codes[i] = fp8_signed_code(&codec, rounded.code, values[i]);
         beyond += fp8_above(quotient, codec.overflow_bits);
-        ADD_TO_SUMS(original, how.scaled ? rounded.value * tile->scales[i] : rounded.value);
+        const float stored = how.scaled ? rounded.value * tile->scales[i] : rounded.value;
+        ADD_TO_SUMS(original, original - stored, underflows(original, stored));
     }
     MERGE_SUMS(stats);
     return beyond;
@@ -84,8 +85,10 @@ FP8_INLINE void encode_specials(Fp8Family family, Tile *restrict tile, const Fp8
                                 const float *restrict values, size_t count) {
     const Fp8Codec codec = op->out.codec;
     const Fp8SpecialCodes specials = fp8_special_codes(&codec, op->overflow);
-    if (!op->out.scales.data)
+    if (!op->out.scales.data) {
         fill(tile->scales, 1.0F, count);
+        tile->only_scale = NULL;
+    }
     for (size_t i = 0; i < count; i++) {
         tile->codes[i] =
             fp8_encode_special(&codec, specials, values[i] / tile->scales[i], tile->codes[i]);

@@ -5,8 +5,24 @@
 
 #include "kernels/measure.h"
 
-// A loop covers at most a run, in which no vector lane sums enough terms to lose a millionth.
-enum { RUN = 32 * FP8_CPU_LANES };
+// Two vectors at a time hide the latency of rounding. A loop covers at most a run, in which no lane
+// sums enough terms to lose a millionth.
+#define SUMMING_LANES (FP8_CPU_LANES > 1 ? 2 * FP8_CPU_LANES : 1)
+enum { RUN = 32 * SUMMING_LANES };
+
+// No output byte depends on these sums, so they may round as is fastest.
+FP8_INLINE float add_square(float sum, float value) {
+#ifdef __FMA__
+    return fmaf(value, value, sum);
+#else
+    return sum + value * value;
+#endif
+}
+
+// 1 > 0 only when the original is not zero and the stored value is.
+FP8_INLINE bool underflows(float original_magnitude, float stored_magnitude) {
+    return fp8_above(fp8_min31(fp8_bits(original_magnitude), 1), fp8_bits(stored_magnitude));
+}
 
 #define DECLARE_SUMS          \
     float error_squares = 0;  \
@@ -14,20 +30,18 @@ enum { RUN = 32 * FP8_CPU_LANES };
     int32_t max_error = 0;    \
     uint32_t underflowed = 0
 
-#define PRAGMA(text) _Pragma(#text)
+#define QUOTED_PRAGMA(...) _Pragma(#__VA_ARGS__)
+#define PRAGMA(...) QUOTED_PRAGMA(__VA_ARGS__)
 #define VECTORISE_SUMS(more) \
-    PRAGMA(omp simd reduction(+ : error_squares, signal_squares, underflowed) \
-               reduction(max : max_error) more)
+    PRAGMA(omp simd simdlen(SUMMING_LANES) reduction(+ : error_squares, signal_squares, underflowed) reduction(max : max_error) more)
 
-#define ADD_TO_SUMS(original, stored_value)                            \
+#define ADD_TO_SUMS(original, error, has_underflowed)                  \
     do {                                                               \
-        const float stored = (stored_value);                           \
-        const float error = (original)-stored;                         \
         const int32_t error_bits = (int32_t)fp8_magnitude_bits(error); \
-        error_squares += error * error;                                \
-        signal_squares += (original) * (original);                     \
+        error_squares = add_square(error_squares, error);              \
+        signal_squares = add_square(signal_squares, original);         \
         max_error = error_bits > max_error ? error_bits : max_error;   \
-        underflowed += ((original) != 0) & (stored == 0);              \
+        underflowed += (has_underflowed);                              \
     } while (0)
 
 #define MERGE_SUMS(stats)                                             \

@@ -28,7 +28,9 @@ typedef struct {
     alignas(64) uint32_t picked[TILE_CAPACITY]; // every second code, or each block's largest
     alignas(64) float block_scales[TILE_CAPACITY];
     alignas(64) uint32_t block_codes[TILE_CAPACITY];
-    Span loaded; // what `values` holds
+    Span loaded;               // what `values` holds
+    const uint8_t *only_scale; // the stored scale that fills the first `only_count` of `scales`
+    uint32_t only_count;
 } Tile;
 
 static inline uint32_t smaller(uint32_t a, uint32_t b) {

@@ -28,6 +28,9 @@ typedef enum {
     X(PIECES, 16, 4, 0)    \
     X(PIECES, 16, 8, 0)    \
     X(PIECES, 32, 8, 0)    \
+    X(PIECES, 16, 16, 0)   \
+    X(PIECES, 16, 32, 0)   \
+    X(PIECES, 32, 16, 0)   \
     X(PIECES, 16, 16, 1)   \
     X(PIECES, 32, 32, 1)   \
     X(GROUPS, 16, 4, 0)    \

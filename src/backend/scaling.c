@@ -28,23 +28,19 @@ static uint32_t largest_scale_code(const Fp8Op *op, Fp8ScaleRule rule) {
 }
 
 // Elements with many binades fit alike under scales a factor of two apart, so one binade of scales
-// holds every choice, and above the plain scale none of them clips. The fewer binades a format
-// has, the more it pays to clip the largest value for a finer step.
-static void place_candidates(Fp8ScaleChoice *choice, const Fp8Codec *element,
-                             const Fp8Codec *scale) {
+// holds every choice, and above the plain scale none of them clips. With few binades it pays to
+// clip the largest values for a finer step, the more so the larger the block.
+static void place_candidates(Fp8ScaleChoice *choice, const Fp8Codec *element, const Fp8Codec *scale,
+                             uint64_t block_elements) {
     const uint32_t per_binade = codes_per_binade(scale);
     const bool few_binades = element->max_bits - element->min_normal_bits < 4U << 23;
-    if (choice->rule != FP8_SCALE_AMAX || per_binade == 1) {
+    if (choice->rule != FP8_SCALE_AMAX || per_binade < FP8_MAX_CANDIDATES) {
         choice->candidates = 8;
-        choice->candidates_below = 2;
-        choice->candidate_step = per_binade;
-    } else if (per_binade < FP8_MAX_CANDIDATES) {
-        choice->candidates = 16;
-        choice->candidates_below = 5;
-        choice->candidate_step = 1;
+        choice->candidates_below = 1;
+        choice->candidate_step = choice->rule == FP8_SCALE_AMAX ? 1 : per_binade;
     } else {
         choice->candidates = FP8_MAX_CANDIDATES;
-        choice->candidates_below = !few_binades ? 1 : element->width == 4 ? 16 : 6;
+        choice->candidates_below = !few_binades ? 0 : block_elements > 128 ? 24 : 8;
         choice->candidate_step = per_binade / FP8_MAX_CANDIDATES;
     }
 }
@@ -72,7 +68,7 @@ void fp8_scaling_prepare(Fp8Op *op, Fp8ScaleRule rule, uint64_t block_elements, 
         .zero_code = has_zero ? scale_code_near(scales, 1.0F) : 0,
     };
     if (search) {
-        place_candidates(&op->choice, &op->out.codec, &scales->codec);
+        place_candidates(&op->choice, &op->out.codec, &scales->codec, block_elements);
         weigh_errors(&op->choice, &op->out.codec, block_elements);
     }
 }

@@ -5,8 +5,16 @@
 
 Backend tested, scalar;
 
+static const char *backend_name(int argc, char **argv) {
+    return argc > 1 ? argv[1] : "scalar";
+}
+
+bool is_named(int argc, char **argv, const char *backend) {
+    return strcmp(backend_name(argc, argv), backend) == 0;
+}
+
 int run_cases(int argc, char **argv, const struct CMUnitTest *cases, size_t count) {
-    const char *name = argc > 1 ? argv[1] : "scalar";
+    const char *name = backend_name(argc, argv);
     Fp8Error error = {0};
     int failures = 0;
     if (backend_open(&tested, name, BUFFER_BYTES, &error) &&

@@ -18,6 +18,8 @@ enum { BUFFER_BYTES = 8 << 20 };
 // The back end under test, and the scalar one.
 extern Backend tested, scalar;
 
+bool is_named(int argc, char **argv, const char *backend);
+
 // Skips every case, with the reason, if this machine lacks the back end.
 int run_cases(int argc, char **argv, const struct CMUnitTest *cases, size_t count);
 

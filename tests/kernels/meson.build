@@ -6,7 +6,30 @@ samples = declare_dependency(include_directories: includes, dependencies: [math,
     backend_library,
   ])
 harness = declare_dependency(dependencies: [samples, cmocka, zlib],
-  link_with: static_library('harness', 'harness.c', dependencies: [samples, cmocka]))
+  link_with: static_library('harness', 'harness.c', 'oracle.c', dependencies: [samples, cmocka]))
 
 executable('bench_kernels', 'bench_kernels.c', 'bench_rows.c', dependencies: samples)
-test_equal = executable('test_equal', 'test_equal.c', dependencies: harness)
+
+codecs = executable('test_codecs', 'test_codecs.c', dependencies: harness)
+equal = executable('test_equal', 'test_equal.c', dependencies: harness)
+numerics = executable('test_numerics', 'test_numerics.c', dependencies: harness)
+equal_on_fake = executable('test_equal_on_fake', 'test_equal.c', 'fake_gpu/image.c',
+  dependencies: harness)
+driver = executable('test_driver', 'test_driver.c', 'fake_gpu/image.c', dependencies: harness)
+
+tap = {'protocol': 'tap', 'timeout': 600, 'suite': 'kernels'}
+foreach name : cpu_variants.keys()
+  test('codecs-' + name, codecs, args: name, kwargs: tap)
+  if name != 'scalar'
+    test('equal-' + name, equal, args: name, kwargs: tap)
+  endif
+endforeach
+test('numerics', numerics, args: 'portable', kwargs: tap)
+foreach path : ['hardware', 'software']
+  on_gpu = {'args': 'cuda', 'env': {'FP8CONV_CUDA_FP8': path}}
+  test('codecs-cuda-' + path, codecs, kwargs: tap + on_gpu)
+  test('equal-cuda-' + path, equal, kwargs: tap + on_gpu)
+endforeach
+on_fake = {'env': {'LD_LIBRARY_PATH': fake_gpu_dir}, 'depends': fake_gpu}
+test('equal-fake-gpu', equal_on_fake, args: 'cuda', kwargs: tap + on_fake)
+test('driver', driver, kwargs: tap + on_fake)

@@ -165,6 +165,6 @@ int main(int argc, char **argv) {
         cmocka_unit_test(compare),
     };
     const size_t cpu_only = 2;
-    const bool on_gpu = argc > 1 && strcmp(argv[1], "cuda") == 0;
+    const bool on_gpu = is_named(argc, argv, "cuda");
     return run_cases(argc, argv, cases, LENGTH(cases) - (on_gpu ? cpu_only : 0));
 }
