@@ -41,7 +41,7 @@ FP8_INLINE void fp8_measure_exactly(Fp8Stats *stats, double original, double sto
 }
 
 FP8_INLINE bool fp8_saturates(const Fp8Codec *codec, float original, float quotient) {
-    return fp8_is_finite(original) & fp8_above(fp8_magnitude_bits(quotient), codec->overflow_bits);
+    return fp8_is_finite(original) && fp8_above(fp8_magnitude_bits(quotient), codec->overflow_bits);
 }
 
 typedef enum {
@@ -58,7 +58,7 @@ FP8_INLINE Fp8Narrowing fp8_narrowing(const Fp8Op *op) {
 }
 
 FP8_INLINE bool fp8_overflows_f32(double value) {
-    return fp8_is_finite_double(value) & !fp8_is_finite((float)value);
+    return (int)fp8_is_finite_double(value) & (int)!fp8_is_finite((float)value);
 }
 
 // A finite value stays finite unless `may_overflow`.

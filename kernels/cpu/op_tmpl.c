@@ -30,7 +30,7 @@ static bool compare_in_f32(Fp8Stats *total, const float *first, const float *sec
     for (uint32_t start = 0; start < count; start += RUN) {
         const size_t end = smaller(start + RUN, count);
         DECLARE_SUMS;
-        VECTORISE_SUMS()
+        VECTORISE_SUMS
         for (size_t i = start; i < end; i++)
             ADD_TO_SUMS(first[i], first[i] - second[i], (first[i] != 0) & (second[i] == 0));
         MERGE_SUMS(&stats);

@@ -66,6 +66,7 @@ static void unpack(uint32_t *restrict codes, const uint8_t *restrict bytes, size
 static void pack_nibbles(uint8_t *restrict bytes, const uint32_t *restrict codes, size_t pairs,
                          bool high_first) {
     alignas(64) uint16_t narrowed[TILE / 2];
+    // NOLINTBEGIN(clang-analyzer-core.UndefinedBinaryOperatorResult): filled as bytes
     for (size_t i = 0; i < 2 * pairs; i++)
         ((uint8_t *)narrowed)[i] = (uint8_t)codes[i];
     if (high_first)
@@ -74,6 +75,7 @@ static void pack_nibbles(uint8_t *restrict bytes, const uint32_t *restrict codes
     else
         for (size_t i = 0; i < pairs; i++)
             bytes[i] = (uint8_t)(narrowed[i] | narrowed[i] >> 4);
+    // NOLINTEND(clang-analyzer-core.UndefinedBinaryOperatorResult)
 }
 
 // Takes at most a tile. Zeroes the unit of codes after `count`, which become a row's padding bits.

@@ -9,17 +9,15 @@ typedef struct {
     bool scaled, stochastic, signed_zero;
 } Encoding;
 
-// The loop that nearly all time goes to: fills tile->codes, and measures in the same pass. Returns
-// how many values lie beyond the format's maximum.
-FP8_INLINE uint32_t encode_run(Fp8Stats *stats, Tile *restrict tile, const Fp8Op *op,
-                               Fp8Family family, Encoding how, const float *restrict values,
-                               uint64_t first_index, size_t start, size_t end) {
+// The loop that most time goes to: fills tile->codes, and measures in the same pass.
+FP8_INLINE void encode_run(Fp8Stats *stats, Tile *restrict tile, const Fp8Op *op, Fp8Family family,
+                           Encoding how, const float *restrict values, uint64_t first_index,
+                           size_t start, size_t end) {
     Fp8Codec codec = op->out.codec;
     const uint64_t key = op->noise_key;
-    uint32_t beyond = 0;
     DECLARE_SUMS;
     codec.zero_sign_code = how.signed_zero ? codec.sign_code : codec.zero_sign_code;
-    VECTORISE_SUMS(reduction(+ : beyond))
+    VECTORISE_SUMS
     for (size_t i = start; i < end; i++) {
         const float original = fabsf(values[i]);
         const uint32_t quotient = fp8_bits(how.scaled ? original / tile->scales[i] : original);
@@ -28,20 +26,18 @@ FP8_INLINE uint32_t encode_run(Fp8Stats *stats, Tile *restrict tile, const Fp8Op
                                                           fp8_noise(key, first_index, (uint32_t)i))
                            : fp8_round_magnitude(&codec, family, quotient);
         tile->codes[i] = fp8_signed_code(&codec, rounded.code, values[i]);
-        beyond += fp8_above(quotient, codec.overflow_bits);
+        saturated += fp8_above(quotient, codec.overflow_bits);
         const float stored = how.scaled ? rounded.value * tile->scales[i] : rounded.value;
         ADD_TO_SUMS(original, original - stored, underflows(original, stored));
     }
     MERGE_SUMS(stats);
-    return beyond;
 }
 
 FP8_INLINE void encode_as(Fp8Family family, Encoding how, Fp8Stats *stats, Tile *tile,
                           const Fp8Op *op, const float *values, Span span) {
     for (uint32_t start = 0; start < span.count; start += RUN)
-        stats->saturated +=
-            encode_run(stats, tile, op, family, how, values, first_noise_index(op, span), start,
-                       smaller(start + RUN, span.count));
+        encode_run(stats, tile, op, family, how, values, first_noise_index(op, span), start,
+                   smaller(start + RUN, span.count));
 }
 
 // Treats every value as finite, and counts NaN and Inf as saturated.

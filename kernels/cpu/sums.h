@@ -28,12 +28,16 @@ FP8_INLINE bool underflows(float original_magnitude, float stored_magnitude) {
     float error_squares = 0;  \
     float signal_squares = 0; \
     int32_t max_error = 0;    \
+    uint32_t saturated = 0;   \
     uint32_t underflowed = 0
 
 #define QUOTED_PRAGMA(...) _Pragma(#__VA_ARGS__)
 #define PRAGMA(...) QUOTED_PRAGMA(__VA_ARGS__)
-#define VECTORISE_SUMS(more) \
-    PRAGMA(omp simd simdlen(SUMMING_LANES) reduction(+ : error_squares, signal_squares, underflowed) reduction(max : max_error) more)
+// clang-format off
+#define VECTORISE_SUMS                                                           \
+    PRAGMA(omp simd simdlen(SUMMING_LANES) reduction(max : max_error)            \
+           reduction(+ : error_squares, signal_squares, saturated, underflowed))
+// clang-format on
 
 #define ADD_TO_SUMS(original, error, has_underflowed)                  \
     do {                                                               \
@@ -46,6 +50,6 @@ FP8_INLINE bool underflows(float original_magnitude, float stored_magnitude) {
 
 #define MERGE_SUMS(stats)                                             \
     fp8_stats_merge(stats, &(Fp8Stats){error_squares, signal_squares, \
-                                       fp8_float((uint32_t)max_error), 0, underflowed, 0})
+                                       fp8_float((uint32_t)max_error), saturated, underflowed, 0})
 
 #endif

@@ -3,12 +3,12 @@
 #ifndef FP8_KERNELS_CUDA_FAST_CUH
 #define FP8_KERNELS_CUDA_FAST_CUH
 
-#include "kernels/cuda/piece.cuh"
+#include "kernels/cuda/convert.cuh"
 
 // One thread's share of the input. Pieces outside the window are zeros.
-template <int In, int Out, bool Swiglu> struct Share {
+template <Fp8Walk Walk, int In, int Out, bool Swiglu> struct Share {
     static constexpr int COUNT = FP8_PIECE_ELEMENTS(Out);
-    static constexpr int PIECES = FP8_THREAD_PIECES(In, Out);
+    static constexpr int PIECES = FP8_THREAD_PIECES(Walk, In, Out, Swiglu);
 
     uint32_t index[PIECES];
     bool inside[PIECES];
@@ -35,9 +35,13 @@ template <int In, int Out, bool Swiglu> struct Share {
                 apply_swiglu(pieces[k], task, ups[k]);
     }
 
-    __device__ void convert(Tally &tally, const Task &task, int k, float scale) const {
-        if (inside[k])
-            ::convert<Out>(tally, task, pieces[k], scale, index[k]);
+    // Moves the other pieces up by one.
+    __device__ void drop_first() {
+        for (int k = 1; k < PIECES; k++) {
+            index[k - 1] = index[k];
+            inside[k - 1] = inside[k];
+            pieces[k - 1] = pieces[k];
+        }
     }
 };
 
@@ -51,7 +55,7 @@ FP8_INLINE uint32_t scale_code_at(const Task &task, const Fp8Scales &scales, uin
 }
 
 template <int In, int Out, bool Swiglu> FP8_INLINE void walk_pieces(const Task &task) {
-    Share<In, Out, Swiglu> share;
+    Share<FP8_WALK_PIECES, In, Out, Swiglu> share;
     share.place_in_order(task.op);
     share.load(task);
     const Fp8Scales &scales = In < 16 ? task.op.in.scales : task.op.out.scales;
@@ -64,7 +68,9 @@ template <int In, int Out, bool Swiglu> FP8_INLINE void walk_pieces(const Task &
     Tally tally = {};
 #pragma unroll
     for (int k = 0; k < share.PIECES; k++)
-        share.convert(tally, task, k, scaled ? scale_value(scales, codes[k]) : 1.0F);
+        if (share.inside[k])
+            convert<Out>(tally, task, share.pieces[k],
+                         scaled ? scale_value(scales, codes[k]) : 1.0F, share.index[k]);
     report(task, tally);
 }
 
@@ -79,7 +85,7 @@ FP8_INLINE float choose_scale(const Task &task, uint32_t largest, bool owner, ui
 }
 
 template <int In, int Out, bool Swiglu> FP8_INLINE void walk_groups(const Task &task) {
-    Share<In, Out, Swiglu> share;
+    Share<FP8_WALK_GROUPS, In, Out, Swiglu> share;
     share.place_in_order(task.op);
     share.load(task);
     const uint32_t lanes = task.geometry.lanes;
@@ -95,7 +101,9 @@ template <int In, int Out, bool Swiglu> FP8_INLINE void walk_groups(const Task &
                 largest = max(largest, __shfl_xor_sync(WHOLE_WARP, largest, distance));
         const bool owner = share.inside[k] && (threadIdx.x & (lanes - 1)) == 0;
         const uint32_t group = share.index[k] / task.geometry.by_block_pieces;
-        share.convert(tally, task, k, choose_scale(task, largest, owner, group));
+        const float scale = choose_scale(task, largest, owner, group);
+        if (share.inside[k])
+            convert<Out>(tally, task, share.pieces[k], scale, share.index[k]);
     }
     report(task, tally);
 }
@@ -109,7 +117,7 @@ template <int In, int Out, bool Swiglu> FP8_INLINE void walk_blocks(const Task &
     const uint32_t first_row = block_row * op.out.scales.block_rows;
     const uint32_t rows = min(op.out.scales.block_rows, op.rows - first_row);
 
-    Share<In, Out, Swiglu> share;
+    Share<FP8_WALK_BLOCKS, In, Out, Swiglu> share;
     const uint32_t across = op.cols / share.COUNT;
     for (int k = 0; k < share.PIECES; k++) {
         const uint32_t piece = k * blockDim.x + threadIdx.x;
@@ -133,9 +141,11 @@ template <int In, int Out, bool Swiglu> FP8_INLINE void walk_blocks(const Task &
     const float scale =
         choose_scale(task, largest, threadIdx.x == 0, block_row * op.out.scales.pitch + block_col);
     Tally tally = {};
-#pragma unroll
-    for (int k = 0; k < share.PIECES; k++)
-        share.convert(tally, task, k, scale);
+    // The pieces take turns in the same registers, since unrolled code would be slower to fetch.
+#pragma unroll 1
+    for (int k = 0; k < share.PIECES; k++, share.drop_first())
+        if (share.inside[0])
+            convert<Out>(tally, task, share.pieces[0], scale, share.index[0]);
     report(task, tally);
 }
 

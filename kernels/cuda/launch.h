@@ -43,10 +43,13 @@ typedef enum {
 
 #define FP8_KERNEL_NAME(walk, in, out, swiglu) fp8_##walk##_##in##_##out##_##swiglu
 
-// A piece is the run of elements that a thread of a fast kernel moves at once, and a thread
-// takes several. Stores are at most 16 bytes, so that neighbours fill whole sectors together.
+// A piece is the run of elements that a thread of a fast kernel moves at once. Its output is about
+// 16 bytes, so that neighbours fill whole sectors together.
 #define FP8_PIECE_ELEMENTS(out_bits) ((out_bits) == 32 ? 4 : (out_bits) == 16 ? 8 : 16)
-#define FP8_THREAD_PIECES(in_bits, out_bits) ((in_bits) < (out_bits) ? 4 : 2)
+
+// A thread takes more pieces where they are short, and where it has to wait for its whole block.
+#define FP8_THREAD_PIECES(walk, in_bits, out_bits, swiglu) \
+    (((in_bits) < 16 && (out_bits) == 16) || ((walk) == FP8_WALK_BLOCKS && !(swiglu)) ? 4 : 2)
 
 enum {
     FP8_WARP = 32,

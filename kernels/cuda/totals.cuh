@@ -59,30 +59,34 @@ FP8_INLINE void report_exactly(Fp8Totals *totals, const Fp8Stats &own) {
 // values too large for the short cuts.
 struct Tally {
     float error_squares, signal_squares, max_error;
-    float underflowed; // exact, and counted by the floating-point units, which have time to spare
-    uint32_t saturated;
+    uint32_t saturated, underflowed;
 };
 
 FP8_INLINE void tally_signal(Tally &tally, float original) {
     tally.signal_squares = fmaf(original, original, tally.signal_squares);
 }
 
-// `is_zero` is 1 if `stored` is zero, else 0.
-FP8_INLINE void tally_error(Tally &tally, float original, float stored, float is_zero) {
+FP8_INLINE void tally_error(Tally &tally, float original, float stored) {
     const float error = original - stored;
     tally.error_squares = fmaf(error, error, tally.error_squares);
     tally.max_error = fmaxf(tally.max_error, fabsf(error));
-    tally.underflowed = fmaf(is_zero, (float)(original != 0), tally.underflowed);
 }
 
 FP8_INLINE void decline(Tally &tally) {
     tally.signal_squares = INFINITY;
 }
 
+// Halves of the warp take a sum each, which halves the shuffles. Lane 0 has the result.
 FP8_INLINE Tally warp_tally(const Tally &own) {
-    return {warp_sum(own.error_squares), warp_sum(own.signal_squares),
-            fp8_float(warp_max(fp8_bits(own.max_error))),
-            (float)warp_sum((uint32_t)own.underflowed), warp_sum(own.saturated)};
+    const bool upper = threadIdx.x & FP8_WARP / 2;
+    float sum = upper ? own.signal_squares : own.error_squares;
+    sum +=
+        __shfl_xor_sync(WHOLE_WARP, upper ? own.error_squares : own.signal_squares, FP8_WARP / 2);
+    for (int distance = FP8_WARP / 4; distance; distance /= 2)
+        sum += __shfl_xor_sync(WHOLE_WARP, sum, distance);
+    return {sum, __shfl_xor_sync(WHOLE_WARP, sum, FP8_WARP / 2),
+            fp8_float(warp_max(fp8_bits(own.max_error))), warp_sum(own.saturated),
+            warp_sum(own.underflowed)};
 }
 
 // Every thread of the block calls this.
@@ -102,7 +106,7 @@ FP8_INLINE void report(const Task &task, const Tally &own) {
         warp_tally(threadIdx.x < blockDim.x / FP8_WARP ? of_warps[threadIdx.x] : Tally{});
     if (threadIdx.x == 0)
         add_to_totals(task.totals, {all.error_squares, all.signal_squares, all.max_error,
-                                    all.saturated, (uint32_t)all.underflowed, 0});
+                                    all.saturated, all.underflowed, 0});
 }
 
 #endif

@@ -41,8 +41,8 @@ static uint32_t piece_elements(const Fp8Op *op) {
     return FP8_PIECE_ELEMENTS(op->out.codec.width);
 }
 
-static uint32_t thread_pieces(const Fp8Op *op) {
-    return FP8_THREAD_PIECES(op->in.codec.width, op->out.codec.width);
+static uint64_t thread_pieces(Fp8Walk walk, const Fp8Op *op) {
+    return FP8_THREAD_PIECES(walk, op->in.codec.width, op->out.codec.width, op->swiglu.enabled);
 }
 
 // The view is an aligned array of pieces, and no piece has two scales.
@@ -74,17 +74,17 @@ static bool suits_fast_kernels(const Fp8Op *op) {
            (!op->swiglu.enabled || has_fast_swiglu(op));
 }
 
-static void cover_pieces(Fp8Step *step, const Fp8Op *op) {
+static void cover_pieces(Fp8Step *step, Fp8Walk walk, const Fp8Op *op) {
     step->threads = FP8_THREADS;
-    step->blocks = divide_up(op->rows * op->cols / piece_elements(op),
-                             (uint64_t)FP8_THREADS * thread_pieces(op));
+    step->blocks =
+        divide_up(op->rows * op->cols / piece_elements(op), FP8_THREADS * thread_pieces(walk, op));
 }
 
 static bool plan_pieces(Fp8Step *step, const Fp8Op *op) {
     const Fp8Scales *scales = op->in.scales.data ? &op->in.scales : &op->out.scales;
     if (!find_fast_kernel(step, FP8_WALK_PIECES, op))
         return false;
-    cover_pieces(step, op);
+    cover_pieces(step, FP8_WALK_PIECES, op);
     if (scales->data) {
         step->geometry.by_cols = divisor(op->cols);
         step->geometry.by_block_rows = divisor(scales->block_rows);
@@ -109,11 +109,12 @@ static bool plan_fused(Fp8Step *step, const Fp8Op *op) {
     geometry->by_block_pieces = divisor(pieces);
     if (scales->block_rows == 1 && FP8_WARP % pieces == 0 && op->cols % width == 0 &&
         scales->pitch == geometry->blocks_across) {
-        cover_pieces(step, op);
+        cover_pieces(step, FP8_WALK_GROUPS, op);
         return find_fast_kernel(step, FP8_WALK_GROUPS, op);
     }
     const uint32_t block_pieces = smaller(scales->block_rows, op->rows) * pieces;
-    step->threads = divide_up(block_pieces, (uint64_t)FP8_WARP * thread_pieces(op)) * FP8_WARP;
+    step->threads =
+        divide_up(block_pieces, FP8_WARP * thread_pieces(FP8_WALK_BLOCKS, op)) * FP8_WARP;
     step->blocks = divide_up(op->rows, scales->block_rows) * geometry->blocks_across;
     return step->threads <= FP8_MAX_THREADS && find_fast_kernel(step, FP8_WALK_BLOCKS, op);
 }

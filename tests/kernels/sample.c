@@ -127,7 +127,7 @@ static void fill(const Fp8View *view, uint32_t rows, uint32_t cols, Data data, u
     }
     for (uint32_t row = generated_rows; row < rows; row++)
         memcpy(view->data + row * view->pitch_bytes,
-               view->data + row % generated_rows * view->pitch_bytes, view->pitch_bytes);
+               view->data + (row - generated_rows) * view->pitch_bytes, view->pitch_bytes);
 }
 
 static Fp8Scales take_scales(uint8_t **next, const Fp8Op *op, const Grid *grid, float amax) {

@@ -95,7 +95,7 @@ DRAWN_CASE(compare)
 static void model_shapes(void **state) {
     (void)state;
     const uint32_t shapes[][2] = {{1, 1},      {0, 16},    {130, 7168}, {4544, 130},
-                                  {40, 14336}, {5, 32768}, {3, 53248}};
+                                  {40, 14336}, {5, 32768}, {3, 65536},  {3, 65552}};
     const Grid grids[] = {{FP8_BF16, 1, WHOLE, NO_OUTER, 0, 0},
                           {FP8_F32, 128, 128, NO_OUTER, 0, 0}};
     for (size_t i = 0; i < LENGTH(shapes) * LENGTH(grids); i++) {

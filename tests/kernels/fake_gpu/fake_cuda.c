@@ -187,7 +187,8 @@ int cuMemAlloc_v2(void **address, size_t bytes) {
     Header *header = memory;
     header->device = current;
     header->bytes = (long)bytes;
-    if ((current->allocated_bytes += header->bytes) > setting("FAKE_CUDA_MEMORY", INT64_MAX)) {
+    const long before = atomic_fetch_add(&current->allocated_bytes, header->bytes);
+    if (before + header->bytes > setting("FAKE_CUDA_MEMORY", INT64_MAX)) {
         cuMemFree_v2(header + 1);
         return FP8_CUDA_OUT_OF_MEMORY;
     }
