@@ -17,6 +17,7 @@ typedef struct {
     Fp8Need need;
     const Fp8Dtype *dtype; // --dtype, or NULL
     const Fp8Shape *shape; // --shape, or NULL
+    bool describes_if_needed; // those two may be meant for another input
     bool may_be_endless;   // the output can take a stream whose size is unknown
     const Fp8Cancel *cancel;
 } Fp8ReadOptions;

@@ -16,7 +16,7 @@ static bool list(Fp8File *file, Fp8Arena *arena, const Fp8ReadOptions *options) 
     if (!bytes || !fp8_source_read(file->source, bytes, data_offset, 0, false, error) ||
         !fp8_npy_parse(&header, bytes, options->dtype, error))
         return false;
-    if (options->dtype && options->dtype != header.dtype)
+    if (options->dtype && options->dtype != header.dtype && !options->describes_if_needed)
         return FP8_FAIL_USAGE(error,
                               "it holds %s, and --dtype %s can only name an opaque or unsigned type "
                               "of that size; use --to to name the output's type",

@@ -110,6 +110,7 @@ static Fp8Item *add_item(Fp8Builder *builder, const Entry *entry, Fp8Action acti
     if (item) {
         item->name = entry->name;
         item->shape = entry->shape;
+        item->is_later_slice = entry->operand.row;
     }
     return item;
 }
@@ -151,10 +152,10 @@ bool fp8_conclude_compare(Fp8Findings *findings, Fp8Arena *arena, Fp8Plan *plan)
     const Fp8Output *output = plan->outputs.items[0];
     for (size_t i = 0; i < output->tasks.count; i++) {
         const Fp8Task *task = output->tasks.items[i];
-        if (!task->differing_bytes)
+        if (!task->flagged)
             continue;
         task->item->action = FP8_DIFFERS;
-        task->item->reason = fp8_arena_print(arena, "%" PRIu64 " of its bytes are not the same", task->differing_bytes);
+        task->item->reason = fp8_arena_print(arena, "%" PRIu64 " of its bytes are not the same", task->flagged);
         if (!task->item->reason)
             return false;
     }

@@ -37,6 +37,7 @@ typedef struct {
     uint64_t bytes_out;
     Fp8Stats stats; // filled by fp8_plan_gather
     bool skipped;   // its output belongs to another part
+    bool is_later_slice; // of a weight whose bytes an earlier item counts
 } Fp8Item;
 
 // A window of a weight, from this row and column on.
@@ -83,7 +84,8 @@ typedef struct Fp8Task {
     struct Fp8Survey *survey;
     Fp8Stats stats;
     uint32_t amax_bits;
-    uint64_t nonpositive, differing_bytes, elements_done;
+    uint64_t flagged; // values that a survey found not positive, or bytes that differ
+    uint64_t elements_done;
 } Fp8Task;
 
 // A file to write. The checks have one with no container, which only holds their tasks.

@@ -63,7 +63,7 @@ static bool judge_values(Fp8Findings *findings, Fp8Arena *arena, const Fp8Task *
                                               nonfinite, weight->layout ? "codes" : "values");
     }
     // ComfyUI gives a group of zeros a scale of zero.
-    const uint64_t nonpositive = task->in.weight->codes.tiled ? 0 : task->nonpositive;
+    const uint64_t nonpositive = task->in.weight->codes.tiled ? 0 : task->flagged;
     return (!nonfinite || fp8_findings_add(findings, arena, FP8_FAULT, tensor->file->path, tensor->name,
                                            "%" PRIu64 " of these scales are not finite (NaN or Inf); download or "
                                            "quantize it again",

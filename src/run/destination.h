@@ -1,0 +1,22 @@
+// Names an input's output, and checks that writing there can harm nothing.
+#ifndef FP8_RUN_DESTINATION_H
+#define FP8_RUN_DESTINATION_H
+
+#include "run/settings.h"
+
+typedef struct {
+    const char *path;              // as the user would write it; "-" for standard output
+    const Fp8Container *container; // NULL for a folder
+    bool gzip;
+    bool is_direct; // standard output, a device or a FIFO: written in place, in order
+} Fp8Destination;
+
+// `container` is the input's; NULL for a folder, and while it is not known.
+bool fp8_destination_name(Fp8Destination *destination, Fp8Arena *arena, const Fp8Settings *settings,
+                          const char *input, const Fp8Container *container);
+
+// Refuses an output that exists without -f, is no model, or overlaps the input.
+bool fp8_destination_check(const Fp8Destination *destination, Fp8Arena *arena, const Fp8Settings *settings,
+                           const Fp8Model *input);
+
+#endif

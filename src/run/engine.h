@@ -1,0 +1,71 @@
+// The workers' buffers and the devices. One engine serves all of a job's inputs, so CUDA starts once.
+#ifndef FP8_RUN_ENGINE_H
+#define FP8_RUN_ENGINE_H
+
+#include "backend/gpu.h"
+#include "base/text.h"
+
+enum { FP8_MAX_GPUS = 16, FP8_MAX_THREADS = 1024 };
+
+typedef enum { FP8_DEVICE_AUTO, FP8_DEVICE_CPU, FP8_DEVICE_CUDA } Fp8DeviceChoice;
+
+typedef struct {
+    Fp8DeviceChoice device;
+    int ordinals[FP8_MAX_GPUS];
+    size_t gpu_count;
+    unsigned threads; // 0 for the default
+    uint64_t memory;  // likewise
+} Fp8EngineOptions;
+
+typedef struct {
+    double read, copy_in, kernel, copy_out, write;
+} Fp8StageSeconds;
+
+// What one worker thread owns.
+typedef struct {
+    uint8_t *buffer;
+    size_t index;
+    Fp8GpuSlot *gpu;
+    Fp8StageSeconds seconds;
+    uint64_t cpu_elements, gpu_elements;
+} Fp8Slot;
+
+typedef struct Fp8Engine Fp8Engine;
+
+// `--device cuda` starts here, in the background. Close the engine in either case.
+bool fp8_engine_open(Fp8Engine **engine, const Fp8EngineOptions *options, Fp8Error *error);
+void fp8_engine_close(Fp8Engine *engine);
+
+unsigned fp8_engine_threads(const Fp8Engine *engine);
+Fp8Slot *fp8_engine_slot(Fp8Engine *engine, size_t index);
+size_t fp8_engine_room(const Fp8Engine *engine); // of each buffer
+
+// The size that suits the device now in use, or else the CPU.
+size_t fp8_engine_piece_bytes(const Fp8Engine *engine, bool for_device);
+
+// Announces work, with its cost in plain quantized elements; `auto` may start a GPU for it.
+void fp8_engine_expect(Fp8Engine *engine, uint64_t bytes, double cost);
+
+// While this holds, work for the device would wait.
+bool fp8_engine_is_starting(const Fp8Engine *engine);
+
+// Waits for a GPU that the user insisted on, and fails if there is none.
+bool fp8_engine_await(Fp8Engine *engine, Fp8Error *error);
+
+// From a slot's own thread.
+bool fp8_engine_compute(Fp8Engine *engine, Fp8Slot *slot, const Fp8Batch *batch, Fp8Error *error);
+void fp8_engine_compute_on_cpu(const Fp8Engine *engine, Fp8Result *result, const Fp8Op *op);
+
+typedef struct {
+    bool used_gpu;
+    Fp8Label name, reason;
+    Fp8Label failure; // of a GPU that the CPU stood in for; else empty
+    unsigned threads;
+    double gpu_share;
+    Fp8StageSeconds seconds;
+    uint64_t buffer_bytes, gpu_bytes;
+} Fp8EngineSummary;
+
+void fp8_engine_summarise(Fp8EngineSummary *summary, Fp8Engine *engine);
+
+#endif

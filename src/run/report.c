@@ -1,0 +1,156 @@
+#include "run/report.h"
+
+// Keeps NULL, and clears `*ok` if memory ran out.
+static const char *copy_of(Fp8Report *report, const char *text, bool *ok) {
+    const char *copy = text ? fp8_arena_copy(report->arena, text, strlen(text)) : NULL;
+    *ok &= copy || !text;
+    return copy;
+}
+
+Fp8InputRecord *fp8_report_add_input(Fp8Report *report, const char *path) {
+    Fp8InputRecord *record = FP8_NEW(report->arena, Fp8InputRecord, 1);
+    if (!record)
+        return NULL;
+    *record = (Fp8InputRecord){.input = path, .verdict = FP8_VERDICT_FAILED};
+    return FP8_APPEND(report->arena, report->inputs, record) ? record : NULL;
+}
+
+static bool add_layout(Fp8Report *report, Fp8Strings *layouts, const char *layout) {
+    for (size_t i = 0; i < layouts->count; i++)
+        if (fp8_equal(layouts->items[i], layout))
+            return true;
+    bool ok = true;
+    layout = copy_of(report, layout, &ok);
+    return ok && FP8_APPEND(report->arena, *layouts, layout);
+}
+
+bool fp8_report_describe_input(Fp8Report *report, Fp8InputRecord *record, const Fp8Input *input) {
+    const Fp8Model *model = &input->model;
+    const Fp8File *file = fp8_input_file(input);
+    record->container = !file ? "folder" : file->container ? file->container->name : NULL;
+    bool ok = true;
+    for (size_t i = 0; i < model->checkpoints.count; i++) {
+        const Fp8Weights *weights = &input->contents[i].weights;
+        record->shards += model->checkpoints.items[i]->files.count;
+        for (size_t k = 0; ok && k < weights->count; k++)
+            ok = !weights->items[k]->layout || add_layout(report, &record->layouts, weights->items[k]->layout);
+    }
+    for (size_t i = 0; ok && i < model->left_out.count; i++) {
+        const Fp8Pair pair = {copy_of(report, model->left_out.items[i].key, &ok), model->left_out.items[i].value};
+        ok = ok && FP8_APPEND(report->arena, report->left_out, pair);
+    }
+    return ok;
+}
+
+// An endless stream's size is known only from what was done.
+static void size_endless(Fp8Row *row, const Fp8Plan *plan) {
+    const Fp8Task *task = plan->outputs.items[0]->tasks.items[0];
+    row->bytes_in = fp8_packed_bytes(task->in.weight->codes.format, task->elements_done);
+    row->bytes_out = fp8_packed_bytes(task->out.weight->codes.format, task->elements_done);
+    row->shape.dims[0] = row->bytes_in * 8 / row->dtype->bits;
+}
+
+bool fp8_report_add_rows(Fp8Report *report, const Fp8Plan *plan, bool measured) {
+    const char *path = NULL;
+    const char *file = NULL;
+    bool ok = true;
+    for (size_t i = 0; ok && i < plan->items.count; i++) {
+        const Fp8Item *item = plan->items.items[i];
+        const Fp8Weight *weight = item->weight;
+        const Fp8Action action = item->action;
+        if (item->skipped)
+            continue;
+        if (path != fp8_weight_path(weight))
+            file = copy_of(report, path = fp8_weight_path(weight), &ok);
+        const bool has_blocks = weight->scales.tensor && !weight->obscured;
+        Fp8Row *row = FP8_NEW(report->arena, Fp8Row, 1);
+        if (!row)
+            return false;
+        *row = (Fp8Row){.name = copy_of(report, item->name, &ok),
+                        .file = file,
+                        .reason = copy_of(report, item->reason, &ok),
+                        .layout = copy_of(report, weight->layout, &ok),
+                        .scale = has_blocks ? copy_of(report, fp8_block_label(weight->stated_block).text, &ok) : NULL,
+                        .action = action,
+                        .shape = item->shape,
+                        .dtype = fp8_weight_dtype(weight),
+                        .dtype_out = item->dtype_out,
+                        .bytes_in = item->is_later_slice || action == FP8_EXTRA ? 0 : fp8_weight_bytes(weight),
+                        .bytes_out = item->bytes_out,
+                        .left_wide = item->left_wide,
+                        .measured = measured && ((action >= FP8_QUANTIZED && action <= FP8_SWIGLUED) || action == FP8_COMPARED),
+                        .stats = item->stats};
+        if (weight->codes.tensor->file->endless && plan->outputs.count)
+            size_endless(row, plan);
+        ok = ok && FP8_APPEND(report->arena, report->rows, row);
+    }
+    return ok;
+}
+
+bool fp8_report_add_findings(Fp8Report *report, const Fp8Findings *findings, Fp8Severity failing) {
+    for (size_t i = 0; i < findings->count; i++) {
+        const Fp8Finding *finding = &findings->items[i];
+        if (!fp8_findings_add(finding->severity >= failing ? &report->errors : &report->warnings, report->arena,
+                              finding->severity, finding->file, finding->tensor, "%s", finding->message))
+            return false;
+    }
+    return true;
+}
+
+bool fp8_report_check_budget(Fp8Report *report, size_t first, double limit, bool *over) {
+    for (size_t i = first; i < report->rows.count; i++) {
+        const Fp8Row *row = report->rows.items[i];
+        const double error = fp8_relative_error(&row->stats);
+        if (!row->measured || error <= limit)
+            continue;
+        *over = true;
+        if (!fp8_findings_add(&report->errors, report->arena, FP8_FAULT, row->file, row->name,
+                              "its relative L2 error %.4g is above --max-error %g", error, limit))
+            return false;
+    }
+    return true;
+}
+
+Fp8Totals fp8_report_totals(const Fp8Report *report) {
+    Fp8Totals totals = {0};
+    for (size_t i = 0; i < report->rows.count; i++) {
+        const Fp8Row *row = report->rows.items[i];
+        totals.bytes_in += row->bytes_in;
+        totals.bytes_out += row->bytes_out;
+        totals.bytes_left_wide += row->action == FP8_COPIED || row->left_wide ? row->bytes_in : 0;
+        totals.counts[row->action]++;
+        totals.measured += row->measured;
+        if (row->measured)
+            fp8_stats_merge(&totals.stats, &row->stats);
+    }
+    return totals;
+}
+
+size_t fp8_report_worst(const Fp8Row **worst, size_t most, const Fp8Report *report) {
+    size_t count = 0;
+    for (size_t i = 0; i < report->rows.count; i++) {
+        const Fp8Row *row = report->rows.items[i];
+        const double error = row->measured ? fp8_relative_error(&row->stats) : 0;
+        size_t place = count;
+        while (place && error > fp8_relative_error(&worst[place - 1]->stats))
+            place--;
+        if (error == 0 || place == most)
+            continue;
+        count += count < most;
+        memmove(worst + place + 1, worst + place, (count - place - 1) * sizeof(Fp8Row *));
+        worst[place] = row;
+    }
+    return count;
+}
+
+void fp8_finding_spell(Fp8Text *text, const char *file, const char *tensor, const char *message) {
+    if (*file)
+        fp8_text_print(text, "%s: ", file);
+    if (*tensor)
+        fp8_text_print(text, "tensor %s: ", tensor);
+    fp8_text_add(text, message);
+}
+
+const char *fp8_verdict_name(Fp8Verdict verdict) {
+    return verdict == FP8_VERDICT_OK ? "ok" : verdict == FP8_VERDICT_OVER_BUDGET ? "over_budget" : "failed";
+}

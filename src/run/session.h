@@ -1,0 +1,29 @@
+// Carries out the commands, one input at a time, and tells the report.
+#ifndef FP8_RUN_SESSION_H
+#define FP8_RUN_SESSION_H
+
+#include "run/pipeline.h"
+#include "run/report.h"
+
+// These functions fail through the error of the report's arena. A check that fails is no failure
+// of theirs: it shows in the input's verdict.
+typedef struct {
+    Fp8Settings *settings;
+    Fp8Runner runner;
+    Fp8Report *report;
+    bool output_refused; // so whatever lies there, and its report, are another run's
+} Fp8Session;
+
+// quantize, dequantize, convert and swiglu.
+bool fp8_session_convert(Fp8Session *session, Fp8InputRecord *record);
+
+// For several inputs: what can be refused before the first is converted.
+bool fp8_session_check_batch(Fp8Session *session);
+
+bool fp8_session_inspect(Fp8Session *session, Fp8InputRecord *record);
+bool fp8_session_verify(Fp8Session *session, Fp8InputRecord *record);
+bool fp8_session_compare(Fp8Session *session, Fp8InputRecord *const records[2]);
+
+Fp8ReadOptions fp8_session_read_options(const Fp8Session *session, Fp8Need need);
+
+#endif
