@@ -2,24 +2,30 @@
 cpu_flags = ['-O3', '-fno-math-errno', '-fno-trapping-math']
 vector_flags = ['-fopenmp-simd']
 cpu_variants = {
-  'scalar': ['-fno-tree-vectorize', '-fno-tree-slp-vectorize', '-Wno-unknown-pragmas',
-    '-DFP8_CPU_LANES=1'],
-  'portable': vector_flags + ['-DFP8_CPU_LANES=4'],
+  'scalar': {'lanes': 1,
+    'flags': ['-fno-tree-vectorize', '-fno-tree-slp-vectorize', '-Wno-unknown-pragmas']},
+  'portable': {'lanes': 4, 'flags': vector_flags},
 }
 if host_machine.cpu_family() == 'x86_64'
   avx2_flags = vector_flags + ['-mavx2', '-mfma', '-mbmi2']
+  avx512_flags = ['-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl', '-mprefer-vector-width=512']
   cpu_variants += {
-    'avx2': avx2_flags + ['-DFP8_CPU_LANES=8'],
-    'avx512': avx2_flags + ['-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl',
-      '-mprefer-vector-width=512', '-DFP8_CPU_LANES=16'],
+    'avx2': {'lanes': 8, 'flags': avx2_flags},
+    'avx512': {'lanes': 16, 'flags': avx2_flags + avx512_flags},
   }
 endif
+if cc.get_id() == 'clang'
+  cpu_flags += '-Wno-pass-failed' # a loop that it cannot vectorise is no error
+endif
 
+# Instrumented loops are not vectorised, so their sums have to be as short as scalar ones.
+instrumented = get_option('b_sanitize') != 'none' or get_option('b_coverage')
 cpu_kernel_libraries = []
-foreach name, flags : cpu_variants
+foreach name, variant : cpu_variants
+  defines = ['-DFP8_CPU_KERNEL=fp8_cpu_' + name,
+    '-DFP8_CPU_LANES=@0@'.format(instrumented ? 1 : variant['lanes'])]
   cpu_kernel_libraries += static_library('cpu_' + name, 'cpu/op_tmpl.c',
-    c_args: cpu_flags + flags + ['-DFP8_CPU_KERNEL=fp8_cpu_' + name],
-    include_directories: includes, pic: true)
+    c_args: cpu_flags + variant['flags'] + defines, include_directories: includes, pic: true)
 endforeach
 
 # The GPU kernels, as an array in a C file. Meson's own CUDA support would link NVIDIA's runtime.
