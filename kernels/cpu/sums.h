@@ -10,9 +10,10 @@
 #define SUMMING_LANES (FP8_CPU_LANES > 1 ? 2 * FP8_CPU_LANES : 1)
 enum { RUN = 32 * SUMMING_LANES };
 
-// No output byte depends on these sums, so they may round as is fastest.
+// No output byte depends on these sums, so they may round as is fastest. Clang does not vectorise
+// a sum that is written as fmaf.
 FP8_INLINE float add_square(float sum, float value) {
-#ifdef __FMA__
+#if defined(__FMA__) && !defined(__clang__)
     return fmaf(value, value, sum);
 #else
     return sum + value * value;
