@@ -7,7 +7,7 @@
 
 enum {
     FP8_UNIT = 8,            // elements that fill whole bytes in every format
-    FP8_MAX_CANDIDATES = 32, // scales that a search tries
+    FP8_MAX_CANDIDATES = 64, // scales that a search tries
     FP8_BUFFER_PADDING = 64, // bytes after every buffer that a kernel may read or overwrite
 };
 
@@ -44,7 +44,7 @@ typedef struct {
     Fp8ScaleRule rule;
     uint32_t min_code, max_code;
     uint32_t zero_code;        // for a block of zeros
-    uint32_t candidates;       // 0 without a search; else a multiple of 8
+    uint32_t candidates;       // 0 without a search; else a power of two, from 8 up
     uint32_t candidates_below; // how many of them lie below the plain scale
     uint32_t candidate_step;   // in codes
     float error_weight;        // from squared error in scale units to the integer that is summed

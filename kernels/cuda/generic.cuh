@@ -108,16 +108,17 @@ struct Region {
     uint32_t row, col, rows, cols;
 };
 
-// Threads work in teams with a lane for each candidate. A team loads as many elements as it has
-// lanes and passes them round. Returns the error of this thread's candidate.
+// Threads take the candidates in turn, and work in teams of at most a warp. A team loads as many
+// elements as it has lanes and passes them round. Returns the error of this thread's candidate.
 FP8_INLINE uint64_t candidate_error(const Fp8Op &op, Region region, uint32_t plain_code,
                                     uint32_t thread, uint32_t threads) {
-    const uint32_t lanes = op.choice.candidates;
+    const uint32_t candidates = op.choice.candidates;
+    const uint32_t lanes = min(candidates, FP8_WARP);
     const uint32_t lane = thread % lanes;
     const uint32_t team = WHOLE_WARP >> (FP8_WARP - lanes) << (threadIdx.x % FP8_WARP - lane);
     const float plain = scale_value(op.out.scales, plain_code);
     const float scale =
-        scale_value(op.out.scales, fp8_candidate_code(&op.choice, plain_code, lane));
+        scale_value(op.out.scales, fp8_candidate_code(&op.choice, plain_code, thread % candidates));
     const float reciprocal = 1.0F / scale;
     const float weight = fp8_candidate_weight(&op.choice, scale, plain);
     if (!(plain >= FP8_SMALLEST_SEARCHED_SCALE))
@@ -125,7 +126,8 @@ FP8_INLINE uint64_t candidate_error(const Fp8Op &op, Region region, uint32_t pla
 
     const uint32_t across = (region.cols + lanes - 1) / lanes;
     uint64_t error = 0;
-    for (uint32_t run = thread / lanes; run < region.rows * across; run += threads / lanes) {
+    for (uint32_t run = thread / candidates; run < region.rows * across;
+         run += threads / candidates) {
         const uint32_t col = run % across * lanes + lane;
         const float own =
             col < region.cols ? value_at(op, region.row + run / across, region.col + col) : 0;

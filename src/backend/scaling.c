@@ -40,7 +40,7 @@ static void place_candidates(Fp8ScaleChoice *choice, const Fp8Codec *element, co
         choice->candidate_step = choice->rule == FP8_SCALE_AMAX ? 1 : per_binade;
     } else {
         choice->candidates = FP8_MAX_CANDIDATES;
-        choice->candidates_below = !few_binades ? 0 : block_elements > 128 ? 24 : 8;
+        choice->candidates_below = !few_binades ? 0 : block_elements > 128 ? 48 : 16;
         choice->candidate_step = per_binade / FP8_MAX_CANDIDATES;
     }
 }

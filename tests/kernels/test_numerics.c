@@ -188,8 +188,8 @@ static double search_gain(Fp8Format format, Grid scales) {
 
 static void search_lowers_the_error_of_weights(void **state) {
     (void)state;
-    assert_true(search_gain(FP8_E4M3, (Grid){FP8_BF16, 1, WHOLE, NO_OUTER, 0, 0}) > 0.03);
-    assert_true(search_gain(FP8_E4M3, (Grid){FP8_BF16, 1, 128, NO_OUTER, 0, 0}) > 0.14);
+    assert_true(search_gain(FP8_E4M3, (Grid){FP8_BF16, 1, WHOLE, NO_OUTER, 0, 0}) > 0.033);
+    assert_true(search_gain(FP8_E4M3, (Grid){FP8_BF16, 1, 128, NO_OUTER, 0, 0}) > 0.15);
     assert_true(search_gain(FP8_E2M1, (Grid){FP8_E4M3, 1, 16, OUTER_DIVIDES, 0, 0}) > 0.10);
 }
 
