@@ -26,4 +26,12 @@ zlib = dependency('zlib')
 
 subdir('kernels')
 subdir('src')
+
+fp8conv = executable('fp8conv', cli_sources, dependencies: core, install: true)
+install_headers('include/fp8conv/fp8conv.h', subdir: 'fp8conv')
+install_man('man/fp8conv.1')
+import('pkgconfig').generate(public_library, name: 'fp8conv',
+  description: 'Quantizes model weights to FP8 and other small floats, and back')
+
+subdir('data')
 subdir('tests')

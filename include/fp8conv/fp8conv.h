@@ -25,10 +25,15 @@ typedef enum {
 
 typedef struct Fp8Job Fp8Job;
 
-// Called a few times a second from the thread inside fp8_job_run. `total_bytes` is 0 if unknown.
+// Called a few times a second from the thread inside fp8_job_run. Each input, and each pass over
+// one, starts again at 0 bytes. `total_bytes` is 0 if unknown.
 typedef void Fp8Progress(void *context, uint64_t done_bytes, uint64_t total_bytes);
 
 FP8_PUBLIC const char *fp8_version(void);
+
+// Optional. Sets environment variables that make CUDA start sooner, unless they are set already.
+// Call it while the process has one thread, and not if the process uses CUDA itself.
+FP8_PUBLIC void fp8_prepare_process(void);
 
 // `arguments` start at the command, as in {"quantize", "model", "-o", "out"}, and are copied.
 // Returns NULL only if memory ran out; fp8_job_run reports wrong arguments.

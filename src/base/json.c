@@ -69,18 +69,17 @@ bool fp8_json_parse(cJSON **json, const char *text, size_t size, const char *wha
     if (!fault)
         *json = cJSON_ParseWithLengthOpts(copy, size + 1, &stop, true);
     const bool exhausted = !*json && errno == ENOMEM;
-    const size_t position = (size_t)(stop - copy);
+    if (!cJSON_IsObject(*json)) {
+        if (!fault)
+            fault = *json ? "it is not an object" : "its syntax is broken";
+        cJSON_Delete(*json);
+        *json = NULL;
+        (void)(exhausted ? FP8_FAIL_MEMORY(error)
+                         : FP8_FAIL(error, "%s is not valid JSON: %s, at byte %td; repair it or download it again",
+                                    what, fault, stop - copy));
+    }
     free(copy);
-    if (cJSON_IsObject(*json))
-        return true;
-    if (!fault)
-        fault = *json ? "it is not an object" : "its syntax is broken";
-    cJSON_Delete(*json);
-    *json = NULL;
-    if (exhausted)
-        return FP8_FAIL_MEMORY(error);
-    return FP8_FAIL(error, "%s is not valid JSON: %s, at byte %zu; repair it or download it again",
-                    what, fault, position);
+    return *json;
 }
 
 const cJSON *fp8_json_get(const cJSON *object, const char *key) {

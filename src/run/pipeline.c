@@ -187,6 +187,8 @@ static void *work(void *argument) {
 
 static void watch(Pipeline *pipeline) {
     const Fp8Runner *runner = pipeline->runner;
+    if (runner->progress)
+        runner->progress(runner->progress_context, 0, pipeline->total_bytes);
     pthread_mutex_lock(&pipeline->lock);
     while (pipeline->workers) {
         struct timespec until;

@@ -13,7 +13,7 @@ typedef struct {
     const char *output; // NULL for the default
     const Fp8Dtype *dtype;
     Fp8Shape shape;
-    bool has_shape;
+    bool has_shape, has_split;
     bool force, resume, sync, dry_run, measure;
     uint64_t part, parts; // 0 without --part
     bool has_max_error, has_keep_above;

@@ -1,0 +1,75 @@
+// The command: signals, the terminal and the exit status. The library does the rest.
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "cli/progress.h"
+#include "fp8conv/fp8conv.h"
+
+static Fp8Job *_Atomic running;
+static atomic_int caught;
+
+static void end_by(int number) {
+    signal(number, SIG_DFL);
+    raise(number);
+}
+
+// The first signal asks for a clean stop; a second Ctrl-C does not wait for it.
+static void on_signal(int number) {
+    int none = 0;
+    Fp8Job *job = running;
+    if (atomic_compare_exchange_strong(&caught, &none, number) && job)
+        fp8_job_cancel(job, number);
+    else if (number == SIGINT)
+        end_by(number);
+}
+
+static void handle_signals(void (*handler)(int)) {
+    static const int numbers[] = {SIGINT, SIGTERM, SIGHUP, SIGPIPE};
+    for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++) {
+        struct sigaction action;
+        // nohup and background jobs ignore some on purpose.
+        if (sigaction(numbers[i], NULL, &action) == 0 && action.sa_handler != SIG_IGN)
+            sigaction(numbers[i], &(struct sigaction){.sa_handler = handler, .sa_flags = SA_RESTART}, NULL);
+    }
+}
+
+// Otherwise a file that we open could get the number of a closed stream, and be taken for it.
+static void occupy_standard_streams(void) {
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0)
+            (void)open("/dev/null", fd == STDIN_FILENO ? O_WRONLY : O_RDONLY);
+}
+
+int main(int argc, char **argv) {
+    occupy_standard_streams();
+    fp8_prepare_process();
+    Fp8Job *job = running = fp8_job_create(argc - 1, (const char *const *)argv + 1);
+    if (!job) {
+        fputs("fp8conv: out of memory\n", stderr);
+        return FP8_FAILED;
+    }
+    ProgressBar bar = {0};
+    if (isatty(STDERR_FILENO))
+        fp8_job_set_progress(job, progress_show, &bar);
+    signal(SIGXFSZ, SIG_IGN); // so that the write fails, and says why
+    handle_signals(on_signal);
+    Fp8Status status = fp8_job_run(job);
+    handle_signals(SIG_DFL);
+
+    progress_clear(&bar);
+    if (fputs(fp8_job_result(job), stdout) == EOF || fflush(stdout) != 0) {
+        if (errno != EPIPE)
+            perror("fp8conv: cannot write to standard output");
+        status = FP8_FAILED;
+    }
+    fputs(fp8_job_messages(job), stderr);
+    if (caught && status != FP8_OK)
+        end_by(caught);
+    running = NULL;
+    fp8_job_free(job);
+    return (int)status;
+}

@@ -1,0 +1,215 @@
+// The public interface.
+#include <locale.h>
+#include <stdlib.h>
+
+#include "command/display.h"
+#include "command/options.h"
+#include "command/report_files.h"
+
+enum { FINDINGS_SHOWN = 20 };
+
+struct Fp8Job {
+    Fp8Error error;
+    Fp8Arena arena;
+    Fp8Strings arguments;
+    Fp8Cancel cancel;
+    Fp8Settings settings;
+    Fp8Report report;
+    Fp8Session session;
+    Fp8Status status;
+    bool ran, has_result, pipe_closed;
+    Fp8Text result, messages, json;
+};
+
+const char *fp8_version(void) {
+    return FP8_VERSION;
+}
+
+void fp8_prepare_process(void) {
+    fp8_gpu_prepare_environment();
+}
+
+Fp8Job *fp8_job_create(int count, const char *const *arguments) {
+    Fp8Job *job = calloc(1, sizeof *job);
+    if (!job)
+        return NULL;
+    job->arena.error = &job->error;
+    job->report = (Fp8Report){.arena = &job->arena, .command = ""};
+    job->session = (Fp8Session){.settings = &job->settings, .runner = {.cancel = &job->cancel}, .report = &job->report};
+    for (int i = 0; i < count; i++) {
+        const char *copy = fp8_arena_print(&job->arena, "%s", arguments[i]);
+        if (!copy || !FP8_APPEND(&job->arena, job->arguments, copy)) {
+            fp8_job_free(job);
+            return NULL;
+        }
+    }
+    return job;
+}
+
+void fp8_job_set_progress(Fp8Job *job, Fp8Progress *callback, void *context) {
+    job->session.runner.progress = callback;
+    job->session.runner.progress_context = context;
+}
+
+void fp8_job_cancel(Fp8Job *job, int signal_number) {
+    job->cancel.signal_number = signal_number;
+    job->cancel.requested = true;
+}
+
+// Moves the error into the report. Misuse of one among several inputs is only that one's failure.
+static void record_failure(Fp8Job *job) {
+    const Fp8Error error = job->error;
+    job->pipe_closed |= error.system_error == EPIPE;
+    job->status = job->report.inputs.count > 2 || (job->report.inputs.count == 2 && job->settings.request.command != FP8_COMPARE)
+                      ? FP8_FAILED
+                      : error.status;
+    job->report.verdict = FP8_VERDICT_FAILED;
+    if (!fp8_findings_add(&job->report.errors, &job->arena, FP8_BROKEN, error.file, error.tensor, "%s", error.message))
+        fp8_display_finding(&job->messages, "fp8conv: ", error.file, error.tensor, error.message);
+    job->error = (Fp8Error){0};
+}
+
+static bool start(Fp8Job *job) {
+    Fp8Settings *settings = &job->settings;
+    const Fp8Command command = settings->request.command;
+    if (settings->quiet)
+        job->session.runner.progress = NULL;
+    // Reading is all that the other commands do, and the CPU keeps up with it.
+    Fp8EngineOptions engine = settings->engine;
+    if (command > FP8_SWIGLU || (settings->dry_run && !settings->measure && !settings->has_keep_above && !settings->has_max_error))
+        engine.device = FP8_DEVICE_AUTO;
+    if (!fp8_engine_open(&job->session.runner.engine, &engine, &job->error) ||
+        (command <= FP8_SWIGLU && settings->inputs.count > 1 && !fp8_session_check_batch(&job->session)))
+        return false;
+    for (size_t i = 0; i < settings->inputs.count; i++)
+        if (!fp8_report_add_input(&job->report, settings->inputs.items[i]))
+            return false;
+    return true;
+}
+
+static void run_inputs(Fp8Job *job) {
+    const Fp8Command command = job->settings.request.command;
+    Fp8Report *report = &job->report;
+    for (size_t i = 0; i < (command == FP8_COMPARE ? 1 : report->inputs.count); i++) {
+        Fp8InputRecord *record = report->inputs.items[i];
+        const bool ok = command == FP8_COMPARE   ? fp8_session_compare(&job->session, report->inputs.items)
+                        : command == FP8_INSPECT ? fp8_session_inspect(&job->session, record)
+                        : command == FP8_VERIFY  ? fp8_session_verify(&job->session, record)
+                                                 : fp8_session_convert(&job->session, record);
+        const bool hopeless = !ok && (job->cancel.requested || job->error.system_error == ENODEV);
+        if (!ok) {
+            fp8_error_locate(&job->error, job->error.status == FP8_MISUSE ? NULL : record->input, NULL);
+            record_failure(job);
+        }
+        job->has_result |= ok && (command > FP8_SWIGLU || job->settings.dry_run || record->verdict == FP8_VERDICT_OK);
+        report->verdict = record->verdict > report->verdict ? record->verdict : report->verdict;
+        if (hopeless)
+            break;
+    }
+    if (job->status == FP8_OK && report->verdict != FP8_VERDICT_OK)
+        job->status = FP8_CHECK_FAILED;
+}
+
+static void close_report(Fp8Job *job, double start_seconds) {
+    Fp8Report *report = &job->report;
+    if (job->session.runner.engine && report->inputs.count)
+        fp8_engine_summarise(&report->device, job->session.runner.engine);
+    if (*report->device.failure.text)
+        (void)fp8_findings_add(&report->warnings, &job->arena, FP8_NOTE, NULL, NULL, "the CPU took over from the GPU: %s",
+                               report->device.failure.text);
+    report->seconds = fp8_seconds() - start_seconds;
+    report->peak_resident_bytes = fp8_peak_resident_bytes();
+}
+
+static void tell(Fp8Job *job) {
+    const Fp8Settings *settings = &job->settings;
+    const Fp8Report *report = &job->report;
+    const Fp8Command command = settings->request.command;
+    const bool lists_errors = job->has_result && command == FP8_VERIFY && !job->result.size;
+    if (job->has_result && !job->result.size)
+        fp8_display_result(&job->result, report, settings);
+    if (job->pipe_closed)
+        return;
+    fp8_display_findings(&job->messages, &report->warnings, "fp8conv: warning: ", FINDINGS_SHOWN);
+    if (job->has_result && command <= FP8_SWIGLU && !settings->dry_run && !settings->quiet)
+        fp8_display_summary(&job->messages, report, settings);
+    if (!lists_errors)
+        fp8_display_findings(&job->messages, &report->errors, "fp8conv: ", job->status == FP8_FAILED ? SIZE_MAX : FINDINGS_SHOWN);
+}
+
+static void run_command(Fp8Job *job) {
+    const double start_seconds = fp8_seconds();
+    Fp8Settings *settings = &job->settings;
+    const bool settled = fp8_settle_options(settings, &job->arena) && fp8_report_files_check(&job->session);
+    job->report.command = fp8_commands[settings->request.command].name;
+    job->report.dry_run = settings->dry_run;
+    job->report.recipe = settings->request.recipe;
+    job->report.to = settings->request.to;
+    if (settled && start(job))
+        run_inputs(job);
+    else
+        record_failure(job);
+    close_report(job, start_seconds);
+    job->session.output_refused |= job->status == FP8_MISUSE;
+    // After a failure, a report that cannot be written is most likely the same trouble again.
+    if (settled && !fp8_report_files_write(&job->result, &job->session) && (job->status != FP8_FAILED || settings->report))
+        record_failure(job);
+}
+
+Fp8Status fp8_job_run(Fp8Job *job) {
+    if (job->ran)
+        return job->status;
+    job->ran = true;
+    // Numbers in options and reports have a decimal point, whatever locale the caller has set.
+    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    locale_t previous = uselocale(plain);
+    Fp8Intent intent;
+    if (!fp8_parse_arguments(&job->settings, &intent, &job->arena, &job->arguments))
+        record_failure(job);
+    else if (intent == FP8_RUN_COMMAND)
+        run_command(job);
+    else if (intent == FP8_SHOW_VERSION)
+        fp8_text_print(&job->result, "fp8conv %s (%s CUDA)\n", FP8_VERSION, fp8_gpu_is_built() ? "with" : "without");
+    else
+        fp8_write_help(&job->result, intent == FP8_SHOW_HELP ? NULL : &job->settings.request.command);
+    tell(job);
+    if (job->result.failed) {
+        fp8_text_free(&job->result);
+        job->messages.failed = true;
+        job->status = FP8_FAILED;
+    }
+    uselocale(previous);
+    if (plain)
+        freelocale(plain);
+    return job->status;
+}
+
+const char *fp8_job_result(const Fp8Job *job) {
+    return fp8_text_string(&job->result);
+}
+
+const char *fp8_job_messages(const Fp8Job *job) {
+    return job->messages.failed ? "fp8conv: out of memory\n" : fp8_text_string(&job->messages);
+}
+
+const char *fp8_job_report(Fp8Job *job) {
+    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    locale_t previous = uselocale(plain);
+    if (!job->json.size)
+        fp8_report_write_json(&job->json, &job->report);
+    uselocale(previous);
+    if (plain)
+        freelocale(plain);
+    return job->json.failed ? "" : fp8_text_string(&job->json);
+}
+
+void fp8_job_free(Fp8Job *job) {
+    if (!job)
+        return;
+    fp8_engine_close(job->session.runner.engine);
+    fp8_text_free(&job->result);
+    fp8_text_free(&job->messages);
+    fp8_text_free(&job->json);
+    fp8_arena_free(&job->arena);
+    free(job);
+}

@@ -1,0 +1,320 @@
+#include "command/options.h"
+
+#include <ctype.h>
+#include <float.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <strings.h>
+
+#include "base/checked.h"
+#include "dialect/layout.h"
+
+const Fp8CommandRow fp8_commands[FP8_COMMAND_COUNT] = {
+    {"quantize", "INPUT... [-o OUTPUT]", "to scaled small floats"},
+    {"dequantize", "INPUT... [-o OUTPUT]", "back to wide floats; the layout is detected"},
+    {"convert", "INPUT... [--to TYPE]", "an unscaled cast, or only a change of container"},
+    {"swiglu", "INPUT [-o OUTPUT]", "silu(gate) * up, optionally quantized in the same pass"},
+    {"inspect", "INPUT [--json]", "tensors, types, layout and sizes, from headers only"},
+    {"verify", "INPUT [--json]", "is this checkpoint sound, whoever wrote it?"},
+    {"compare", "A B [--json]", "the error of B against A, dequantizing either"},
+};
+
+#define SETTER(name) static bool name(Fp8Settings *settings, Fp8Arena *arena __attribute__((unused)), const char *value __attribute__((unused)))
+#define FLAG(name, field)                                                                          \
+    SETTER(name) {                                                                                 \
+        settings->field = true;                                                                    \
+        return true;                                                                               \
+    }
+#define TEXT(name, field)                                                                          \
+    SETTER(name) {                                                                                 \
+        settings->field = value;                                                                   \
+        return *value;                                                                             \
+    }
+
+FLAG(set_search, request.recipe.search)
+FLAG(set_single_rounding, request.swiglu.single_rounding)
+FLAG(set_gzip, request.gzip)
+FLAG(set_force, force)
+FLAG(set_sync, sync)
+FLAG(set_resume, resume)
+FLAG(set_no_report, no_report)
+FLAG(set_json, json)
+FLAG(set_dry_run, dry_run)
+FLAG(set_measure, measure)
+FLAG(set_quiet, quiet)
+TEXT(set_output, output)
+TEXT(set_report, report)
+TEXT(set_html, html)
+TEXT(set_gate, request.swiglu.gate)
+TEXT(set_up, request.swiglu.up)
+
+static bool is(const char *value, const char *keyword) {
+    return strcasecmp(value, keyword) == 0;
+}
+
+static bool choose(bool *second, const char *value, const char *first_keyword, const char *second_keyword) {
+    *second = is(value, second_keyword);
+    return *second || is(value, first_keyword);
+}
+
+static bool whole_count(uint64_t *count, const char *value) {
+    return fp8_parse_count(count, &value) && !*value;
+}
+
+static bool number(double *result, const char *value, double least) {
+    char *end;
+    *result = strtod(value, &end);
+    return end != value && !*end && *result >= least && *result <= FLT_MAX;
+}
+
+static bool single(float *result, const char *value, double least) {
+    double wide;
+    const bool ok = number(&wide, value, least);
+    *result = ok ? (float)wide : 0;
+    return ok;
+}
+
+SETTER(set_format) {
+    return (settings->request.recipe.scheme = fp8_scheme_named(value));
+}
+
+SETTER(set_scale) {
+    return fp8_block_parse(&settings->request.recipe.block, value);
+}
+
+SETTER(set_scale_type) {
+    Fp8Recipe *recipe = &settings->request.recipe;
+    recipe->power_of_two = is(value, "pow2") || is(value, "ue8m0");
+    const Fp8Dtype *dtype = fp8_dtype_named(recipe->power_of_two ? "f32" : value);
+    recipe->scale_format = dtype && fp8_dtype_is_wide(dtype) && dtype->bits <= 32 ? dtype->format : FP8_NO_FORMAT;
+    return recipe->scale_format;
+}
+
+SETTER(set_layout) {
+    const Fp8Layout *layout = fp8_layout_named(value);
+    return (settings->request.recipe.layout = layout ? layout->name : NULL);
+}
+
+SETTER(set_round) {
+    return choose(&settings->request.recipe.stochastic, value, "nearest", "stochastic");
+}
+
+SETTER(set_seed) {
+    uint64_t *seed = &settings->request.recipe.seed;
+    const bool ok = whole_count(seed, value + (*value == '-'));
+    *seed = *value == '-' ? 0 - *seed : *seed;
+    return ok;
+}
+
+SETTER(set_nonfinite) {
+    return choose(&settings->request.saturates_nonfinite, value, "error", "saturate");
+}
+
+SETTER(set_overflow) {
+    return choose(&settings->request.overflows_to_nonfinite, value, "saturate", "nonfinite");
+}
+
+SETTER(set_to) {
+    const Fp8Dtype *to = settings->request.to = fp8_dtype_named(value);
+    return to && (fp8_dtype_is_wide(to) || fp8_dtype_is_fp8(to));
+}
+
+SETTER(add_include) {
+    return FP8_APPEND(arena, settings->request.patterns, (Fp8Pattern){FP8_INCLUDE, value, false});
+}
+
+SETTER(add_exclude) {
+    return FP8_APPEND(arena, settings->request.patterns, (Fp8Pattern){FP8_EXCLUDE, value, false});
+}
+
+SETTER(add_only) {
+    return FP8_APPEND(arena, settings->request.patterns, (Fp8Pattern){FP8_ONLY, value, false});
+}
+
+SETTER(add_selected) {
+    do {
+        Fp8Range range;
+        if (!fp8_parse_count(&range.begin, &value))
+            return false;
+        range.end = range.begin;
+        if (*value == '-' && (value++, !fp8_parse_count(&range.end, &value)))
+            return false;
+        if (range.end < range.begin || range.end++ >= FP8_MAX_SIZE || !FP8_APPEND(arena, settings->request.selected, range))
+            return false;
+    } while (*value == ',' && *++value);
+    return !*value;
+}
+
+SETTER(set_keep_above) {
+    return (settings->has_keep_above = number(&settings->keep_above, value, 0));
+}
+
+SETTER(set_max_error) {
+    return (settings->has_max_error = number(&settings->max_error, value, 0));
+}
+
+SETTER(set_split) {
+    Fp8Split *split = &settings->request.swiglu.split;
+    *split = is(value, "last") ? FP8_SPLIT_LAST : is(value, "interleaved") ? FP8_SPLIT_INTERLEAVED : FP8_SPLIT_FIRST;
+    return (settings->has_split = *split != FP8_SPLIT_FIRST || is(value, "first"));
+}
+
+SETTER(set_alpha) {
+    return (settings->request.swiglu.has_alpha = single(&settings->request.swiglu.alpha, value, -FLT_MAX));
+}
+
+SETTER(set_limit) {
+    return single(&settings->request.swiglu.limit, value, FLT_MIN);
+}
+
+SETTER(set_up_bias) {
+    return single(&settings->request.swiglu.up_bias, value, -FLT_MAX);
+}
+
+SETTER(set_dtype) {
+    return (settings->dtype = fp8_dtype_named(value));
+}
+
+SETTER(set_shape) {
+    Fp8Shape *shape = &settings->shape;
+    *shape = (Fp8Shape){0};
+    do {
+        if (shape->rank == FP8_MAX_RANK || !fp8_parse_count(&shape->dims[shape->rank++], &value))
+            return false;
+    } while (*value && strchr("xX,", *value) && value++);
+    return (settings->has_shape = !*value);
+}
+
+SETTER(set_container) {
+    return (settings->request.container = fp8_container_named(value));
+}
+
+SETTER(set_part) {
+    return fp8_parse_count(&settings->part, &value) && *value == '/' && whole_count(&settings->parts, value + 1) &&
+           settings->part >= 1 && settings->part <= settings->parts;
+}
+
+SETTER(set_device) {
+    Fp8EngineOptions *engine = &settings->engine;
+    engine->gpu_count = 0;
+    engine->ordinals[0] = 0;
+    engine->device = is(value, "auto") ? FP8_DEVICE_AUTO : is(value, "cpu") ? FP8_DEVICE_CPU : FP8_DEVICE_CUDA;
+    if (strncasecmp(value, "cuda:", strlen("cuda:")) != 0)
+        return engine->device != FP8_DEVICE_CUDA || is(value, "cuda");
+    value += strlen("cuda");
+    do {
+        uint64_t ordinal;
+        value++;
+        if (engine->gpu_count == FP8_MAX_GPUS || !fp8_parse_count(&ordinal, &value) || ordinal > INT_MAX)
+            return false;
+        engine->ordinals[engine->gpu_count++] = (int)ordinal;
+    } while (*value == ',');
+    return !*value;
+}
+
+SETTER(set_threads) {
+    uint64_t count;
+    const bool ok = whole_count(&count, value) && count >= 1 && count <= FP8_MAX_THREADS;
+    settings->engine.threads = ok ? (unsigned)count : 0;
+    return ok;
+}
+
+SETTER(set_memory) {
+    static const char units[] = "KMGT";
+    char *rest;
+    double bytes = isdigit((unsigned char)*value) ? strtod(value, &rest) : 0;
+    if (!(bytes > 0))
+        return false;
+    const char *unit = *rest ? strchr(units, toupper((unsigned char)*rest)) : NULL;
+    bytes = ldexp(bytes, unit ? 10 * (int)(unit - units + 1) : 0);
+    rest += unit != NULL;
+    settings->engine.memory = (uint64_t)fmin(ceil(bytes), (double)FP8_MAX_SIZE);
+    return !*rest || is(rest, "B") || (unit && is(rest, "iB"));
+}
+
+enum {
+    QUANTIZE = 1 << FP8_QUANTIZE,
+    DEQUANTIZE = 1 << FP8_DEQUANTIZE,
+    CONVERT = 1 << FP8_CONVERT,
+    SWIGLU = 1 << FP8_SWIGLU,
+    INSPECT = 1 << FP8_INSPECT,
+    COMPARE = 1 << FP8_COMPARE,
+    SCALING = QUANTIZE | SWIGLU,
+    WRITING = QUANTIZE | DEQUANTIZE | CONVERT | SWIGLU,
+    ALL = (1 << FP8_COMMAND_COUNT) - 1,
+};
+
+// clang-format off
+const Fp8Option fp8_options[] = {
+    {"output", 'o', "PATH", WRITING, set_output, "a path",
+     "the output; - is standard output (default: beside the input)"},
+    {"force", 'f', NULL, WRITING, set_force, NULL, "replace an existing output"},
+    {"format", 0, "FORMAT", SCALING, set_format,
+     "e4m3 e5m2 e4m3fnuz e5m2fnuz e4m7 e3m2 e2m3 e2m1 mxfp8 mxfp6 mxfp4 nvfp4",
+     "e4m3 (default), e5m2, e4m3fnuz, e5m2fnuz, e4m7, e3m2, e2m3, e2m1,\n"
+     "mxfp8, mxfp6, mxfp4 or nvfp4"},
+    {"scale", 0, "SCALE", SCALING, set_scale, "row tensor group:N block block:RxC",
+     "row (usual), tensor, group:N, block (128x128) or block:RxC"},
+    {"scale-type", 0, "TYPE", SCALING, set_scale_type, "f32 bf16 f16 pow2",
+     "f32, bf16, f16 or pow2 (default: what the layout's loaders keep)"},
+    {"layout", 0, "LAYOUT", SCALING, set_layout, "compressed-tensors fp8 comfyui native",
+     "compressed-tensors (usual), fp8, comfyui or native"},
+    {"search", 0, NULL, SCALING, set_search, NULL, "choose each scale for least squared error"},
+    {"round", 0, "MODE", SCALING | CONVERT, set_round, "nearest stochastic",
+     "nearest (default) or stochastic"},
+    {"seed", 0, "N", SCALING | CONVERT, set_seed, "a whole number",
+     "for stochastic rounding (default 0)"},
+    {"nonfinite", 0, "MODE", SCALING, set_nonfinite, "error saturate",
+     "for NaN and Inf in a weight: error (default) or saturate"},
+    {"to", 0, "TYPE", DEQUANTIZE | CONVERT | SWIGLU, set_to,
+     "f64 f32 f16 bf16 e4m3 e5m2 e4m3fnuz e5m2fnuz",
+     "f32, f16 or bf16; for convert also f64 and the 8-bit formats"},
+    {"overflow", 0, "MODE", CONVERT, set_overflow, "saturate nonfinite",
+     "saturate (default), or nonfinite for Inf or NaN"},
+    {"include", 0, "GLOB", WRITING, add_include, "a pattern",
+     "convert these tensors, whatever the defaults say"},
+    {"exclude", 0, "GLOB", WRITING | COMPARE, add_exclude, "a pattern", "leave these tensors alone"},
+    {"only", 0, "GLOB", WRITING | INSPECT | COMPARE, add_only, "a pattern",
+     "drop every other tensor"},
+    {"select", 0, "LIST", DEQUANTIZE, add_selected, "a list of indexes, as in 3,0,3,8-15",
+     "only these indexes along dimension 0, as in 3,0,3,8-15"},
+    {"keep-above", 0, "X", QUANTIZE, set_keep_above, "a number from 0 up",
+     "leave wide what would have a relative L2 error above X"},
+    {"max-error", 0, "X", WRITING | COMPARE, set_max_error, "a number from 0 up",
+     "exit 3 if any tensor's relative L2 error is above X"},
+    {"split", 0, "WHERE", SWIGLU, set_split, "first last interleaved",
+     "gate and up: halves of the first (default) or last dimension,\nor interleaved"},
+    {"gate", 0, "NAME", SWIGLU, set_gate, "a tensor's name", "gate is this tensor"},
+    {"up", 0, "NAME", SWIGLU, set_up, "a tensor's name", "up is this tensor"},
+    {"alpha", 0, "A", SWIGLU, set_alpha, "a number", "gate * sigmoid(A * gate); gpt-oss has 1.702"},
+    {"limit", 0, "L", SWIGLU, set_limit, "a positive number", "clamp gate and up; gpt-oss has 7"},
+    {"up-bias", 0, "B", SWIGLU, set_up_bias, "a number", "add to up; gpt-oss has 1"},
+    {"single-rounding", 0, NULL, SWIGLU, set_single_rounding, NULL,
+     "stay in f32 until the result, unlike PyTorch"},
+    {"dtype", 0, "TYPE", ALL, set_dtype, "f64 f32 f16 bf16 e4m3 e5m2 e4m3fnuz e5m2fnuz",
+     "the type of raw input, or of an opaque NumPy array"},
+    {"shape", 0, "SHAPE", ALL, set_shape, "a shape of up to 12 dimensions, as in 4096x14336",
+     "the shape of raw input, as in 4096x14336"},
+    {"container", 0, "KIND", WRITING, set_container, "safetensors npy npz raw",
+     "safetensors, npy, npz or raw (default: by the extension)"},
+    {"gzip", 0, NULL, WRITING, set_gzip, NULL, "compress the output, as a .gz extension does"},
+    {"dry-run", 0, NULL, WRITING, set_dry_run, NULL, "print the plan, and write no model"},
+    {"measure", 0, NULL, QUANTIZE, set_measure, NULL,
+     "with --dry-run: size and error of the main formats"},
+    {"resume", 0, NULL, WRITING, set_resume, NULL, "keep the shards that an earlier run finished"},
+    {"part", 0, "I/N", WRITING, set_part, "a share such as 1/4, counted from 1",
+     "convert one share of the shards; --resume then publishes"},
+    {"sync", 0, NULL, WRITING, set_sync, NULL, "sync the output to disk before naming it"},
+    {"device", 0, "DEVICE", ALL, set_device, "auto cpu cuda cuda:N[,N...]",
+     "auto (default), cpu, cuda or cuda:N[,N...]"},
+    {"threads", 0, "N", ALL, set_threads, "a count from 1 to 1024", "worker threads"},
+    {"memory", 0, "SIZE", ALL, set_memory, "a size such as 64M", "a budget for buffers, such as 64M"},
+    {"report", 0, "PATH", ALL, set_report, "a path",
+     "the JSON report; - is standard output (default: OUTPUT.report.json)"},
+    {"no-report", 0, NULL, ALL, set_no_report, NULL, "write no JSON report"},
+    {"html", 0, "PATH", WRITING | COMPARE, set_html, "a path", "the report as one web page"},
+    {"json", 0, NULL, ALL, set_json, NULL, "print the result as JSON"},
+    {"quiet", 'q', NULL, ALL, set_quiet, NULL, "no progress and no summary"},
+    {0},
+};
+// clang-format on

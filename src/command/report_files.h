@@ -1,0 +1,13 @@
+// Where the JSON report and the HTML page go.
+#ifndef FP8_COMMAND_REPORT_FILES_H
+#define FP8_COMMAND_REPORT_FILES_H
+
+#include "run/session.h"
+
+// Before any work: refuses a --report or --html that would damage something, or cannot be written.
+bool fp8_report_files_check(const Fp8Session *session);
+
+// What is meant for standard output is added to `result`.
+bool fp8_report_files_write(Fp8Text *result, const Fp8Session *session);
+
+#endif
