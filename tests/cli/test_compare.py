@@ -63,7 +63,8 @@ def test_other_dialects_equal_their_values(tool, name):
 
 
 def test_stacked_experts_against_their_split_form(tool):
-    stacks = random_tensors({"model.layers.0.mlp.experts.gate_up_proj": (2, 64, 32)})
+    shapes = {"gate_up_proj": (2, 64, 48), "down_proj": (2, 48, 32)}
+    stacks = random_tensors({f"model.layers.0.mlp.experts.{n}": s for n, s in shapes.items()})
     model = write_folder(tool.cwd / "model", [stacks], {"model_type": "qwen3_moe"})
     output = tool.quantize(model)
     expected = {"rel_l2": read_report(output)["totals"]["rel_l2"]}

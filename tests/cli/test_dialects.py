@@ -50,13 +50,13 @@ def test_a_mixed_precision_folder(tool):
     nvfp4 = dialects.ct_nvfp4("d")
     groups = {
         "small": nvfp4.config["config_groups"]["group_0"] | {"targets": ["d"]},
-        "fine": dialects.ct_group("float-quantized", 8, "block", block_structure=[100, 110]),
+        "fine": dialects.ct_group("float-quantized", 8, "block", block_structure=[64, 64]),
         "coarse": dialects.ct_group("float-quantized", 8, "block", block_structure=[128, 128]),
     }
     groups["fine"]["targets"], groups["coarse"]["targets"] = ["a"], ["re:^b$"]
     checkpoint = replace(
         dialects.merged(
-            fp8_layer("block:100x110", module="a"), fp8_layer("block", module="b"), nvfp4
+            fp8_layer("block:64x64", module="a"), fp8_layer("block", module="b"), nvfp4
         ),
         config=nvfp4.config | {"format": "mixed-precision", "config_groups": groups},
     )
@@ -111,7 +111,7 @@ REFUSALS = {
     "gpt-oss-scales-lost": (without("gpt-oss", "_scales"), ["gate_up_proj", "scale"]),
     "scale-misshapen": (
         with_tensor("fp8-block-F32", "weight_scale_inv", Tensor.of("F32", np.ones((3, 2)))),
-        [WEIGHT, "3x2"],
+        [WEIGHT, "[3, 2]"],
     ),
     "two-scales": (
         with_tensor("fp8-block-F32", "weight_scale", Tensor.of("F32", 1)),

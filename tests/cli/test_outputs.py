@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.support.model_folder import INDEX, fingerprint, shard_name
-from tests.support.safetensors_file import read_file, write_file
+from tests.support.safetensors_file import read_file
 from tests.support.samples import linear_layers
 from tests.support.tensor import Tensor
 from tests.support.tiny_llama import TINY_LLAMA
@@ -164,10 +164,10 @@ def test_a_scale_name_that_is_taken(tool):
     assert_mentions(tool.refuse("quantize", tool.write(tensors)), "layer_2x8.weight_scale")
 
 
-def test_nothing_to_quantize(tool):
-    source = write_file(tool.cwd / "norms.safetensors", {"norm.weight": Tensor.of("F32", [1, 2])})
-    assert_mentions(tool.refuse("quantize", source), source.name, "--include")
+def test_nothing_to_quantize_draws_a_warning(tool):
+    source = tool.write({"norm.weight": Tensor.of("F32", [1, 2])})
+    assert_mentions(tool.run("quantize", source, "-q").stderr, source.name, "--include")
 
 
-def test_nothing_to_dequantize(tool, source):
-    assert_mentions(tool.refuse("dequantize", source), source.name, "quantized")
+def test_nothing_to_dequantize_draws_a_warning(tool, source):
+    assert_mentions(tool.run("dequantize", source, "-q").stderr, source.name, "quantized")

@@ -65,7 +65,7 @@ def test_only_the_matrices_are_quantized(tool, name):
     assert_same_tensors(restored, oracle.round_trip(tensors, matrices, oracle.Recipe()))
 
 
-def test_integers_convert_unchanged_and_do_not_quantize(tool):
+def test_integers_stay_as_they_are(tool):
     source = FOLDER / "candle_jfk-codes.safetensors"
     assert_same_tensors(read_file(tool.convert(source)), read_file(source))
-    assert_mentions(tool.refuse("quantize", source, "-o", "out.safetensors"), source.name)
+    assert_same_tensors(read_file(tool.quantize(source)), read_file(source))

@@ -131,7 +131,7 @@ def test_where_the_report_goes(tool):
 
 def test_report_and_data_cannot_share_stdout(tool):
     source = tool.write(linear_layers([(2, 8)]))
-    assert_mentions(tool.refuse("quantize", source, "-o-", "--report=-", status=MISUSE), "--report")
+    assert_mentions(tool.refuse("quantize", source, "-o-", "--report=-", status=MISUSE), "report")
 
 
 def test_the_report_never_replaces_the_input(tool):

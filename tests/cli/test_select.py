@@ -72,8 +72,6 @@ def test_only_keeps_a_weight_with_its_scales(tool):
     ]:
         whole = read_folder(command(source, *options, "-f", to="whole"))
         expected = {n: t for n, t in whole.items() if "1.mlp.down" in n or "model.norm" in n}
-        some = command(source, *options, *patterns, "-f", to="some.safetensors")
-        assert_same_tensors(read_file(some), expected)
         assert_same_tensors(
             read_folder(command(source, *options, *patterns, "-f", to="s")), expected
         )

@@ -204,7 +204,7 @@ def test_a_diffusers_folder(tool):
     [
         ("a.o_proj", (192, 320), "--layout=fp8", "transformers row"),
         ("a.o_proj", (32, 128), "--scale=group:32", "vLLM row"),
-        ("a.o_proj", (32, 32), "--layout=native", "fp8conv"),
+        ("a.o_proj", (32, 32), "--layout=native", "transformers compressed-tensors"),
         (f"{EXPERTS}.0.down_proj", (128, 128), "--scale=block", "transformers fp8"),
         (f"{EXPERTS}.0.down_proj", (32, 32), "--format=mxfp8", "transformers"),
         (f"{EXPERTS}.0.down_proj", (32, 32), "--format=nvfp4", "transformers mxfp4"),

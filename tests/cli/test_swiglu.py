@@ -22,7 +22,7 @@ def normal(dtype, shape, sigma=1):
 
 def rounded(dtype, values):
     """As a PyTorch operation leaves it; the f32 reference stays exact."""
-    return values if dtype == "F32" else Tensor.of(dtype, values.astype(np.float32)).exact_values()
+    return values if dtype == "F32" else Tensor.of(dtype, values).exact_values()
 
 
 def silu(gate):
@@ -144,7 +144,7 @@ def test_an_odd_split(tool, split, shape):
 
 def test_named_tensors_must_exist_and_agree(tool):
     source = tool.write(random_tensors({"left": (3, 5), "right": (5, 3)}))
-    assert_mentions(tool.refuse("swiglu", source, "--gate=left", "--up=right"), "3x5", "5x3")
+    assert_mentions(tool.refuse("swiglu", source, "--gate=left", "--up=right"), "[3, 5]", "[5, 3]")
     result = tool.attempt("swiglu", source, "--gate=left", "--up=absent")
     assert result.returncode in (1, 2)
     assert_mentions(result.stderr, "absent")

@@ -75,7 +75,7 @@ def test_version(tool):
         ("quantize M --only nothing*", "nothing*"),
         ("quantize M --select 1", "--select"),
         ("dequantize M --format e4m3", "--format"),
-        ("dequantize M --to e4m3", "e4m3"),
+        ("dequantize M --to e4m3", "--to convert"),
         ("convert M --to e2m1", "e2m1"),
         ("swiglu M --gate a", "--up"),
         ("compare M", "compare"),
@@ -102,7 +102,7 @@ def test_a_name_after_two_dashes_is_an_input(tool):
 
 def test_inspect(tool):
     tensors = read_folder(TINY_LLAMA)
-    assert_mentions(tool.run("inspect", TINY_LLAMA).stdout, *tensors, "bf16", "256x128")
+    assert_mentions(tool.run("inspect", TINY_LLAMA).stdout, *tensors, "bf16", "[256, 128]")
     report = tool.json("inspect", TINY_LLAMA)
     listed = {n: (e["dtype"], tuple(e["shape"]), e["bytes_in"]) for n, e in by_name(report).items()}
     assert listed == {name: ("bf16", t.shape, t.stored.nbytes) for name, t in tensors.items()}
@@ -114,7 +114,7 @@ def test_inspect_shows_the_layout_and_logical_shape(tool):
     output = tool.quantize(TINY_LLAMA, "--format", "mxfp4")
     entry = by_name(tool.json("inspect", output))["model.layers.0.mlp.down_proj.weight"]
     assert (entry["layout"], entry["shape"]) == ("compressed-tensors", [128, 256])
-    assert_mentions(tool.run("inspect", output).stdout, "compressed-tensors", "mxfp4")
+    assert_mentions(tool.run("inspect", output).stdout, "compressed-tensors", "e2m1")
 
 
 def sparse_model(path, rows):

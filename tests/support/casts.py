@@ -24,7 +24,8 @@ def cast(source: Tensor, dtype: str, saturate: bool = True) -> Tensor:
     if dtype in BY_DTYPE:
         form = BY_DTYPE[dtype]
         nan_code, overflows = form.nan_code, form.overflows(numbers)
-        if not saturate and form.has_infinity:
+        if not saturate and form.has_negative_zero:
+            # The code after the maximum is Inf, or in e4m3 a NaN that keeps the sign.
             bits[overflows] += np.uint64(1)
         elif not saturate:
             is_nan |= overflows
