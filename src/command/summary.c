@@ -59,7 +59,7 @@ void fp8_display_wide_share(Fp8Text *text, const Fp8Report *report) {
 
 static void add_errors(Fp8Text *text, const Fp8Report *report, const Fp8Stats *stats) {
     const Fp8Row *worst[WORST_SHOWN];
-    const size_t count = fp8_report_worst(worst, WORST_SHOWN, report);
+    const size_t count = fp8_report_worst(worst, WORST_SHOWN, report, fp8_row_error);
     if (count)
         fp8_text_print(text, "  relative L2 error %.3g (%.1f dB); %" PRIu64 " saturated, %" PRIu64 " underflowed, %" PRIu64 " not finite\n",
                        fp8_relative_error(stats), fp8_snr_db(stats), stats->saturated, stats->underflowed, stats->nonfinite);

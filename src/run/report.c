@@ -126,13 +126,17 @@ Fp8Totals fp8_report_totals(const Fp8Report *report) {
     return totals;
 }
 
-size_t fp8_report_worst(const Fp8Row **worst, size_t most, const Fp8Report *report) {
+double fp8_row_error(const Fp8Row *row) {
+    return fp8_relative_error(&row->stats);
+}
+
+size_t fp8_report_worst(const Fp8Row **worst, size_t most, const Fp8Report *report, double (*badness)(const Fp8Row *)) {
     size_t count = 0;
     for (size_t i = 0; i < report->rows.count; i++) {
         const Fp8Row *row = report->rows.items[i];
-        const double error = row->measured ? fp8_relative_error(&row->stats) : 0;
+        const double error = row->measured ? badness(row) : 0;
         size_t place = count;
-        while (place && error > fp8_relative_error(&worst[place - 1]->stats))
+        while (place && error > badness(worst[place - 1]))
             place--;
         if (error == 0 || place == most)
             continue;

@@ -67,8 +67,9 @@ bool fp8_report_check_budget(Fp8Report *report, size_t first, double limit, bool
 
 Fp8Totals fp8_report_totals(const Fp8Report *report);
 
-// The measured rows with the largest errors, worst first; returns how many there are.
-size_t fp8_report_worst(const Fp8Row **worst, size_t most, const Fp8Report *report);
+// The measured rows with the largest badness above 0, worst first; returns how many there are.
+size_t fp8_report_worst(const Fp8Row **worst, size_t most, const Fp8Report *report, double (*badness)(const Fp8Row *));
+double fp8_row_error(const Fp8Row *row);
 
 // "FILE: tensor NAME: MESSAGE", with what is known of these; not yet safe for a terminal.
 void fp8_finding_spell(Fp8Text *text, const char *file, const char *tensor, const char *message);
