@@ -17,7 +17,7 @@ from tests.interop.loading import (
     weights_in_use,
 )
 from tests.interop.recipes import FP8_ERROR, RECIPES
-from tests.support.tool import assert_mentions
+from tests.support.tool import assert_mentions, read_report
 
 # By their names in the loaded model: the weights that must change, and no others may.
 ATTENTION = r"self_attn\.[qkvo]_proj\.weight"
@@ -170,10 +170,16 @@ class TestSizesThatBlocksDoNotDivide:
         assert_warned_with_cause(tool, tool.quantize(source, "--layout", "fp8"))
 
 
-def test_native_folder_draws_a_warning(tool, tiny):
-    """transformers would cast its codes and leave the scales unused."""
-    result = tool.run("quantize", tiny("llama"), "-o", "out", "--layout", "native")
-    assert_mentions(result.stderr, "warning", "fp8conv")
+@pytest.mark.parametrize("layout", ["native", "comfyui"])
+def test_transformers_refuses_other_layouts(tool, tiny, layout):
+    """With no quantization_config it would cast the codes and leave the scales unused."""
+    output = tool.quantize(tiny("llama"), "--layout", layout)
+    assert read_report(output)["warnings"]
+    with pytest.raises(ValueError, match="quant_method"):
+        load(output)
+    assert_right_weights_changed(
+        load(tool.dequantize(output)).state_dict(), tiny("llama"), "llama", FP8_ERROR
+    )
 
 
 def test_group_scales_draw_a_warning_about_vllm(tool, tiny):

@@ -90,7 +90,7 @@ def test_diffusers_refuses_what_it_would_misread(tool, source, layout):
     """With no quantization_config it would cast the codes and leave the scales unused."""
     output = tool.quantize(source, "--layout", layout)
     assert warnings_about("diffusers", output)
-    with pytest.raises(ValueError, match="Unknown quantization type"):
+    with pytest.raises(ValueError, match=r"Unknown quantization type|no `quant_method`"):
         diffusers.FluxTransformer2DModel.from_pretrained(output / "transformer")
 
 

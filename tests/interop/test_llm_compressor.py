@@ -113,7 +113,9 @@ class TestSearch:
         source = request.getfixturevalue(weights)
         ours = tool.quantize(source, "--search", *RECIPES[recipe].options)
         theirs = peers.compress(source, tool.cwd / "theirs", RECIPES[recipe].scheme)
-        assert weight_error(tool, ours, source) < weight_error(tool, theirs, source)
+        our_error, their_error = (weight_error(tool, path, source) for path in (ours, theirs))
+        # MXFP8's plain scale never clips, and another power of two gives the same mantissas.
+        assert our_error <= their_error if recipe == "mxfp8" else our_error < their_error
 
     @pytest.mark.parametrize("recipe", RECIPES)
     def test_searched_scales_load(self, tool, recipe):

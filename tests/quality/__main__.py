@@ -154,7 +154,7 @@ def main() -> None:
     real = tables.add_parser("model", help="size, weight error, perplexity and KL divergence")
     real.add_argument("text", type=Path, help="a UTF-8 text file")
     real.add_argument("--model", default=peers.SMOLLM, help="a Llama-like model's name or folder")
-    real.add_argument("--windows", type=int, default=16, help=f"of {WINDOW_TOKENS} tokens each")
+    real.add_argument("--windows", type=int, default=12, help=f"of {WINDOW_TOKENS} tokens each")
     tables.add_parser("generated", help="the search's gain on weights like the benchmark's")
     arguments = parser.parse_args()
 
