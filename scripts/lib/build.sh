@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Configures and builds the project. Sourced after packages.sh, with $root set to the checkout.
 #   FP8CONV_BUILD_DIR       where to build (default: build)
-#   FP8CONV_MESON_OPTIONS   options for Meson, such as "-Dcuda_archs=90 -Dwerror=true"
+#   FP8CONV_MESON_OPTIONS   options for Meson, such as "-Dgpu_archs=90 -Dwerror=true"
 
 build_dir=$(realpath -m "${FP8CONV_BUILD_DIR:-${root:?}/build}")
 

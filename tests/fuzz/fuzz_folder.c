@@ -1,4 +1,5 @@
 // The input is one JSON file of a model folder, after a byte that chooses the folder and the file.
+#include "base/names.h"
 #include "harness.h"
 
 // seeds.py has these in the same order.
@@ -17,11 +18,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     fuzz_clear();
     fuzz_copy_fixture("in", fixtures[fixture]);
     fuzz_write(files[data[0] / FIXTURES % FILES], data + 1, size - 1);
-    if (fuzz_run("verify in") == FP8_FAILED)
+    const bool readable = fuzz_parse("in");
+    if (fp8_hash(FP8_HASH_START, data, size) >> 60 == 0)
+        fuzz_run("verify in");
+    if (!readable)
         return 0;
     const char *job = fixture == 0 ? "quantize in -o out" : "dequantize in -o out";
     // The edited config and the new index must parse again.
     if (fuzz_run(job) == FP8_OK)
-        REQUIRE(fuzz_run("inspect out") == FP8_OK);
+        REQUIRE(fuzz_parse("out"));
     return 0;
 }

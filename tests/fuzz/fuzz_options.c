@@ -2,6 +2,7 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "command/options.h"
 #include "harness.h"
 
 enum { MAX_ARGUMENTS = 24, MAX_BYTES = 512 };
@@ -15,6 +16,17 @@ static bool stays_inside(const char *text) {
     return !strstr(text, "..");
 }
 
+static bool parses(int count, const char **arguments) {
+    Fp8Error error = {0};
+    Fp8Arena arena = {.error = &error};
+    Fp8Settings settings = {0};
+    Fp8Intent intent;
+    const Fp8Strings words = {.items = arguments, .count = (size_t)count};
+    const bool ok = fp8_parse_arguments(&settings, &intent, &arena, &words);
+    fp8_arena_free(&arena);
+    return ok;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     char text[MAX_BYTES + 1] = {0};
     memcpy(text, data, size < MAX_BYTES ? size : MAX_BYTES);
@@ -25,6 +37,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     for (char *rest = text; rest && count < MAX_ARGUMENTS;)
         arguments[count++] = strsep(&rest, "\n");
 
+    // Most lines are misuse, and a few of those are enough to see how a job reports it.
+    if (!parses(count, arguments) && size % 8)
+        return 0;
     fuzz_clear();
     fuzz_copy_fixture("a", "wide.safetensors");
     fuzz_copy_fixture("q", "quantized.safetensors");

@@ -11,6 +11,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "plan/input.h"
+
 enum { MAX_WORDS = 32, MAX_FIXTURE_BYTES = 1 << 16, OPEN_FOLDERS = 16 };
 
 // Set once, by LLVMFuzzerInitialize.
@@ -82,6 +84,19 @@ void fuzz_copy_fixture(const char *path, const char *name) {
     closedir(folder);
 }
 
+bool fuzz_parse(const char *path) {
+    Fp8Error error = {0};
+    Fp8Arena arena = {.error = &error};
+    const Fp8ReadOptions options = {.need = FP8_NEED_ALL_DATA};
+    Fp8Input input;
+    const bool ok = fp8_input_open(&input, &arena, path, &options) &&
+                    fp8_model_finish(&input.model) &&
+                    fp8_findings_allow(&input.model.findings, FP8_OBSCURED, &error);
+    fp8_model_close(&input.model);
+    fp8_arena_free(&arena);
+    return ok;
+}
+
 static bool is_safe_on_a_terminal(const char *text) {
     for (; *text; text++) {
         if (((unsigned char)*text < ' ' && *text != '\n') || *text == '\x7f')
@@ -97,8 +112,8 @@ Fp8Status fuzz_run_arguments(int count, const char *const *arguments) {
     const char *messages = fp8_job_messages(job);
     if (getenv("FUZZ_VERBOSE"))
         fprintf(stderr, "%s: status %d\n%s", count ? arguments[0] : "", status, messages);
-    REQUIRE(status == FP8_OK || status == FP8_CHECK_FAILED || *messages);
-    REQUIRE(is_safe_on_a_terminal(messages));
+    REQUIRE(status == FP8_OK || *messages || *fp8_job_result(job));
+    REQUIRE(is_safe_on_a_terminal(messages) && is_safe_on_a_terminal(fp8_job_result(job)));
     const char *text = fp8_job_report(job);
     cJSON *report = cJSON_ParseWithOpts(text, NULL, true);
     REQUIRE(report || !*text);

@@ -1,5 +1,5 @@
-// What the fuzz targets share. They reach the parsers through the public interface, as users do.
-// Their current folder is a private one below $TMPDIR, and their stdin is empty.
+// What the fuzz targets share. Their current folder is a private one below $TMPDIR, and their stdin
+// is empty.
 #ifndef FP8_TESTS_FUZZ_HARNESS_H
 #define FP8_TESTS_FUZZ_HARNESS_H
 
@@ -23,6 +23,10 @@ void fuzz_write(const char *path, const void *data, size_t size);
 
 // Copies the file or flat folder `name` from the fixtures that seeds.py wrote to `path`.
 void fuzz_copy_fixture(const char *path, const char *name);
+
+// Runs only the parsers, which is many times quicker than a job. True if a job could read the
+// input.
+bool fuzz_parse(const char *path);
 
 // Runs a job, and requires a report that is JSON and, on failure, a message.
 Fp8Status fuzz_run_arguments(int count, const char *const *arguments);

@@ -107,7 +107,7 @@ def main(root: Path) -> None:
     for name in "fixtures", "seeds":
         shutil.rmtree(root / name, ignore_errors=True)
     fixtures, seeds = root / "fixtures", root / "seeds"
-    for folder in fixtures, seeds / "file", seeds / "folder", seeds / "options":
+    for folder in fixtures, *(seeds / name for name in ("file", "folder", "options", "record")):
         folder.mkdir(parents=True)
     tool = Tool(default_executable(), fixtures, ("--no-report",))
     write_fixtures(tool)
@@ -115,6 +115,7 @@ def main(root: Path) -> None:
     write_folder_seeds(fixtures, seeds / "folder")
     for number, line in enumerate(COMMAND_LINES):
         (seeds / "options" / str(number)).write_text(line.replace(" ", "\n"))
+    (seeds / "record/resealed").write_bytes(b"\1" + bytes(32) + b"\xff" * 32)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -26,10 +27,18 @@ def undisturbed(tmp_path_factory):
     return source, Tool(default_executable(), folder).quantize(source)
 
 
+@pytest.fixture(scope="session")
+def staged_names(undisturbed, fault_library, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("watched")
+    faults = Faults(fault_library, folder / "log")
+    faults.into(Tool(default_executable(), folder)).quantize(undisturbed[0])
+    return {Path(to).name: Path(old).name for kind, old, to in faults.events() if kind == "rename"}
+
+
 @pytest.fixture
-def scene(undisturbed, tmp_path):
-    source, output = undisturbed
-    yield Scene(shutil.copytree(source, tmp_path / "model"), tmp_path / "out", fingerprint(output))
+def scene(undisturbed, staged_names, tmp_path):
+    source = shutil.copytree(undisturbed[0], tmp_path / "model")
+    yield Scene(source, tmp_path / "out", fingerprint(undisturbed[1]), staged_names)
     shutil.rmtree(tmp_path)
 
 

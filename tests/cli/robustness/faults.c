@@ -186,9 +186,10 @@ int close(int file) {
 }
 
 int renameat2(int from_folder, const char *from, int to_folder, const char *to, unsigned flags) {
-    if (flags && fails_on_path("flagged-rename", to, &(size_t){1}))
-        return -1;
-    if (fails_on_path("rename", to, &(size_t){1}))
+    char target[PATH_MAX];
+    snprintf(target, sizeof target, "%s$", to);
+    if ((flags && fails_on_path("flagged-rename", target, &(size_t){1})) ||
+        fails_on_path("rename", target, &(size_t){1}))
         return -1;
     const int result = NEXT(renameat2)(from_folder, from, to_folder, to, flags);
     if (result == 0)

@@ -2,7 +2,7 @@
 
 The calls are read, write, reserve (fallocate), map, sync, close, rename, flagged-rename, space
 (statvfs), thread and allocate. `path` is part of the file's name; `after` is how many bytes (read,
-write) or calls (the rest) go well first.
+write) or calls (the rest) go well first. For a rename it is part of the new name and a final $.
 """
 
 import errno

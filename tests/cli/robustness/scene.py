@@ -54,6 +54,7 @@ class Scene:
     source: Path
     output: Path
     expected: dict[str, str]  # the fingerprint of an undisturbed run's output
+    staged_names: dict[str, str]  # what the output's files are called in the work folder
     earlier: dict[str, str] | None = None  # of an output that was there before
     original: dict[str, str] = field(init=False)
 
@@ -70,6 +71,9 @@ class Scene:
 
     def input_shard(self, number: int) -> str:
         return str(self.source / shard(number))
+
+    def staged(self, name: str) -> Path:
+        return self.work / self.staged_names[name]
 
     def add_earlier_output(self) -> None:
         write_folder(self.output, [{WEIGHT: weights((4, 32))}], LLAMA.config())

@@ -62,7 +62,7 @@ def test_each_allocation_may_fail(tool, faults, command, stride):
     assert refusals > 0
 
 
-@pytest.mark.parametrize("after", [20, 200, 1000])
+@pytest.mark.parametrize("after", [5, 20, 200])
 def test_memory_that_stays_exhausted(tool, either_scene, faults, after):
     rule = fail("allocate", errno.ENOMEM, after=after)
     assert_mentions(faults.into(tool, rule).refuse(*either_scene.arguments), "memory")

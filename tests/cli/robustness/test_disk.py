@@ -6,15 +6,24 @@ import shlex
 import subprocess
 from dataclasses import replace
 from pathlib import Path
+from signal import SIGKILL
 
 import pytest
 
-from tests.cli.robustness.faults import UNMAPPED, fail, fail_every_other, fail_once, limit
+from tests.cli.robustness.faults import (
+    UNMAPPED,
+    fail,
+    fail_every_other,
+    fail_once,
+    limit,
+    signal_at,
+)
 from tests.cli.robustness.scene import MIDWAY, assert_report_blames, shard, write_sparse_file
-from tests.support.model_folder import fingerprint
-from tests.support.tool import assert_mentions, report_path
+from tests.support.model_folder import INDEX
+from tests.support.tool import assert_mentions
 
 FULL, BROKEN = os.strerror(errno.ENOSPC), os.strerror(errno.EIO)
+NO_EXCHANGE = fail("flagged-rename", errno.EINVAL)
 
 
 def in_private_mounts(tool, before, after=":"):
@@ -45,35 +54,47 @@ def test_resuming_needs_no_room_for_finished_shards(tool, scene, faults):
     scene.assert_published()
 
 
-FAILURES = {
-    "full when writing": (FULL, UNMAPPED, fail("write", errno.ENOSPC, shard(3), MIDWAY // 2)),
-    "over quota": ("quota", UNMAPPED, fail("write", errno.EDQUOT, shard(3), MIDWAY // 2)),
-    "full at the config": (FULL, UNMAPPED, fail("write", errno.ENOSPC, "config.json")),
-    "full at the index": (FULL, UNMAPPED, fail("write", errno.ENOSPC, "index.json")),
-    "full at a copied file": (FULL, UNMAPPED, fail("write", errno.ENOSPC, "tokenizer.json")),
-    "full when closing": (FULL, fail("close", errno.ENOSPC, shard(3))),
-    "write error": (BROKEN, UNMAPPED, fail("write", errno.EIO, shard(5))),
-    "read error in a header": (BROKEN, fail("read", errno.EIO, f"model/{shard(2)}")),
-    "read error in data": (BROKEN, fail("read", errno.EIO, f"model/{shard(2)}", MIDWAY)),
-    "read error in the config": (BROKEN, fail("read", errno.EIO, "model/config.json")),
-    "read error in a copied file": (BROKEN, fail("read", errno.EIO, "model/tokenizer.json")),
-    "sync error": (BROKEN, fail("sync", errno.EIO, shard(4))),
-}
-
-
-@pytest.mark.parametrize("failure", FAILURES)
-def test_a_failure_harms_nothing_and_can_be_resumed(tool, either_scene, faults, failure):
-    scene, (cause, *rules) = either_scene, FAILURES[failure]
-    message = faults.into(tool, *rules).refuse(*scene.arguments, "--sync")
-    scene.assert_failed(message, cause, Path(rules[-1].split()[-1]).name)
+@pytest.mark.parametrize(
+    ("call", "error", "name", "after"),
+    [
+        ("write", "ENOSPC", shard(3), MIDWAY // 2),
+        ("write", "EDQUOT", shard(3), MIDWAY // 2),
+        ("write", "EIO", shard(5), 0),
+        ("write", "ENOSPC", "config.json", 0),
+        ("write", "ENOSPC", INDEX, 0),
+        ("write", "ENOSPC", "tokenizer.json", 0),
+        ("close", "ENOSPC", shard(3), 0),
+        ("sync", "EIO", shard(4), 0),
+        ("read", "EIO", shard(2), 0),
+        ("read", "EIO", shard(2), MIDWAY),
+        ("read", "EIO", "config.json", 0),
+        ("read", "EIO", "tokenizer.json", 0),
+    ],
+)
+def test_a_failure_harms_nothing_and_can_be_resumed(
+    tool, either_scene, faults, call, error, name, after
+):
+    scene, number = either_scene, getattr(errno, error)
+    path = scene.source / name if call == "read" else scene.staged(name)
+    failing = faults.into(tool, UNMAPPED, fail(call, number, str(path), after))
+    scene.assert_failed(failing.refuse(*scene.arguments, "--sync"), os.strerror(number), name)
     tool.run(*scene.arguments, "--resume")
     scene.assert_published()
 
 
 def test_a_failed_rename_leaves_the_earlier_output(tool, either_scene, faults):
     scene = either_scene
-    rule = fail_once("rename", errno.EIO, str(scene.output))
-    scene.assert_failed(faults.into(tool, rule).refuse(*scene.arguments), BROKEN)
+    rules = NO_EXCHANGE, fail_once("rename", errno.EIO, f"{scene.output}$")
+    scene.assert_failed(faults.into(tool, *rules).refuse(*scene.arguments), BROKEN)
+
+
+def test_a_kill_between_two_renames_loses_no_output(tool, scene, faults):
+    """Without an atomic exchange, the earlier output is set aside. The next run puts it back."""
+    scene.add_earlier_output()
+    rules = NO_EXCHANGE, signal_at("rename", SIGKILL, f"{scene.output}$")
+    faults.into(tool, *rules).run(*scene.arguments, status=-SIGKILL)
+    tool.run(*scene.arguments, "--max-error", 0.001, status=3)
+    scene.assert_unpublished()
 
 
 @pytest.mark.parametrize("threads", [1, 8])
@@ -113,13 +134,17 @@ def test_a_limit_on_file_size_is_an_error_and_not_a_signal(tool, scene):
 
 
 def test_a_report_that_cannot_be_written_is_an_error(tool, scene, faults):
-    message = faults.into(tool, fail("write", errno.ENOSPC, "report.json")).refuse(*scene.arguments)
-    assert_mentions(message, FULL, "report")
-    assert not report_path(scene.output).exists()
+    (tool.cwd / "reports").mkdir()
+    message = faults.into(tool, fail("write", errno.ENOSPC, "/reports/")).refuse(
+        *scene.arguments, "--report", "reports/r.json"
+    )
+    assert_mentions(message, FULL, "r.json")
+    assert list((tool.cwd / "reports").iterdir()) == []
 
 
 def test_a_report_with_nowhere_to_go_fails_at_once(tool, scene):
-    assert_mentions(tool.refuse(*scene.arguments, "--report", "absent/r.json"), "absent")
+    (tool.cwd / "file").touch()
+    assert_mentions(tool.refuse(*scene.arguments, "--report", "file/r.json"), "file")
     scene.assert_unpublished()
 
 
@@ -127,9 +152,9 @@ HINDRANCES = {
     "short reads": [limit("read", 4099, "/model")],
     "short writes": [UNMAPPED, limit("write", 4099, ".partial")],
     "interrupted reads": [fail_every_other("read", errno.EINTR, "model/")],
-    "interrupted writes": [UNMAPPED, fail_every_other("write", errno.EINTR, shard(1))],
+    "interrupted writes": [UNMAPPED, fail_every_other("write", errno.EINTR, ".partial")],
     "no mapping": [fail("map", errno.ENODEV, ".partial")],
-    "no atomic exchange, as on NFS": [fail("flagged-rename", errno.EINVAL)],
+    "no atomic exchange, as on NFS": [NO_EXCHANGE],
     "no figure for free space": [fail("space", errno.ENOSYS)],
 }
 
@@ -153,6 +178,7 @@ def syncs_around_publishing(faults, output):
     events = faults.events()
     moment = max(n for n, event in enumerate(events) if event[::2] == ["rename", str(output)])
     before = {Path(event[1]).name for event in events[:moment] if event[0] == "sync"}
+    before |= {Path(to).name for _, old, to in events[:moment] if to and Path(old).name in before}
     return before, {event[1] for event in events[moment:] if event[0] == "sync"}
 
 
@@ -165,7 +191,7 @@ def test_data_is_synced_before_it_gets_its_name(tool, scene, faults, reason):
         scene.add_earlier_output()
     faults.into(tool).run(*scene.arguments, *options)
     before, after = syncs_around_publishing(faults, scene.output)
-    assert before >= fingerprint(scene.output).keys()
+    assert before >= scene.expected.keys()
     assert str(scene.output.parent) in after
 
 

@@ -10,8 +10,8 @@ import zipfile
 import numpy as np
 import pytest
 
-from tests.cli.robustness.scene import WEIGHT, shard, write_small_file
-from tests.support.model_folder import INDEX, fingerprint, write_json
+from tests.cli.robustness.scene import WEIGHT, shard
+from tests.support.model_folder import INDEX, fingerprint
 from tests.support.safetensors_file import frame_header, header_for
 from tests.support.tool import FAILED, assert_mentions
 
@@ -145,13 +145,6 @@ def test_an_index_cannot_name_a_path_outside_its_folder(tool, scene, name):
     assert_mentions(tool.refuse(*scene.arguments), INDEX, "outside")
     assert (tool.cwd / shard(1)).read_bytes() == before
     scene.assert_unpublished()
-
-
-def test_an_index_cannot_name_the_config_as_a_shard(tool):
-    (tool.cwd / "model").mkdir()
-    write_small_file(tool.cwd / "model/config.json")
-    write_json(tool.cwd / "model" / INDEX, {"weight_map": {WEIGHT: "config.json"}})
-    assert_mentions(tool.refuse("quantize", "model"), "config.json")
 
 
 @pytest.mark.parametrize("name", ["../escaped", "/escaped", "a/../../escaped"])

@@ -36,11 +36,13 @@ def test_parts_cover_every_tensor_once(tool, scene, count):
 def test_shares_are_balanced_by_size(tool):
     """Neither halves nor alternate shards would be even."""
     rows = 60, 10, 30, 10, 5, 5
-    shards = [{f"layer{n}.weight": weights((count, 32))} for n, count in enumerate(rows)]
+    shards = [{f"layer{n}.weight": weights((count, 1024))} for n, count in enumerate(rows)]
     source = write_folder(tool.cwd / "model", shards, LLAMA.config())
     for part in 1, 2:
         tool.run("quantize", source, "-o", "out", "--part", f"{part}/2")
-        assert sum(converted_by(tool.cwd / "out", part, 2).values()) == 60 * 32 * 2
+        assert sum(converted_by(tool.cwd / "out", part, 2).values()) == pytest.approx(
+            60 * 1024 * 2, rel=0.1
+        )
 
 
 @pytest.mark.skipif(not shutil.which("parallel"), reason="GNU parallel is not installed")

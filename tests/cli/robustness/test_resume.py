@@ -20,11 +20,6 @@ def finish_every_shard(tool, scene, *options):
     scene.assert_unpublished()
 
 
-def finished_shard(scene, number):
-    (path,) = scene.work.rglob(shard(number))
-    return path
-
-
 def flip_last_bit(path):
     """Keeps the size and the time."""
     before, data = path.stat(), bytearray(path.read_bytes())
@@ -42,7 +37,7 @@ def assert_same_figures(report, expected):
 
 
 def test_finished_shards_survive_a_kill(tool, scene, faults, undisturbed):
-    rule = signal_at("write", SIGKILL, shard(SHARDS), after=MIDWAY // 2)
+    rule = signal_at("write", SIGKILL, str(scene.staged(shard(SHARDS))), after=MIDWAY // 2)
     faults.into(tool, UNMAPPED, rule).run(*scene.arguments, "--threads", 1, status=-SIGKILL)
     scene.assert_unpublished()
     tool.run(*scene.arguments, "--resume")
@@ -139,7 +134,7 @@ SHARD_DAMAGE = {
 @pytest.mark.parametrize("damage", SHARD_DAMAGE)
 def test_a_damaged_shard_is_converted_again(tool, scene, damage):
     finish_every_shard(tool, scene)
-    SHARD_DAMAGE[damage](finished_shard(scene, 2))
+    SHARD_DAMAGE[damage](scene.staged(shard(2)))
     tool.run(*scene.arguments, "--resume")
     scene.assert_published()
     assert scene.shards_resumed() == SHARDS - 1
@@ -149,7 +144,7 @@ def test_a_damaged_shard_is_converted_again(tool, scene, damage):
 def test_damaged_records_are_not_believed(tool, scene, damage, undisturbed):
     finish_every_shard(tool, scene)
     for path in list(scene.work.rglob("*")):
-        if path.is_file() and path.suffix != ".safetensors" and path.stat().st_size > 2:
+        if path.name not in scene.staged_names.values() and path.stat().st_size > 2:
             SHARD_DAMAGE[damage](path)
     tool.run(*scene.arguments, "--resume")
     scene.assert_published()

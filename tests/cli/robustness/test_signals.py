@@ -85,7 +85,7 @@ def test_a_kill_publishes_nothing(tool, either_scene, faults, moment):
     where = {
         "read": (scene.input_shard(3), MIDWAY),
         "sync": ("", 2),
-        "rename": (str(scene.output),),
+        "rename": (f"{scene.output}$",),
     }
     rule = signal_at(moment, SIGKILL, *where[moment])
     faults.into(tool, rule).run(*scene.arguments, "--sync", status=-SIGKILL)

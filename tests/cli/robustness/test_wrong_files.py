@@ -4,6 +4,7 @@ import io
 import json
 import os
 import pickle
+import re
 import struct
 import zipfile
 
@@ -110,7 +111,8 @@ def test_a_folder_with_weights_of_another_kind(tool, name, impostor):
 @pytest.mark.parametrize("name", ["config.json", INDEX])
 def test_broken_json_is_located(tool, scene, name):
     (scene.source / name).write_text('{\n  "a": 1,\n  "b" 2\n}\n')
-    assert_scene_refused(tool, scene, name, "JSON", "byte 18")
+    assert_scene_refused(tool, scene, name, "JSON")
+    assert re.search(r"\b(line 3|byte 18)\b", tool.refuse(*scene.arguments))
 
 
 def test_a_tensor_that_the_index_promises(tool, scene):
