@@ -13,7 +13,7 @@ typedef struct {
     Fp8Error *error;
 } Fp8Arena;
 
-void *fp8_arena_alloc(Fp8Arena *arena, size_t count, size_t size); // zeroed
+void *fp8_arena_alloc(Fp8Arena *arena, size_t count, size_t size);     // zeroed
 char *fp8_arena_copy(Fp8Arena *arena, const void *bytes, size_t size); // with a NUL added
 FP8_PRINTF(2) char *fp8_arena_print(Fp8Arena *arena, const char *format, ...);
 void fp8_arena_free(Fp8Arena *arena);
@@ -21,17 +21,17 @@ void fp8_arena_free(Fp8Arena *arena);
 #define FP8_NEW(arena, Type, count) ((Type *)fp8_arena_alloc(arena, count, sizeof(Type)))
 
 // A growable array, empty when zeroed. Appending may move the items.
-#define FP8_LIST(Type)                                                                             \
-    struct {                                                                                       \
-        Type *items; /* NOLINT(bugprone-macro-parentheses) */                                      \
-        size_t count, capacity;                                                                    \
+#define FP8_LIST(Type)                                        \
+    struct {                                                  \
+        Type *items; /* NOLINT(bugprone-macro-parentheses) */ \
+        size_t count, capacity;                               \
     }
 
 bool fp8_arena_grow(Fp8Arena *arena, void *items_address, size_t *capacity, size_t item_size);
 
-#define FP8_APPEND(arena, list, ...)                                                               \
-    (((list).count < (list).capacity ||                                                            \
-      fp8_arena_grow(arena, &(list).items, &(list).capacity, sizeof(__typeof__(*(list).items)))) &&\
+#define FP8_APPEND(arena, list, ...)                                                           \
+    (((list).count < (list).capacity || fp8_arena_grow(arena, &(list).items, &(list).capacity, \
+                                                       sizeof(__typeof__(*(list).items)))) &&  \
      ((list).items[(list).count++] = (__VA_ARGS__), true))
 
 typedef FP8_LIST(const char *) Fp8Strings;

@@ -25,10 +25,10 @@ void fp8_error_locate(Fp8Error *error, const char *file, const char *tensor);
 
 // These are false, for `return FP8_FAIL(...)`. FP8_FAIL_SYSTEM appends what the errno means.
 #define FP8_FAIL(error, ...) (fp8_error_set(error, FP8_FAILED, 0, __VA_ARGS__), false)
-#define FP8_FAIL_SYSTEM(error, code, ...) (fp8_error_set(error, FP8_FAILED, code, __VA_ARGS__), false)
+#define FP8_FAIL_SYSTEM(error, code, ...) \
+    (fp8_error_set(error, FP8_FAILED, code, __VA_ARGS__), false)
 #define FP8_FAIL_USAGE(error, ...) (fp8_error_set(error, FP8_MISUSE, 0, __VA_ARGS__), false)
-#define FP8_FAIL_MEMORY(error) \
-    FP8_FAIL_SYSTEM(error, ENOMEM, "out of memory")
+#define FP8_FAIL_MEMORY(error) FP8_FAIL_SYSTEM(error, ENOMEM, "out of memory")
 #define FP8_LOCATE(error, file, tensor) (fp8_error_locate(error, file, tensor), false)
 
 #endif

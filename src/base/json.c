@@ -74,9 +74,12 @@ bool fp8_json_parse(cJSON **json, const char *text, size_t size, const char *wha
             fault = *json ? "it is not an object" : "its syntax is broken";
         cJSON_Delete(*json);
         *json = NULL;
-        (void)(exhausted ? FP8_FAIL_MEMORY(error)
-                         : FP8_FAIL(error, "%s is not valid JSON: %s, at byte %td; repair it or download it again",
-                                    what, fault, stop - copy));
+        (void)(exhausted
+                   ? FP8_FAIL_MEMORY(error)
+                   : FP8_FAIL(
+                         error,
+                         "%s is not valid JSON: %s, at byte %td; repair it or download it again",
+                         what, fault, stop - copy));
     }
     free(copy);
     return *json;

@@ -17,9 +17,9 @@ const cJSON *fp8_json_get(const cJSON *object, const char *key);
 const char *fp8_json_get_string(const cJSON *object, const char *key); // "" if there is none
 bool fp8_json_size(uint64_t *size, const cJSON *number); // an exact integer, not negative
 
-#define FP8_JSON_EACH(item, parent)                                                                \
-    for (const cJSON *item /* NOLINT(bugprone-macro-parentheses) */ =                              \
-             (parent) ? (parent)->child : NULL;                                                    \
+#define FP8_JSON_EACH(item, parent)                                                              \
+    for (const cJSON *item /* NOLINT(bugprone-macro-parentheses) */ = (parent) ? (parent)->child \
+                                                                               : NULL;           \
          item; (item) = (item)->next)
 
 #endif

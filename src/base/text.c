@@ -68,8 +68,9 @@ size_t fp8_utf8_length(const char *at) {
 }
 
 static bool is_control(const uint8_t *at) {
-    const bool reorders_text = at[0] == 0xE2 && ((at[1] == 0x80 && at[2] >= 0xAA && at[2] <= 0xAE) ||
-                                                 (at[1] == 0x81 && at[2] >= 0xA6 && at[2] <= 0xA9));
+    const bool reorders_text =
+        at[0] == 0xE2 && ((at[1] == 0x80 && at[2] >= 0xAA && at[2] <= 0xAE) ||
+                          (at[1] == 0x81 && at[2] >= 0xA6 && at[2] <= 0xA9));
     return at[0] < 0x20 || at[0] == 0x7F || (at[0] == 0xC2 && at[1] < 0xA0) || reorders_text;
 }
 

@@ -33,7 +33,8 @@ static void handle_signals(void (*handler)(int)) {
         struct sigaction action;
         // nohup and background jobs ignore some on purpose.
         if (sigaction(numbers[i], NULL, &action) == 0 && action.sa_handler != SIG_IGN)
-            sigaction(numbers[i], &(struct sigaction){.sa_handler = handler, .sa_flags = SA_RESTART}, NULL);
+            sigaction(numbers[i],
+                      &(struct sigaction){.sa_handler = handler, .sa_flags = SA_RESTART}, NULL);
     }
 }
 
@@ -47,7 +48,8 @@ static void occupy_standard_streams(void) {
 int main(int argc, char **argv) {
     occupy_standard_streams();
     fp8_prepare_process();
-    Fp8Job *job = running = fp8_job_create(argc - 1, (const char *const *)argv + 1);
+    Fp8Job *job = fp8_job_create(argc - 1, (const char *const *)argv + 1);
+    running = job;
     if (!job) {
         fputs("fp8conv: out of memory\n", stderr);
         return FP8_FAILED;

@@ -31,9 +31,10 @@ void progress_show(void *bar, uint64_t done_bytes, uint64_t total_bytes) {
     if (total_bytes >= done_bytes) {
         const double share = (double)done_bytes / (double)total_bytes;
         const long left = (long)((double)(total_bytes - done_bytes) / rate + 0.5);
-        snprintf(line, sizeof line, "[%-*.*s] %3.0f%%  %.2f/%.2f GB  %.2f GB/s  %ld:%02ld left", BAR_WIDTH, (int)(share * BAR_WIDTH),
-                 "########################", 100 * share, (double)done_bytes / 1e9, (double)total_bytes / 1e9, rate / 1e9,
-                 left / 60, left % 60);
+        snprintf(line, sizeof line, "[%-*.*s] %3.0f%%  %.2f/%.2f GB  %.2f GB/s  %ld:%02ld left",
+                 BAR_WIDTH, (int)(share * BAR_WIDTH), "########################", 100 * share,
+                 (double)done_bytes / 1e9, (double)total_bytes / 1e9, rate / 1e9, left / 60,
+                 left % 60);
     } else {
         snprintf(line, sizeof line, "%.2f GB  %.2f GB/s", (double)done_bytes / 1e9, rate / 1e9);
     }

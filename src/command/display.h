@@ -12,8 +12,10 @@ void fp8_display_result(Fp8Text *text, const Fp8Report *report, const Fp8Setting
 void fp8_display_summary(Fp8Text *text, const Fp8Report *report, const Fp8Settings *settings);
 
 // One line each, up to `most`.
-void fp8_display_findings(Fp8Text *text, const Fp8Findings *findings, const char *prefix, size_t most);
-void fp8_display_finding(Fp8Text *text, const char *prefix, const char *file, const char *tensor, const char *message);
+void fp8_display_findings(Fp8Text *text, const Fp8Findings *findings, const char *prefix,
+                          size_t most);
+void fp8_display_finding(Fp8Text *text, const char *prefix, const char *file, const char *tensor,
+                         const char *message);
 
 // The line on what stayed wide, and why.
 void fp8_display_wide_share(Fp8Text *text, const Fp8Report *report);

@@ -20,8 +20,10 @@ static const struct {
 };
 
 static void write_option(Fp8Text *text, const Fp8Option *option) {
-    const Fp8Label letter = option->letter ? fp8_label("-%c, ", option->letter) : fp8_label("%s", "");
-    const Fp8Label usage = fp8_label("  %s--%s %s", letter.text, option->name, option->value ? option->value : "");
+    const Fp8Label letter =
+        option->letter ? fp8_label("-%c, ", option->letter) : fp8_label("%s", "");
+    const Fp8Label usage =
+        fp8_label("  %s--%s %s", letter.text, option->name, option->value ? option->value : "");
     const char *lead = usage.text;
     for (const char *line = option->help; *line; lead = "") {
         const size_t length = strcspn(line, "\n");
@@ -31,11 +33,16 @@ static void write_option(Fp8Text *text, const Fp8Option *option) {
 }
 
 void fp8_write_help(Fp8Text *text, const Fp8Command *command) {
-    fp8_text_add(text, command ? "Usage:\n" : "Quantizes model weights to FP8 and other small floats, and back.\n\nUsage:\n");
+    fp8_text_add(
+        text, command
+                  ? "Usage:\n"
+                  : "Quantizes model weights to FP8 and other small floats, and back.\n\nUsage:\n");
     for (Fp8Command i = 0; i < (Fp8Command)FP8_COMMAND_COUNT; i++)
         if (!command || *command == i)
-            fp8_text_print(text, "  fp8conv %-10s %-21s %s\n", fp8_commands[i].name, fp8_commands[i].operands, fp8_commands[i].summary);
-    fp8_text_add(text, "\nAn input is a model folder, a .safetensors, .npy, .npz, .gz or raw file, or - for a pipe.\n\nExamples:\n");
+            fp8_text_print(text, "  fp8conv %-10s %-21s %s\n", fp8_commands[i].name,
+                           fp8_commands[i].operands, fp8_commands[i].summary);
+    fp8_text_add(text, "\nAn input is a model folder, a .safetensors, .npy, .npz, .gz or raw file, "
+                       "or - for a pipe.\n\nExamples:\n");
     for (size_t i = 0; i < FP8_COUNT(examples); i++)
         if (!command || *command == examples[i].command)
             fp8_text_print(text, "  %s\n", examples[i].line);
@@ -43,7 +50,9 @@ void fp8_write_help(Fp8Text *text, const Fp8Command *command) {
     for (const Fp8Option *option = fp8_options; option->name; option++)
         if (!command || option->commands & 1U << *command)
             write_option(text, option);
-    fp8_text_add(text, "  -h, --help            this text; after a command, only what that one takes\n"
-                       "  --version\n\n"
-                       "Exit status: 0 done, 1 failed, 2 misuse, 3 a check failed. See man fp8conv for the rest.\n");
+    fp8_text_add(text,
+                 "  -h, --help            this text; after a command, only what that one takes\n"
+                 "  --version\n\n"
+                 "Exit status: 0 done, 1 failed, 2 misuse, 3 a check failed. See man fp8conv for "
+                 "the rest.\n");
 }

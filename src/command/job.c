@@ -35,7 +35,8 @@ Fp8Job *fp8_job_create(int count, const char *const *arguments) {
         return NULL;
     job->arena.error = &job->error;
     job->report = (Fp8Report){.arena = &job->arena, .command = ""};
-    job->session = (Fp8Session){.settings = &job->settings, .runner = {.cancel = &job->cancel}, .report = &job->report};
+    job->session = (Fp8Session){
+        .settings = &job->settings, .runner = {.cancel = &job->cancel}, .report = &job->report};
     for (int i = 0; i < count; i++) {
         const char *copy = fp8_arena_print(&job->arena, "%s", arguments[i]);
         if (!copy || !FP8_APPEND(&job->arena, job->arguments, copy)) {
@@ -60,11 +61,13 @@ void fp8_job_cancel(Fp8Job *job, int signal_number) {
 static void record_failure(Fp8Job *job) {
     const Fp8Error error = job->error;
     job->pipe_closed |= error.system_error == EPIPE;
-    job->status = job->report.inputs.count > 2 || (job->report.inputs.count == 2 && job->settings.request.command != FP8_COMPARE)
+    job->status = job->report.inputs.count > 2 || (job->report.inputs.count == 2 &&
+                                                   job->settings.request.command != FP8_COMPARE)
                       ? FP8_FAILED
                       : error.status;
     job->report.verdict = FP8_VERDICT_FAILED;
-    if (!fp8_findings_add(&job->report.errors, &job->arena, FP8_BROKEN, error.file, error.tensor, "%s", error.message))
+    if (!fp8_findings_add(&job->report.errors, &job->arena, FP8_BROKEN, error.file, error.tensor,
+                          "%s", error.message))
         fp8_display_finding(&job->messages, "fp8conv: ", error.file, error.tensor, error.message);
     job->error = (Fp8Error){0};
 }
@@ -76,10 +79,12 @@ static bool start(Fp8Job *job) {
         job->session.runner.progress = NULL;
     // Reading is all that the other commands do, and the CPU keeps up with it.
     Fp8EngineOptions engine = settings->engine;
-    if (command > FP8_SWIGLU || (settings->dry_run && !settings->measure && !settings->has_keep_above && !settings->has_max_error))
+    if (command > FP8_SWIGLU || (settings->dry_run && !settings->measure &&
+                                 !settings->has_keep_above && !settings->has_max_error))
         engine.device = FP8_DEVICE_AUTO;
     if (!fp8_engine_open(&job->session.runner.engine, &engine, &job->error) ||
-        (command <= FP8_SWIGLU && settings->inputs.count > 1 && !fp8_session_check_batch(&job->session)))
+        (command <= FP8_SWIGLU && settings->inputs.count > 1 &&
+         !fp8_session_check_batch(&job->session)))
         return false;
     for (size_t i = 0; i < settings->inputs.count; i++)
         if (!fp8_report_add_input(&job->report, settings->inputs.items[i]))
@@ -92,16 +97,19 @@ static void run_inputs(Fp8Job *job) {
     Fp8Report *report = &job->report;
     for (size_t i = 0; i < (command == FP8_COMPARE ? 1 : report->inputs.count); i++) {
         Fp8InputRecord *record = report->inputs.items[i];
-        const bool ok = command == FP8_COMPARE   ? fp8_session_compare(&job->session, report->inputs.items)
+        const bool ok = command == FP8_COMPARE
+                            ? fp8_session_compare(&job->session, report->inputs.items)
                         : command == FP8_INSPECT ? fp8_session_inspect(&job->session, record)
                         : command == FP8_VERIFY  ? fp8_session_verify(&job->session, record)
                                                  : fp8_session_convert(&job->session, record);
         const bool hopeless = !ok && (job->cancel.requested || job->error.system_error == ENODEV);
         if (!ok) {
-            fp8_error_locate(&job->error, job->error.status == FP8_MISUSE ? NULL : record->input, NULL);
+            fp8_error_locate(&job->error, job->error.status == FP8_MISUSE ? NULL : record->input,
+                             NULL);
             record_failure(job);
         }
-        job->has_result |= ok && (command > FP8_SWIGLU || job->settings.dry_run || record->verdict == FP8_VERDICT_OK);
+        job->has_result |= ok && (command > FP8_SWIGLU || job->settings.dry_run ||
+                                  record->verdict == FP8_VERDICT_OK);
         report->verdict = record->verdict > report->verdict ? record->verdict : report->verdict;
         if (hopeless)
             break;
@@ -115,8 +123,8 @@ static void close_report(Fp8Job *job, double start_seconds) {
     if (job->session.runner.engine && report->inputs.count)
         fp8_engine_summarise(&report->device, job->session.runner.engine);
     if (*report->device.failure.text)
-        (void)fp8_findings_add(&report->warnings, &job->arena, FP8_NOTE, NULL, NULL, "the CPU took over from the GPU: %s",
-                               report->device.failure.text);
+        (void)fp8_findings_add(&report->warnings, &job->arena, FP8_NOTE, NULL, NULL,
+                               "the CPU took over from the GPU: %s", report->device.failure.text);
     report->seconds = fp8_seconds() - start_seconds;
     report->peak_resident_bytes = fp8_peak_resident_bytes();
 }
@@ -134,13 +142,20 @@ static void tell(Fp8Job *job) {
     if (job->has_result && command <= FP8_SWIGLU && !settings->dry_run && !settings->quiet)
         fp8_display_summary(&job->messages, report, settings);
     if (!lists_errors)
-        fp8_display_findings(&job->messages, &report->errors, "fp8conv: ", job->status == FP8_FAILED ? SIZE_MAX : FINDINGS_SHOWN);
+        fp8_display_findings(&job->messages, &report->errors,
+                             "fp8conv: ", job->status == FP8_FAILED ? SIZE_MAX : FINDINGS_SHOWN);
+    if (report->verdict == FP8_VERDICT_OVER_BUDGET && command <= FP8_SWIGLU && !settings->dry_run)
+        fp8_text_print(&job->messages,
+                       "fp8conv: no output is published for an input over --max-error; %s\n",
+                       command == FP8_QUANTIZE ? "try --search, --keep-above or a finer --scale"
+                                               : "try a wider --to");
 }
 
 static void run_command(Fp8Job *job) {
     const double start_seconds = fp8_seconds();
     Fp8Settings *settings = &job->settings;
-    const bool settled = fp8_settle_options(settings, &job->arena) && fp8_report_files_check(&job->session);
+    const bool settled =
+        fp8_settle_options(settings, &job->arena) && fp8_report_files_check(&job->session);
     job->report.command = fp8_commands[settings->request.command].name;
     job->report.dry_run = settings->dry_run;
     job->report.recipe = settings->request.recipe;
@@ -152,7 +167,8 @@ static void run_command(Fp8Job *job) {
     close_report(job, start_seconds);
     job->session.output_refused |= job->status == FP8_MISUSE;
     // After a failure, a report that cannot be written is most likely the same trouble again.
-    if (settled && !fp8_report_files_write(&job->result, &job->session) && (job->status != FP8_FAILED || settings->report))
+    if (settled && !fp8_report_files_write(&job->result, &job->session) &&
+        (job->status != FP8_FAILED || settings->report))
         record_failure(job);
 }
 
@@ -169,9 +185,11 @@ Fp8Status fp8_job_run(Fp8Job *job) {
     else if (intent == FP8_RUN_COMMAND)
         run_command(job);
     else if (intent == FP8_SHOW_VERSION)
-        fp8_text_print(&job->result, "fp8conv %s (%s CUDA)\n", FP8_VERSION, fp8_gpu_is_built() ? "with" : "without");
+        fp8_text_print(&job->result, "fp8conv %s (%s CUDA)\n", FP8_VERSION,
+                       fp8_gpu_is_built() ? "with" : "without");
     else
-        fp8_write_help(&job->result, intent == FP8_SHOW_HELP ? NULL : &job->settings.request.command);
+        fp8_write_help(&job->result,
+                       intent == FP8_SHOW_HELP ? NULL : &job->settings.request.command);
     tell(job);
     if (job->result.failed) {
         fp8_text_free(&job->result);

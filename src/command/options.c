@@ -19,16 +19,18 @@ const Fp8CommandRow fp8_commands[FP8_COMMAND_COUNT] = {
     {"compare", "A B [--json]", "the error of B against A, dequantizing either"},
 };
 
-#define SETTER(name) static bool name(Fp8Settings *settings, Fp8Arena *arena __attribute__((unused)), const char *value __attribute__((unused)))
-#define FLAG(name, field)                                                                          \
-    SETTER(name) {                                                                                 \
-        settings->field = true;                                                                    \
-        return true;                                                                               \
+#define SETTER(name)                                                                 \
+    static bool name(Fp8Settings *settings, Fp8Arena *arena __attribute__((unused)), \
+                     const char *value __attribute__((unused)))
+#define FLAG(name, field)       \
+    SETTER(name) {              \
+        settings->field = true; \
+        return true;            \
     }
-#define TEXT(name, field)                                                                          \
-    SETTER(name) {                                                                                 \
-        settings->field = value;                                                                   \
-        return *value;                                                                             \
+#define TEXT(name, field)        \
+    SETTER(name) {               \
+        settings->field = value; \
+        return *value;           \
     }
 
 FLAG(set_search, request.recipe.search)
@@ -52,7 +54,8 @@ static bool is(const char *value, const char *keyword) {
     return strcasecmp(value, keyword) == 0;
 }
 
-static bool choose(bool *second, const char *value, const char *first_keyword, const char *second_keyword) {
+static bool choose(bool *second, const char *value, const char *first_keyword,
+                   const char *second_keyword) {
     *second = is(value, second_keyword);
     return *second || is(value, first_keyword);
 }
@@ -86,7 +89,8 @@ SETTER(set_scale_type) {
     Fp8Recipe *recipe = &settings->request.recipe;
     recipe->power_of_two = is(value, "pow2") || is(value, "ue8m0");
     const Fp8Dtype *dtype = fp8_dtype_named(recipe->power_of_two ? "f32" : value);
-    recipe->scale_format = dtype && fp8_dtype_is_wide(dtype) && dtype->bits <= 32 ? dtype->format : FP8_NO_FORMAT;
+    recipe->scale_format =
+        dtype && fp8_dtype_is_wide(dtype) && dtype->bits <= 32 ? dtype->format : FP8_NO_FORMAT;
     return recipe->scale_format;
 }
 
@@ -139,7 +143,8 @@ SETTER(add_selected) {
         range.end = range.begin;
         if (*value == '-' && (value++, !fp8_parse_count(&range.end, &value)))
             return false;
-        if (range.end < range.begin || range.end++ >= FP8_MAX_SIZE || !FP8_APPEND(arena, settings->request.selected, range))
+        if (range.end < range.begin || range.end++ >= FP8_MAX_SIZE ||
+            !FP8_APPEND(arena, settings->request.selected, range))
             return false;
     } while (*value == ',' && *++value);
     return !*value;
@@ -155,12 +160,15 @@ SETTER(set_max_error) {
 
 SETTER(set_split) {
     Fp8Split *split = &settings->request.swiglu.split;
-    *split = is(value, "last") ? FP8_SPLIT_LAST : is(value, "interleaved") ? FP8_SPLIT_INTERLEAVED : FP8_SPLIT_FIRST;
+    *split = is(value, "last")          ? FP8_SPLIT_LAST
+             : is(value, "interleaved") ? FP8_SPLIT_INTERLEAVED
+                                        : FP8_SPLIT_FIRST;
     return (settings->has_split = *split != FP8_SPLIT_FIRST || is(value, "first"));
 }
 
 SETTER(set_alpha) {
-    return (settings->request.swiglu.has_alpha = single(&settings->request.swiglu.alpha, value, -FLT_MAX));
+    return (settings->request.swiglu.has_alpha =
+                single(&settings->request.swiglu.alpha, value, -FLT_MAX));
 }
 
 SETTER(set_limit) {
@@ -190,22 +198,26 @@ SETTER(set_container) {
 }
 
 SETTER(set_part) {
-    return fp8_parse_count(&settings->part, &value) && *value == '/' && whole_count(&settings->parts, value + 1) &&
-           settings->part >= 1 && settings->part <= settings->parts;
+    return fp8_parse_count(&settings->part, &value) && *value == '/' &&
+           whole_count(&settings->parts, value + 1) && settings->part >= 1 &&
+           settings->part <= settings->parts;
 }
 
 SETTER(set_device) {
     Fp8EngineOptions *engine = &settings->engine;
     engine->gpu_count = 0;
     engine->ordinals[0] = 0;
-    engine->device = is(value, "auto") ? FP8_DEVICE_AUTO : is(value, "cpu") ? FP8_DEVICE_CPU : FP8_DEVICE_CUDA;
+    engine->device = is(value, "auto")  ? FP8_DEVICE_AUTO
+                     : is(value, "cpu") ? FP8_DEVICE_CPU
+                                        : FP8_DEVICE_CUDA;
     if (strncasecmp(value, "cuda:", strlen("cuda:")) != 0)
         return engine->device != FP8_DEVICE_CUDA || is(value, "cuda");
     value += strlen("cuda");
     do {
         uint64_t ordinal;
         value++;
-        if (engine->gpu_count == FP8_MAX_GPUS || !fp8_parse_count(&ordinal, &value) || ordinal > INT_MAX)
+        if (engine->gpu_count == FP8_MAX_GPUS || !fp8_parse_count(&ordinal, &value) ||
+            ordinal > INT_MAX)
             return false;
         engine->ordinals[engine->gpu_count++] = (int)ordinal;
     } while (*value == ',');

@@ -28,7 +28,8 @@ extern const Fp8Option fp8_options[]; // ends with a row without a name
 typedef enum { FP8_RUN_COMMAND, FP8_SHOW_HELP, FP8_SHOW_COMMAND_HELP, FP8_SHOW_VERSION } Fp8Intent;
 
 // The settings point into `arguments`.
-bool fp8_parse_arguments(Fp8Settings *settings, Fp8Intent *intent, Fp8Arena *arena, const Fp8Strings *arguments);
+bool fp8_parse_arguments(Fp8Settings *settings, Fp8Intent *intent, Fp8Arena *arena,
+                         const Fp8Strings *arguments);
 
 // Checks options against one another, and completes the recipe.
 bool fp8_settle_options(Fp8Settings *settings, Fp8Arena *arena);

@@ -15,8 +15,9 @@ static size_t distance(const char *a, size_t a_length, const char *b, size_t b_l
         for (size_t k = 0; k <= b_length; k++) {
             size_t cost = i + k;
             if (i && k)
-                cost = fp8_min(fp8_min(costs[i - 1][k], costs[i][k - 1]) + 1,
-                               costs[i - 1][k - 1] + (tolower((unsigned char)a[i - 1]) != b[k - 1]));
+                cost =
+                    fp8_min(fp8_min(costs[i - 1][k], costs[i][k - 1]) + 1,
+                            costs[i - 1][k - 1] + (tolower((unsigned char)a[i - 1]) != b[k - 1]));
             if (i > 1 && k > 1 && a[i - 1] == b[k - 2] && a[i - 2] == b[k - 1])
                 cost = fp8_min(cost, costs[i - 2][k - 2] + 1);
             costs[i][k] = cost;
@@ -31,8 +32,10 @@ typedef struct {
 } Suggestion;
 
 static void consider(Suggestion *suggestion, const char *word, size_t length) {
-    const bool begins_it = suggestion->length > 2 && strncmp(word, suggestion->typed, suggestion->length) == 0;
-    const size_t cost = begins_it ? 1 : distance(suggestion->typed, suggestion->length, word, length);
+    const bool begins_it =
+        suggestion->length > 2 && strncmp(word, suggestion->typed, suggestion->length) == 0;
+    const size_t cost =
+        begins_it ? 1 : distance(suggestion->typed, suggestion->length, word, length);
     if (cost > 1 + length / 4 || (*suggestion->hint.text && cost >= suggestion->least))
         return;
     suggestion->least = cost;
@@ -43,15 +46,17 @@ static bool fail_value(const Fp8Option *option, const char *value, Fp8Error *err
     if (error->system_error == ENOMEM)
         return false;
     if (fp8_starts_with(option->expected, "a "))
-        return FP8_FAIL_USAGE(error, "--%s takes %s, not '%s'", option->name, option->expected, value);
+        return FP8_FAIL_USAGE(error, "--%s takes %s, not '%s'", option->name, option->expected,
+                              value);
     Suggestion suggestion = {.typed = value, .prefix = "", .length = strlen(value)};
     for (const char *word = option->expected; *word;) {
         const size_t length = strcspn(word, " ");
         consider(&suggestion, word, length);
         word += length + (word[length] != '\0');
     }
-    return FP8_FAIL_USAGE(error, "--%s '%s' is unknown; %s%s takes: %s", option->name, value, suggestion.hint.text,
-                          *suggestion.hint.text ? "It" : "it", option->expected);
+    return FP8_FAIL_USAGE(error, "--%s '%s' is unknown; %s%s takes: %s", option->name, value,
+                          suggestion.hint.text, *suggestion.hint.text ? "It" : "it",
+                          option->expected);
 }
 
 typedef struct {
@@ -66,14 +71,17 @@ static bool apply(Parser *parser, const Fp8Option *option, const char *attached)
     Fp8Error *error = parser->arena->error;
     const Fp8Command command = parser->settings->request.command;
     if (!(option->commands & 1U << command))
-        return FP8_FAIL_USAGE(error, "%s does not take --%s; see fp8conv %s --help", fp8_commands[command].name, option->name,
-                              fp8_commands[command].name);
+        return FP8_FAIL_USAGE(error, "%s does not take --%s; see fp8conv %s --help",
+                              fp8_commands[command].name, option->name, fp8_commands[command].name);
     if (!option->value && attached)
         return FP8_FAIL_USAGE(error, "--%s takes no value", option->name);
     if (option->value && !attached && parser->next == parser->arguments->count)
         return FP8_FAIL_USAGE(error, "--%s needs a value: %s", option->name, option->expected);
-    const char *value = attached ? attached : option->value ? parser->arguments->items[parser->next++] : "";
-    return option->apply(parser->settings, parser->arena, value) || fail_value(option, value, error);
+    const char *value = attached        ? attached
+                        : option->value ? parser->arguments->items[parser->next++]
+                                        : "";
+    return option->apply(parser->settings, parser->arena, value) ||
+           fail_value(option, value, error);
 }
 
 static bool fail_option(const char *argument, Fp8Error *error) {
@@ -82,8 +90,8 @@ static bool fail_option(const char *argument, Fp8Error *error) {
     for (const Fp8Option *option = fp8_options; option->name; option++)
         consider(&suggestion, option->name, strlen(option->name));
     consider(&suggestion, "help", strlen("help"));
-    return FP8_FAIL_USAGE(error, "unknown option %s; %s%s fp8conv --help", argument, suggestion.hint.text,
-                          *suggestion.hint.text ? "See" : "see");
+    return FP8_FAIL_USAGE(error, "unknown option %s; %s%s fp8conv --help", argument,
+                          suggestion.hint.text, *suggestion.hint.text ? "See" : "see");
 }
 
 static bool parse_long(Parser *parser, const char *argument) {
@@ -122,16 +130,26 @@ static bool parse_command(Fp8Command *command, const char *word, Fp8Error *error
             return true;
         consider(&suggestion, fp8_commands[i].name, strlen(fp8_commands[i].name));
     }
-    return FP8_FAIL_USAGE(error, "unknown command %s; %s%s command comes first, as in fp8conv quantize MODEL; see fp8conv --help",
+    return FP8_FAIL_USAGE(error,
+                          "unknown command %s; %s%s command comes first, as in fp8conv quantize "
+                          "MODEL; see fp8conv --help",
                           word, suggestion.hint.text, *suggestion.hint.text ? "The" : "the");
 }
 
-bool fp8_parse_arguments(Fp8Settings *settings, Fp8Intent *intent, Fp8Arena *arena, const Fp8Strings *arguments) {
+bool fp8_parse_arguments(Fp8Settings *settings, Fp8Intent *intent, Fp8Arena *arena,
+                         const Fp8Strings *arguments) {
     *settings = (Fp8Settings){0};
     if (!arguments->count)
-        return FP8_FAIL_USAGE(arena->error, "a command is needed, as in fp8conv quantize MODEL; see fp8conv --help");
+        return FP8_FAIL_USAGE(
+            arena->error, "a command is needed, as in fp8conv quantize MODEL; see fp8conv --help");
     const char *first = arguments->items[0];
-    *intent = fp8_matches_any(first, "--help -h help") ? FP8_SHOW_HELP : fp8_equal(first, "--version") ? FP8_SHOW_VERSION : FP8_RUN_COMMAND;
+    *intent = fp8_matches_any(first, "--help -h help") ? FP8_SHOW_HELP
+              : fp8_equal(first, "--version")          ? FP8_SHOW_VERSION
+                                                       : FP8_RUN_COMMAND;
+    if (*intent == FP8_SHOW_HELP && arguments->count > 1) {
+        *intent = FP8_SHOW_COMMAND_HELP;
+        return parse_command(&settings->request.command, arguments->items[1], arena->error);
+    }
     if (*intent != FP8_RUN_COMMAND)
         return true;
     if (!parse_command(&settings->request.command, first, arena->error))
@@ -147,7 +165,8 @@ bool fp8_parse_arguments(Fp8Settings *settings, Fp8Intent *intent, Fp8Arena *are
         } else if (fp8_matches_any(argument, "--help -h --version")) {
             *intent = fp8_equal(argument, "--version") ? FP8_SHOW_VERSION : FP8_SHOW_COMMAND_HELP;
             return true;
-        } else if (!(argument[1] == '-' ? parse_long(&parser, argument) : parse_letters(&parser, argument))) {
+        } else if (!(argument[1] == '-' ? parse_long(&parser, argument)
+                                        : parse_letters(&parser, argument))) {
             return false;
         }
     }

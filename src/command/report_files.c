@@ -13,29 +13,36 @@ static bool overlaps(bool *found, Fp8Arena *arena, const char *path, const char 
     const char *root = fp8_path_resolve(arena, other);
     if (!resolved || !parent || !root)
         return false;
-    const int found_other = fp8_equal(other, "-") ? fstat(STDIN_FILENO, &statuses[1]) : stat(other, &statuses[1]);
+    const int found_other =
+        fp8_equal(other, "-") ? fstat(STDIN_FILENO, &statuses[1]) : stat(other, &statuses[1]);
     *found = fp8_path_is_within(resolved, root) || fp8_path_is_within(parent, root) ||
-             (found_other == 0 && stat(path, &statuses[0]) == 0 && fp8_same_file(&statuses[0], &statuses[1]));
+             (found_other == 0 && stat(path, &statuses[0]) == 0 &&
+              fp8_same_file(&statuses[0], &statuses[1]));
     return true;
 }
 
-static bool check_against(const Fp8Settings *settings, Fp8Arena *arena, const char *path, const char *input) {
+static bool check_against(const Fp8Settings *settings, Fp8Arena *arena, const char *path,
+                          const char *input) {
     Fp8Destination destination = {.is_direct = true};
     const char *root = fp8_is_index_name(input) ? fp8_path_parent(arena, input) : input;
     bool on_input = false;
     bool on_output = false;
     if (!root || !overlaps(&on_input, arena, path, root) ||
-        (settings->request.command <= FP8_SWIGLU && !fp8_destination_name(&destination, arena, settings, input, NULL)) ||
+        (settings->request.command <= FP8_SWIGLU &&
+         !fp8_destination_name(&destination, arena, settings, input, NULL)) ||
         (!destination.is_direct && !overlaps(&on_output, arena, path, destination.path)))
         return false;
     return !(on_input || on_output) ||
-           FP8_FAIL_USAGE(arena->error, "a report here would overwrite, or lie inside, the %s; choose another path",
-                          on_input ? "input" : "output") ||
+           FP8_FAIL_USAGE(
+               arena->error,
+               "a report here would overwrite, or lie inside, the %s; choose another path",
+               on_input ? "input" : "output") ||
            FP8_LOCATE(arena->error, path, NULL);
 }
 
 static bool check_path(const Fp8Settings *settings, Fp8Arena *arena, const char *path) {
-    if (!path || fp8_equal(path, "-") || fp8_is_special_file(path) || fp8_starts_with(path, "/dev/std"))
+    if (!path || fp8_equal(path, "-") || fp8_is_special_file(path) ||
+        fp8_starts_with(path, "/dev/std"))
         return true;
     for (size_t i = 0; i < settings->inputs.count; i++)
         if (!check_against(settings, arena, path, settings->inputs.items[i]))
@@ -44,7 +51,8 @@ static bool check_path(const Fp8Settings *settings, Fp8Arena *arena, const char 
     if (!parent || !fp8_folder_make(parent, arena->error))
         return false;
     const int code = fp8_is_folder(path) ? EISDIR : access(parent, W_OK) != 0 ? errno : 0;
-    return !code || FP8_FAIL_SYSTEM(arena->error, code, "cannot write a report here") || FP8_LOCATE(arena->error, path, NULL);
+    return !code || FP8_FAIL_SYSTEM(arena->error, code, "cannot write a report here") ||
+           FP8_LOCATE(arena->error, path, NULL);
 }
 
 bool fp8_report_files_check(const Fp8Session *session) {
@@ -52,7 +60,8 @@ bool fp8_report_files_check(const Fp8Session *session) {
     Fp8Arena *arena = session->report->arena;
     if (settings->report && settings->html && fp8_equal(settings->report, settings->html))
         return FP8_FAIL_USAGE(arena->error, "--report and --html name the same file; choose two");
-    return check_path(settings, arena, settings->report) && check_path(settings, arena, settings->html);
+    return check_path(settings, arena, settings->report) &&
+           check_path(settings, arena, settings->html);
 }
 
 // Leaves `*path` NULL where there is no default.
@@ -62,26 +71,36 @@ static bool default_path(const char **path, const Fp8Session *session) {
     Fp8Arena *arena = report->arena;
     const bool batch = report->inputs.count > 1;
     const Fp8InputRecord *first = report->inputs.count ? report->inputs.items[0] : NULL;
-    const char *output = batch && settings->output ? fp8_path_trim(arena, settings->output) : first ? first->output : NULL;
-    if (settings->no_report || settings->dry_run || !output || fp8_matches_any(output, "- /dev/std* /dev/fd/*") ||
-        fp8_is_special_file(output) || (!batch && (session->output_refused || (!settings->output && !fp8_path_exists(first->input)))))
+    const char *output = batch && settings->output ? fp8_path_trim(arena, settings->output)
+                         : first                   ? first->output
+                                                   : NULL;
+    if (settings->no_report || settings->dry_run || !output ||
+        fp8_matches_any(output, "- /dev/std* /dev/fd/*") || fp8_is_special_file(output) ||
+        (!batch &&
+         (session->output_refused || (!settings->output && !fp8_path_exists(first->input)))))
         return true;
-    if (fp8_matches_any(fp8_base_name(output), ". ..") && !(output = fp8_path_resolve(arena, output)))
+    if (fp8_matches_any(fp8_base_name(output), ". ..") &&
+        !(output = fp8_path_resolve(arena, output)))
         return false;
-    const Fp8Label part = fp8_label(".part-%" PRIu64 "-of-%" PRIu64, settings->part, settings->parts);
+    const Fp8Label part =
+        fp8_label(".part-%" PRIu64 "-of-%" PRIu64, settings->part, settings->parts);
     const bool beside_first = batch && !settings->output;
-    *path = fp8_arena_print(arena, "%.*s%s%s.report.json", (int)(beside_first ? (size_t)(fp8_base_name(output) - output) : strlen(output)),
-                            output, beside_first ? "fp8conv" : "", settings->parts ? part.text : "");
+    *path = fp8_arena_print(
+        arena, "%.*s%s%s.report.json",
+        (int)(beside_first ? (size_t)(fp8_base_name(output) - output) : strlen(output)), output,
+        beside_first ? "fp8conv" : "", settings->parts ? part.text : "");
     // Even a failure leaves the input's folder alone.
     bool on_input = false;
-    const char *root = fp8_is_index_name(first->input) ? fp8_path_parent(arena, first->input) : first->input;
+    const char *root =
+        fp8_is_index_name(first->input) ? fp8_path_parent(arena, first->input) : first->input;
     if (!*path || !root || !overlaps(&on_input, arena, *path, root))
         return false;
     *path = on_input ? NULL : *path;
     return true;
 }
 
-static bool deliver(Fp8Text *result, const Fp8Report *report, const char *path, void (*write)(Fp8Text *, const Fp8Report *)) {
+static bool deliver(Fp8Text *result, const Fp8Report *report, const char *path,
+                    void (*write)(Fp8Text *, const Fp8Report *)) {
     Fp8Error *error = report->arena->error;
     if (!path)
         return true;
@@ -89,9 +108,10 @@ static bool deliver(Fp8Text *result, const Fp8Report *report, const char *path, 
     Fp8Text text = {0};
     write(standard ? result : &text, report);
     const char *parent = fp8_path_parent(report->arena, path);
-    const bool ok = text.failed || result->failed ? FP8_FAIL_MEMORY(error)
-                                                  : standard || (parent && fp8_folder_make(parent, error) &&
-                                                                 fp8_file_replace(path, text.bytes, text.size, error));
+    const bool ok = text.failed || result->failed
+                        ? FP8_FAIL_MEMORY(error)
+                        : standard || (parent && fp8_folder_make(parent, error) &&
+                                       fp8_file_replace(path, text.bytes, text.size, error));
     fp8_text_free(&text);
     return ok;
 }
@@ -100,7 +120,9 @@ bool fp8_report_files_write(Fp8Text *result, const Fp8Session *session) {
     const Fp8Settings *settings = session->settings;
     const char *path = settings->report;
     const bool printed = path && fp8_matches_any(path, "- /dev/stdout");
-    return deliver(result, session->report, settings->json && !printed ? "-" : NULL, fp8_report_write_json) &&
-           (path || default_path(&path, session)) && deliver(result, session->report, path, fp8_report_write_json) &&
+    return deliver(result, session->report, settings->json && !printed ? "-" : NULL,
+                   fp8_report_write_json) &&
+           (path || default_path(&path, session)) &&
+           deliver(result, session->report, path, fp8_report_write_json) &&
            deliver(result, session->report, settings->html, fp8_report_write_html);
 }

@@ -10,24 +10,31 @@ static bool settle_recipe(Fp8Request *request, Fp8Error *error) {
         recipe->scheme = fp8_scheme_named("e4m3");
     const Fp8Scheme *scheme = recipe->scheme;
     if (!scheme) {
-        const bool quantizing = recipe->block.rows || recipe->scale_format || recipe->layout || recipe->search ||
+        const bool quantizing = recipe->block.rows || recipe->scale_format || recipe->layout ||
+                                recipe->search ||
                                 (recipe->stochastic && request->command == FP8_SWIGLU);
-        return !quantizing || FP8_FAIL_USAGE(error, "these options are for quantizing; add --format");
+        return !quantizing ||
+               FP8_FAIL_USAGE(error, "these options are for quantizing; add --format");
     }
     if (scheme->group) {
         const Fp8Block own = {1, scheme->group};
         if ((recipe->block.rows && !fp8_block_equal(recipe->block, own)) || recipe->scale_format)
-            return FP8_FAIL_USAGE(error, "%s fixes its own scales; leave out --scale and --scale-type, or use --format %s",
-                                  scheme->name, fp8_dtype_of(scheme->element)->name);
+            return FP8_FAIL_USAGE(
+                error,
+                "%s fixes its own scales; leave out --scale and --scale-type, or use --format %s",
+                scheme->name, fp8_dtype_of(scheme->element)->name);
         recipe->block = own;
         recipe->scale_format = scheme->scale_format;
     }
     if (recipe->search && recipe->stochastic)
-        return FP8_FAIL_USAGE(error, "--search picks scales for rounding to nearest, and would bias --round stochastic; use one of them");
+        return FP8_FAIL_USAGE(error, "--search picks scales for rounding to nearest, and would "
+                                     "bias --round stochastic; use one of them");
     const Fp8Layout *layout = recipe->layout ? fp8_layout_named(recipe->layout) : NULL;
     return !layout || fp8_layout_holds(layout, recipe) ||
-           FP8_FAIL_USAGE(error, "--layout %s cannot hold this %s recipe: it holds %s. Use --layout %s", layout->name, scheme->name,
-                          layout->holds, fp8_layout_holds(&fp8_compressed_tensors, recipe) ? "compressed-tensors" : "native");
+           FP8_FAIL_USAGE(
+               error, "--layout %s cannot hold this %s recipe: it holds %s. Use --layout %s",
+               layout->name, scheme->name, layout->holds,
+               fp8_layout_holds(&fp8_compressed_tensors, recipe) ? "compressed-tensors" : "native");
 }
 
 static bool settle_inputs(Fp8Settings *settings, Fp8Arena *arena) {
@@ -35,23 +42,28 @@ static bool settle_inputs(Fp8Settings *settings, Fp8Arena *arena) {
     const char *name = fp8_commands[command].name;
     Fp8Strings *inputs = &settings->inputs;
     if (command == FP8_COMPARE && inputs->count != 2)
-        return FP8_FAIL_USAGE(arena->error, "compare needs two inputs, as in fp8conv compare ORIGINAL QUANTIZED");
+        return FP8_FAIL_USAGE(arena->error,
+                              "compare needs two inputs, as in fp8conv compare ORIGINAL QUANTIZED");
     if (!inputs->count && !FP8_APPEND(arena, *inputs, "-"))
         return false;
     size_t standard = 0;
     for (size_t i = 0; i < inputs->count; i++) {
         standard += fp8_equal(inputs->items[i], "-");
         if (!*inputs->items[i])
-            return FP8_FAIL_USAGE(arena->error, "an input's name is empty; check the script's variables");
+            return FP8_FAIL_USAGE(arena->error,
+                                  "an input's name is empty; check the script's variables");
     }
     if (standard && isatty(STDIN_FILENO))
-        return FP8_FAIL_USAGE(arena->error, "%s needs an input: a file, a model folder or a pipe; see fp8conv --help", name);
+        return FP8_FAIL_USAGE(
+            arena->error, "%s needs an input: a file, a model folder or a pipe; see fp8conv --help",
+            name);
     if (standard > 1)
         return FP8_FAIL_USAGE(arena->error, "standard input can be read only once; name a file");
     if (inputs->count > 1 && (command == FP8_SWIGLU || command == FP8_INSPECT))
         return FP8_FAIL_USAGE(arena->error, "%s takes one input, not %zu", name, inputs->count);
     return inputs->count == 1 || !settings->output || !fp8_equal(settings->output, "-") ||
-           FP8_FAIL_USAGE(arena->error, "several inputs cannot share standard output; give -o a folder");
+           FP8_FAIL_USAGE(arena->error,
+                          "several inputs cannot share standard output; give -o a folder");
 }
 
 static bool is_standard(const char *path) {
@@ -62,8 +74,10 @@ static const char *conflict_in(const Fp8Settings *settings) {
     const Fp8Request *request = &settings->request;
     const Fp8SwigluRequest *swiglu = &request->swiglu;
     const bool writes = request->command <= FP8_SWIGLU && !settings->dry_run;
-    const bool data_out = writes && is_standard(settings->output ? settings->output : settings->inputs.items[0]);
-    if (request->to && request->command != FP8_CONVERT && (request->to->bits < 16 || request->to->bits > 32))
+    const bool data_out =
+        writes && is_standard(settings->output ? settings->output : settings->inputs.items[0]);
+    if (request->to && request->command != FP8_CONVERT &&
+        (request->to->bits < 16 || request->to->bits > 32))
         return "here --to takes f32, f16 or bf16; fp8conv convert casts to the others";
     if (settings->has_shape && !settings->dtype)
         return "--shape describes raw input, which needs --dtype too";
@@ -75,8 +89,10 @@ static const char *conflict_in(const Fp8Settings *settings) {
         return "--measure takes one input";
     if (settings->report && settings->no_report)
         return "--report and --no-report contradict each other; use one";
-    if (data_out + (is_standard(settings->report) || settings->json) + is_standard(settings->html) > 1)
-        return "standard output (stdout) can take only one of the data, the report and the page; name a file for the others";
+    if (data_out + (is_standard(settings->report) || settings->json) + is_standard(settings->html) >
+        1)
+        return "standard output (stdout) can take only one of the data, the report and the page; "
+               "name a file for the others";
     return NULL;
 }
 

@@ -71,7 +71,8 @@ bool fp8_container_read(Fp8File *file, Fp8Arena *arena, const Fp8ReadOptions *op
     if (ok && file->container != &fp8_raw && options->shape && !options->describes_if_needed)
         ok = FP8_FAIL_USAGE(error, "--shape is for raw input, and this is %s; leave it out",
                             file->container->name);
-    if (ok && file->container == &fp8_safetensors && options->dtype && !options->describes_if_needed)
+    if (ok && file->container == &fp8_safetensors && options->dtype &&
+        !options->describes_if_needed)
         ok = FP8_FAIL_USAGE(error, "--dtype is for raw and NumPy input, and safetensors states its "
                                    "own types; use --to to name the output's type");
     return (ok && file->container->list(file, arena, options)) ||

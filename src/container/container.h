@@ -15,10 +15,10 @@ typedef enum {
 
 typedef struct {
     Fp8Need need;
-    const Fp8Dtype *dtype; // --dtype, or NULL
-    const Fp8Shape *shape; // --shape, or NULL
+    const Fp8Dtype *dtype;    // --dtype, or NULL
+    const Fp8Shape *shape;    // --shape, or NULL
     bool describes_if_needed; // those two may be meant for another input
-    bool may_be_endless;   // the output can take a stream whose size is unknown
+    bool may_be_endless;      // the output can take a stream whose size is unknown
     const Fp8Cancel *cancel;
 } Fp8ReadOptions;
 

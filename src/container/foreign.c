@@ -6,12 +6,12 @@
 #include "base/checked.h"
 #include "base/json.h"
 
-#define PICKLE                                                                                     \
-    "it is a PyTorch pickle, which can run code when loaded; use the model's safetensors "         \
-    "weights, or save them with safetensors.torch.save_file(torch.load(FILE, "                     \
+#define PICKLE                                                                             \
+    "it is a PyTorch pickle, which can run code when loaded; use the model's safetensors " \
+    "weights, or save them with safetensors.torch.save_file(torch.load(FILE, "             \
     "weights_only=True), OUT)"
-#define GGUF                                                                                       \
-    "it is a GGUF file, which holds llama.cpp's own formats; use the model's original "            \
+#define GGUF                                                                            \
+    "it is a GGUF file, which holds llama.cpp's own formats; use the model's original " \
     "safetensors weights"
 
 static const struct {
@@ -40,7 +40,8 @@ static bool is_text(const uint8_t *bytes, size_t size) {
 
 bool fp8_fail_foreign(const uint8_t *head, size_t size, Fp8Error *error) {
     if (!size)
-        return FP8_FAIL(error, "it is empty; download it again, or check what should have written it");
+        return FP8_FAIL(error,
+                        "it is empty; download it again, or check what should have written it");
     for (size_t i = 0; i < FP8_COUNT(formats); i++)
         if (strncmp((const char *)head, formats[i].magic, strlen(formats[i].magic)) == 0)
             return FP8_FAIL(error, "%s", formats[i].message);

@@ -34,23 +34,24 @@ Fp8File *fp8_model_open_file(Fp8Model *model, const char *name) {
 
 Fp8Checkpoint *fp8_model_add_checkpoint(Fp8Model *model) {
     Fp8Checkpoint *checkpoint = FP8_NEW(model->arena, Fp8Checkpoint, 1);
-    return checkpoint && FP8_APPEND(model->arena, model->checkpoints, checkpoint) ? checkpoint : NULL;
+    return checkpoint && FP8_APPEND(model->arena, model->checkpoints, checkpoint) ? checkpoint
+                                                                                  : NULL;
 }
 
 static bool note_surplus(Fp8Model *model, const Fp8File *file) {
     const uint64_t surplus = fp8_source_surplus(file->source);
     return !surplus ||
-           fp8_findings_add(&model->findings, model->arena,
-                            file->container == &fp8_safetensors ? FP8_FAULT : FP8_NOTE, file->path,
-                            NULL,
-                            "%" PRIu64 " trailing bytes follow the last tensor and are ignored",
-                            surplus);
+           fp8_findings_add(
+               &model->findings, model->arena,
+               file->container == &fp8_safetensors ? FP8_FAULT : FP8_NOTE, file->path, NULL,
+               "%" PRIu64 " trailing bytes follow the last tensor and are ignored", surplus);
 }
 
 bool fp8_model_add_file(Fp8Model *model, Fp8Checkpoint *checkpoint, Fp8File *file) {
     Fp8Arena *arena = model->arena;
     if (checkpoint->tensors.count + file->tensors.count > FP8_MAX_TENSORS)
-        return FP8_FAIL(arena->error, "there are more tensors than the limit of %d; split the model",
+        return FP8_FAIL(arena->error,
+                        "there are more tensors than the limit of %d; split the model",
                         FP8_MAX_TENSORS) ||
                FP8_LOCATE(arena->error, model->path, NULL);
     for (size_t i = 0; i < file->tensors.count; i++) {

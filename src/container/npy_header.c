@@ -17,13 +17,15 @@ bool fp8_npy_data_offset(size_t *offset, const uint8_t *prefix, Fp8Error *error)
     if (memcmp(prefix, FP8_NPY_MAGIC, 6) != 0)
         return fail_damaged(error);
     if (prefix[6] < 1 || prefix[6] > 3 || prefix[7] != 0)
-        return FP8_FAIL(error, "it is .npy version %d.%d, and only 1.0 to 3.0 are known; save it "
-                               "again with numpy.save",
+        return FP8_FAIL(error,
+                        "it is .npy version %d.%d, and only 1.0 to 3.0 are known; save it "
+                        "again with numpy.save",
                         prefix[6], prefix[7]);
     const uint64_t length = fp8_load_le(prefix + 8, (int)text_offset(prefix) - 8);
     if (length > FP8_NPY_MAX_HEADER_BYTES)
-        return FP8_FAIL(error, "its NumPy header claims %" PRIu64 " bytes, and the limit is %d; "
-                               "save a plain array with numpy.save",
+        return FP8_FAIL(error,
+                        "its NumPy header claims %" PRIu64 " bytes, and the limit is %d; "
+                        "save a plain array with numpy.save",
                         length, FP8_NPY_MAX_HEADER_BYTES);
     *offset = text_offset(prefix) + length;
     return *offset >= FP8_NPY_PREFIX_BYTES || fail_damaged(error);
@@ -72,7 +74,9 @@ static bool resolve_type(Fp8NpyHeader *header, const char *descr, const Fp8Dtype
         return FP8_FAIL(error, "it is a NumPy object array, which is a pickle and can run code "
                                "when loaded; save a numeric array instead, with astype");
     // ml_dtypes saves its types as void, and float8_e5m2 as a float of one byte.
-    const uint32_t opaque_bits = fp8_matches_any(type, "V1 f1") ? 8 : fp8_equal(type, "V2") ? 16 : 0;
+    const uint32_t opaque_bits = fp8_matches_any(type, "V1 f1") ? 8
+                                 : fp8_equal(type, "V2")        ? 16
+                                                                : 0;
     const Fp8Dtype *stated = fp8_dtype_in_numpy(type);
     if (!stated && strlen(type) > 3)
         stated = fp8_dtype_named(type);
@@ -85,7 +89,8 @@ static bool resolve_type(Fp8NpyHeader *header, const char *descr, const Fp8Dtype
         return FP8_FAIL(error, "its type %s is opaque; name it with --dtype, such as --dtype %s",
                         descr, opaque_bits == 8 ? "e4m3" : "bf16");
     if (!stated || stated->bits < 8 || stated->bits % 8)
-        return FP8_FAIL(error, "its NumPy type %s is not supported; save floats or integers", descr);
+        return FP8_FAIL(error, "its NumPy type %s is not supported; save floats or integers",
+                        descr);
     header->dtype = stated;
     header->big_endian = *descr == '>' && stated->bits > 8;
     return true;

@@ -20,16 +20,18 @@ static bool check_names(const Fp8ZipMembers *members, Fp8Error *error) {
     for (size_t i = 0; i < members->count; i++) {
         const char *name = members->items[i].name;
         if (!fp8_ends_with(name, ".npy"))
-            return FP8_FAIL(error, "it is a zip archive and not an .npz, since it holds %s; unzip it",
-                            name);
+            return FP8_FAIL(
+                error, "it is a zip archive and not an .npz, since it holds %s; unzip it", name);
         if (fp8_matches_any(name, "/* ../* */../*"))
-            return FP8_FAIL(error, "the member %s names a path outside the archive; save it again "
-                                   "with plain names",
+            return FP8_FAIL(error,
+                            "the member %s names a path outside the archive; save it again "
+                            "with plain names",
                             name);
         for (const char *at = name; *at; at += fp8_utf8_length(at))
             if (!fp8_utf8_length(at))
-                return FP8_FAIL(error, "the member name %s is not UTF-8; save it again with "
-                                       "numpy.savez",
+                return FP8_FAIL(error,
+                                "the member name %s is not UTF-8; save it again with "
+                                "numpy.savez",
                                 name);
     }
     return true;
@@ -83,7 +85,8 @@ static bool apply_sidecar(Fp8File *file, Fp8Arena *arena, const cJSON *json) {
 static bool read_sidecar(Fp8File *file, Fp8Arena *arena, const Fp8ZipMember *member) {
     Fp8Error *error = arena->error;
     if (member->size > FP8_MAX_JSON_BYTES)
-        return FP8_FAIL(error, SIDECAR " is over the limit of %d bytes; remove it", FP8_MAX_JSON_BYTES);
+        return FP8_FAIL(error, SIDECAR " is over the limit of %d bytes; remove it",
+                        FP8_MAX_JSON_BYTES);
     uint8_t *bytes = FP8_NEW(arena, uint8_t, member->size + FP8_NPY_PREFIX_BYTES);
     size_t offset;
     if (!bytes || !fp8_zip_extract(NULL, 0, file->source, member, error) ||
@@ -92,9 +95,9 @@ static bool read_sidecar(Fp8File *file, Fp8Arena *arena, const Fp8ZipMember *mem
         return false;
     offset = fp8_min(offset, member->size);
     cJSON *json;
-    const bool ok =
-        fp8_json_parse(&json, (const char *)bytes + offset, member->size - offset, SIDECAR, error) &&
-        apply_sidecar(file, arena, json);
+    const bool ok = fp8_json_parse(&json, (const char *)bytes + offset, member->size - offset,
+                                   SIDECAR, error) &&
+                    apply_sidecar(file, arena, json);
     cJSON_Delete(json);
     return ok;
 }
@@ -189,7 +192,8 @@ static bool lay_out(Fp8Outline *outline, Fp8Arena *arena, Fp8File *file) {
         Fp8Tensor *tensor = file->tensors.items[i];
         const Fp8ZipMember member = {.name = fp8_arena_print(arena, "%s.npy", tensor->name)};
         Fp8Text header = {0};
-        ok = member.name && check_names(&(Fp8ZipMembers){(Fp8ZipMember *)&member, 1, 1}, arena->error) &&
+        ok = member.name &&
+             check_names(&(Fp8ZipMembers){(Fp8ZipMember *)&member, 1, 1}, arena->error) &&
              fp8_npy_write_header(&header, tensor, arena->error) &&
              fp8_zip_add(&writer, member.name, &header, tensor);
         fp8_text_free(&header);

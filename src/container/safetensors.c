@@ -141,7 +141,8 @@ static bool write_header(Fp8Text *text, const Fp8File *file, Fp8Error *error) {
     for (size_t i = 0; i < file->tensors.count; i++) {
         const Fp8Tensor *tensor = file->tensors.items[i];
         if (!tensor->dtype->safetensors)
-            return FP8_FAIL_USAGE(error, "safetensors has no type %s; give --to", tensor->dtype->name);
+            return FP8_FAIL_USAGE(error, "safetensors has no type %s; give --to",
+                                  tensor->dtype->name);
         span[0] = span[1];
         span[1] += tensor->bytes;
         fp8_json_open(&json, tensor->name, '{');
@@ -155,8 +156,9 @@ static bool write_header(Fp8Text *text, const Fp8File *file, Fp8Error *error) {
     if (text->failed)
         return FP8_FAIL_MEMORY(error);
     return text->size - 8 <= FP8_MAX_JSON_BYTES ||
-           FP8_FAIL(error, "its header would be over safetensors' limit of %d bytes; split the "
-                           "input into shards",
+           FP8_FAIL(error,
+                    "its header would be over safetensors' limit of %d bytes; split the "
+                    "input into shards",
                     FP8_MAX_JSON_BYTES);
 }
 
@@ -174,4 +176,5 @@ static bool lay_out(Fp8Outline *outline, Fp8Arena *arena, Fp8File *file) {
     return ok;
 }
 
-const Fp8Container fp8_safetensors = {"safetensors", {".safetensors", ".sft"}, probe, list, lay_out};
+const Fp8Container fp8_safetensors = {
+    "safetensors", {".safetensors", ".sft"}, probe, list, lay_out};

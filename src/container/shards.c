@@ -31,8 +31,9 @@ static bool take_shard(Reader *reader, const char *name) {
     Fp8File *file = fp8_model_open_file(model, name);
     bool ok = file && fp8_container_read(file, model->arena, model->options);
     if (ok && (file->container != &fp8_safetensors || fp8_source_is_stream(file->source)))
-        ok = FP8_FAIL(model->arena->error, "it is not plain safetensors, as a model folder's weights "
-                                           "must be; convert it on its own first") ||
+        ok = FP8_FAIL(model->arena->error,
+                      "it is not plain safetensors, as a model folder's weights "
+                      "must be; convert it on its own first") ||
              FP8_LOCATE(model->arena->error, file->path, NULL);
     if (ok)
         return fp8_model_add_file(model, reader->checkpoint, file);
@@ -50,7 +51,8 @@ static const char *shard_of(const Reader *reader, const cJSON *entry) {
 static bool add_index_finding(Reader *reader, Fp8Severity severity, const char *tensor,
                               const char *what, const char *shard, const char *remedy) {
     return fp8_findings_add(&reader->model->findings, reader->model->arena, severity,
-                            reader->checkpoint->index.path, tensor, "%s %s; %s", what, shard, remedy);
+                            reader->checkpoint->index.path, tensor, "%s %s; %s", what, shard,
+                            remedy);
 }
 
 static bool list_indexed_shards(Fp8Strings *shards, Reader *reader, const cJSON *map) {
@@ -99,15 +101,16 @@ static bool check_index(Reader *reader, const cJSON *map) {
     Fp8Model *model = reader->model;
     Fp8Names listed = {0};
     FP8_JSON_EACH (entry, map)
-        if (!fp8_names_put(&listed, model->arena, entry->string, entry) || !check_entry(reader, entry))
+        if (!fp8_names_put(&listed, model->arena, entry->string, entry) ||
+            !check_entry(reader, entry))
             return false;
     for (size_t i = 0; i < checkpoint->files.count; i++)
         for (size_t k = 0; k < checkpoint->files.items[i]->tensors.count; k++) {
             const Fp8Tensor *tensor = checkpoint->files.items[i]->tensors.items[k];
             if (!fp8_names_get(&listed, tensor->name) &&
                 !add_index_finding(reader, FP8_FAULT, tensor->name,
-                                   "the index does not list it, though it is in", tensor->file->name,
-                                   "fp8conv convert rebuilds the index"))
+                                   "the index does not list it, though it is in",
+                                   tensor->file->name, "fp8conv convert rebuilds the index"))
                 return false;
         }
     return true;
@@ -141,7 +144,8 @@ static bool read_indexed(Reader *reader, const char *index_name, const char *sin
     bool ok = paths && fp8_names_put(reader->taken, model->arena, index_name, index_name);
     for (size_t i = 0; ok && i < shards.count; i++)
         if (fp8_path_exists(paths[i]))
-            ok = fp8_names_get(reader->taken, shards.items[i]) || take_shard(reader, shards.items[i]);
+            ok = fp8_names_get(reader->taken, shards.items[i]) ||
+                 take_shard(reader, shards.items[i]);
         else
             ok = fp8_names_put(&reader->unreadable, model->arena, shards.items[i], paths[i]) &&
                  fp8_findings_add(&model->findings, model->arena, FP8_BROKEN, paths[i], NULL,
@@ -178,11 +182,13 @@ static bool read_unindexed(Reader *reader, const Fp8Strings *names) {
 static int index_preference(const char *name) {
     if (!fp8_is_index_name(name) || *fp8_base_name(name) == '.')
         return 0;
-    return fp8_matches_any(fp8_base_name(name), USUAL_INDEXES) ? 3 : fp8_is_variant_name(name) ? 1 : 2;
+    return fp8_matches_any(fp8_base_name(name), USUAL_INDEXES) ? 3
+           : fp8_is_variant_name(name)                         ? 1
+                                                               : 2;
 }
 
-bool fp8_shards_read(Fp8Checkpoint *checkpoint, Fp8Names *taken, Fp8Model *model, const char *folder,
-                     const Fp8Strings *names, const char *index_name) {
+bool fp8_shards_read(Fp8Checkpoint *checkpoint, Fp8Names *taken, Fp8Model *model,
+                     const char *folder, const Fp8Strings *names, const char *index_name) {
     Reader reader = {.model = model, .checkpoint = checkpoint, .taken = taken, .folder = folder};
     if (index_name)
         return read_indexed(&reader, index_name, NULL);
@@ -223,7 +229,8 @@ const char *fp8_shards_rewrite_index(Fp8Arena *arena, const Fp8Document *index,
     Fp8JsonWriter json = {.text = &text, .indented_levels = 1};
     fp8_json_open(&json, NULL, '{');
     for (size_t i = 0; i < tensors.count; i++)
-        fp8_json_string(&json, tensors.items[i]->name, tensors.items[i]->file->name + folder_length);
+        fp8_json_string(&json, tensors.items[i]->name,
+                        tensors.items[i]->file->name + folder_length);
     fp8_json_close(&json, '}');
     const char *map = fp8_text_finish(&text, arena);
     // Starting at the brace drops a BOM, which loaders refuse.

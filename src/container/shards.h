@@ -6,8 +6,8 @@
 
 // `names` are the entries of `folder`; all are relative to the model's folder. The names of the
 // files that were taken, the index among them, are put into `taken`.
-bool fp8_shards_read(Fp8Checkpoint *checkpoint, Fp8Names *taken, Fp8Model *model, const char *folder,
-                     const Fp8Strings *names, const char *index_name);
+bool fp8_shards_read(Fp8Checkpoint *checkpoint, Fp8Names *taken, Fp8Model *model,
+                     const char *folder, const Fp8Strings *names, const char *index_name);
 
 // Like model.fp16.safetensors beside model.safetensors, or Mistral's consolidated.safetensors.
 bool fp8_is_variant_name(const char *name);

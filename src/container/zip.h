@@ -21,7 +21,8 @@ bool fp8_zip_list(Fp8ZipMembers *members, Fp8Arena *arena, Fp8Source *source);
 bool fp8_zip_read(uint8_t *bytes, size_t size, Fp8Source *source, const Fp8ZipMember *member,
                   Fp8Error *error);
 
-// Checks a member's size and CRC, and copies its contents to `offset` in `copy` unless that is NULL.
+// Checks a member's size and CRC, and copies its contents to `offset` in `copy` unless that is
+// NULL.
 bool fp8_zip_extract(Fp8Source *copy, uint64_t offset, Fp8Source *source,
                      const Fp8ZipMember *member, Fp8Error *error);
 

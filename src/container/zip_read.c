@@ -60,8 +60,8 @@ static bool read_entry(Fp8ZipMember *member, Fp8Arena *arena, Fp8Source *source,
         return fail_damaged(error);
     const size_t name_size = fp8_load_le(entry + 28, 2);
     const size_t extra_size = fp8_load_le(entry + 30, 2);
-    if (!fp8_source_read(source, scratch, name_size + extra_size, unread->begin + sizeof entry, true,
-                         error))
+    if (!fp8_source_read(source, scratch, name_size + extra_size, unread->begin + sizeof entry,
+                         true, error))
         return false;
     unread->begin += sizeof entry + name_size + extra_size + fp8_load_le(entry + 32, 2);
     const uint64_t method = fp8_load_le(entry + 10, 2);
@@ -105,7 +105,8 @@ bool fp8_zip_list(Fp8ZipMembers *members, Fp8Arena *arena, Fp8Source *source) {
     for (const uint64_t data_end = unread.begin; unread.begin < unread.end;) {
         Fp8ZipMember member;
         if (members->count == FP8_MAX_TENSORS)
-            return FP8_FAIL(arena->error, "there are more tensors than the limit of %d; split the file",
+            return FP8_FAIL(arena->error,
+                            "there are more tensors than the limit of %d; split the file",
                             FP8_MAX_TENSORS);
         if (!read_entry(&member, arena, source, &unread, data_end, scratch) ||
             !FP8_APPEND(arena, *members, member))
@@ -145,7 +146,8 @@ bool fp8_zip_extract(Fp8Source *copy, uint64_t offset, Fp8Source *source,
                      const Fp8ZipMember *member, Fp8Error *error) {
     uint8_t bytes[64 << 10];
     Fp8Inflater *inflater = NULL;
-    bool ok = !member->deflated || fp8_inflater_open(&inflater, source, member->stored, false, error);
+    bool ok =
+        !member->deflated || fp8_inflater_open(&inflater, source, member->stored, false, error);
     uLong crc = 0;
     for (uint64_t done = 0; ok && done < member->size; done += sizeof bytes) {
         const size_t size = fp8_min(sizeof bytes, member->size - done);
@@ -155,7 +157,8 @@ bool fp8_zip_extract(Fp8Source *copy, uint64_t offset, Fp8Source *source,
     }
     fp8_inflater_close(inflater);
     return ok && (crc == member->crc ||
-                  FP8_FAIL(error, "the member %s fails its CRC check, so the archive is damaged; "
-                                  "download or save it again",
+                  FP8_FAIL(error,
+                           "the member %s fails its CRC check, so the archive is damaged; "
+                           "download or save it again",
                            member->name));
 }

@@ -42,7 +42,8 @@ bool fp8_zip_add(Fp8ZipWriter *writer, const char *name, const Fp8Text *start, F
     Fp8Outline *outline = writer->outline;
     Fp8Arena *arena = writer->arena;
     if (strlen(name) > UINT16_MAX)
-        return FP8_FAIL_USAGE(arena->error, "a tensor's name is too long for .npz; write .safetensors");
+        return FP8_FAIL_USAGE(arena->error,
+                              "a tensor's name is too long for .npz; write .safetensors");
     const uint64_t size = start->size + (tensor ? tensor->bytes : 0);
     const uint64_t header_offset = outline->bytes;
     Fp8Text text = {.failed = start->failed};

@@ -32,7 +32,9 @@ static void write_activations(Fp8JsonWriter *json, const Fp8Outcome *outcome) {
         return;
     }
     open_arguments(json, "input_activations", 8, true,
-                   in_blocks ? "group" : block.rows == 1 ? "token" : "tensor");
+                   in_blocks         ? "group"
+                   : block.rows == 1 ? "token"
+                                     : "tensor");
     if (in_blocks)
         fp8_json_count(json, "group_size", block.cols);
     fp8_json_close(json, '}');
@@ -70,7 +72,8 @@ static void write_compressed_tensors(Fp8JsonWriter *json, const Fp8Outcome *outc
     fp8_json_strings(json, "ignore", ignored);
 }
 
-static void write_block_fp8(Fp8JsonWriter *json, const Fp8Recipe *recipe, const Fp8Strings *ignored) {
+static void write_block_fp8(Fp8JsonWriter *json, const Fp8Recipe *recipe,
+                            const Fp8Strings *ignored) {
     fp8_json_string(json, "quant_method", "fp8");
     fp8_json_string(json, "activation_scheme", "dynamic");
     fp8_json_string(json, "fmt", "e4m3");

@@ -1,10 +1,10 @@
-// A wide linear layer that the ignore list misses is loaded with uninitialised scales. Loaders match
-// the list against their own module names, which may differ from the file's by a wrapper's prefix.
+// A wide linear layer that the ignore list misses is loaded with uninitialised scales. Loaders
+// match the list against their own module names, which may differ from the file's by a wrapper's
+// prefix.
 #include "base/checked.h"
 #include "dialect/announce.h"
 
-#define WRAPPERS                                                                                   \
-    "model.* language_model.* transformer.* bert.* roberta.* distilbert.*"
+#define WRAPPERS "model.* language_model.* transformer.* bert.* roberta.* distilbert.*"
 
 // Heads that are tied to an embedding, and so missing from the file, by a tensor that betrays them.
 static const struct {
@@ -124,7 +124,8 @@ bool fp8_announce_ignored(Fp8Strings *ignored, Fp8Arena *arena, const Fp8Outcome
     }
     for (size_t i = 0; i < self.patterns.count; i++) {
         const char *text = spell(arena, self.patterns.items[i]);
-        if (!text || (!self.patterns.items[i]->hits_quantized && !FP8_APPEND(arena, *ignored, text)))
+        if (!text ||
+            (!self.patterns.items[i]->hits_quantized && !FP8_APPEND(arena, *ignored, text)))
             return false;
     }
     fp8_strings_sort(ignored);

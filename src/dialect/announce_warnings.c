@@ -31,12 +31,15 @@ static const struct {
      "transformers, vLLM and SGLang cannot load a folder in this layout; for them use --format "
      "e4m3, mxfp8, mxfp4 or nvfp4 with --layout compressed-tensors"},
     {CT " fp8", "*", IN_FOLDER | FORCED,
-     "--include quantized what is no linear layer, so transformers will load it as garbage, with no "
+     "--include quantized what is no linear layer, so transformers will load it as garbage, with "
+     "no "
      "error; leave it wide, or use --layout native"},
     {CT, "block:* group:* mxfp8", IN_FOLDER | EXPERTS_QUANTIZED,
-     "transformers refuses experts in this recipe; use --scale row, --layout fp8 or --format mxfp4"},
+     "transformers refuses experts in this recipe; use --scale row, --layout fp8 or --format "
+     "mxfp4"},
     {CT, "nvfp4", IN_FOLDER | EXPERTS_QUANTIZED,
-     "transformers drops the global scale of NVFP4 experts and loads garbage, with no error; for it "
+     "transformers drops the global scale of NVFP4 experts and loads garbage, with no error; for "
+     "it "
      "use --format mxfp4 or --scale row"},
     {CT, "mxfp4 nvfp4", IN_FOLDER | EXPERTS_WIDE,
      "transformers drops wide experts from a 4-bit model and loads garbage, with no error; for it "
@@ -47,7 +50,8 @@ static const struct {
      "transformers restores these weights as bfloat16 whatever the model's type; load it with "
      "dtype=bfloat16, or use --format e4m3"},
     {CT, "group:*", IN_FOLDER,
-     "vLLM and SGLang refuse FP8 with a scale per group; use --scale row, --scale block or --format mxfp8"},
+     "vLLM and SGLang refuse FP8 with a scale per group; use --scale row, --scale block or "
+     "--format mxfp8"},
     {CT, "*", IN_FOLDER | OTHER_SCALE_TYPE,
      "transformers rounds these scales to the model's type, which adds a little error; leave out "
      "--scale-type, or for FP8 blocks use --layout fp8"},
@@ -71,8 +75,12 @@ static unsigned facts_of_weight(const Fp8Weight *weight, const Fp8Recipe *recipe
                                 weight->scales.format != weight->original->format &&
                                 weight->original->bits == 16;
     return (fp8_experts_length(weight->name) ? EXPERTS_QUANTIZED : 0) |
-           ((rows_ragged && rows > block.rows) || (cols % block.cols && cols > block.cols) ? RAGGED_BLOCKS : 0) |
-           (rows_ragged && block.rows != FP8_ALL && fp8_fusion_key(weight->name).label ? RAGGED_FUSED : 0) |
+           ((rows_ragged && rows > block.rows) || (cols % block.cols && cols > block.cols)
+                ? RAGGED_BLOCKS
+                : 0) |
+           (rows_ragged && block.rows != FP8_ALL && fp8_fusion_key(weight->name).label
+                ? RAGGED_FUSED
+                : 0) |
            (weight->original->format != FP8_BF16 ? NOT_BF16 : 0) |
            (inexact_scales ? OTHER_SCALE_TYPE : 0);
 }
@@ -92,7 +100,8 @@ static unsigned facts_of(const Fp8Outcome *outcome) {
         const char *name = wide->weight->name;
         if (fp8_experts_length(name) && fp8_ends_with(name, ".weight"))
             facts |= EXPERTS_WIDE;
-        else if (fp8_experts_length(name) && wide->weight->shape.rank == 3 && wide->role == FP8_ROLE_NOT_LINEAR)
+        else if (fp8_experts_length(name) && wide->weight->shape.rank == 3 &&
+                 wide->role == FP8_ROLE_NOT_LINEAR)
             facts |= ODD_EXPERTS;
     }
     return facts;
@@ -100,8 +109,8 @@ static unsigned facts_of(const Fp8Outcome *outcome) {
 
 bool fp8_announce_warnings(Fp8Findings *findings, Fp8Arena *arena, const Fp8Outcome *outcome) {
     const Fp8Recipe *recipe = outcome->recipe;
-    const Fp8Label key =
-        recipe->scheme->group ? fp8_label("%s", recipe->scheme->name) : fp8_block_label(recipe->block);
+    const Fp8Label key = recipe->scheme->group ? fp8_label("%s", recipe->scheme->name)
+                                               : fp8_block_label(recipe->block);
     const unsigned facts = facts_of(outcome);
     for (size_t i = 0; i < FP8_COUNT(warnings); i++)
         if ((facts & warnings[i].facts) == warnings[i].facts &&

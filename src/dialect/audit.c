@@ -67,7 +67,8 @@ static bool surely_lists(const ModuleList *list, const char *module) {
 static bool may_list(const ModuleList *list, const char *module) {
     bool found = list->has_unread_pattern || surely_lists(list, module);
     for (size_t i = 0; !found && i < list->fragments.count; i++)
-        found = strstr(module, list->fragments.items[i]) || strpbrk(list->fragments.items[i], "*\\$");
+        found =
+            strstr(module, list->fragments.items[i]) || strpbrk(list->fragments.items[i], "*\\$");
     return found;
 }
 
@@ -94,8 +95,8 @@ static bool check_modules(Fp8Findings *findings, Fp8Arena *arena, const Fp8Conte
             !may_list(ignored, module) && (targets_all || surely_lists(targets, module)))
             fault = "it is wide, but the config's ignore list lacks it, so loaders will expect a "
                     "scale; add it to that list";
-        if (fault && !fp8_findings_add(findings, arena, FP8_FAULT, fp8_weight_path(weight), weight->name,
-                                       "%s", fault))
+        if (fault && !fp8_findings_add(findings, arena, FP8_FAULT, fp8_weight_path(weight),
+                                       weight->name, "%s", fault))
             return false;
     }
     return true;
@@ -125,14 +126,17 @@ static bool check_partners(Fp8Findings *findings, Fp8Arena *arena, const Fp8Cont
         const Fp8Weight *weight = contents->weights.items[i];
         if (weight->shape.rank < 2 || weight->obscured || !fp8_ends_with(weight->name, ".weight"))
             continue;
-        const Fp8Weight *first = fp8_fusion_join(&firsts, arena, fp8_selection_key(weight->name), weight);
+        const Fp8Weight *first =
+            fp8_fusion_join(&firsts, arena, fp8_selection_key(weight->name), weight);
         if (!first)
             return false;
-        if ((weight->layout || first->layout) && fp8_weight_dtype(weight) != fp8_weight_dtype(first) &&
+        if ((weight->layout || first->layout) &&
+            fp8_weight_dtype(weight) != fp8_weight_dtype(first) &&
             !fp8_findings_add(findings, arena, FP8_FAULT, fp8_weight_path(weight), weight->name,
                               "it is %s and its fused partner %s is %s; engines need both "
                               "alike, so quantize the original again",
-                              fp8_weight_dtype(weight)->name, first->name, fp8_weight_dtype(first)->name))
+                              fp8_weight_dtype(weight)->name, first->name,
+                              fp8_weight_dtype(first)->name))
             return false;
     }
     return true;
@@ -142,10 +146,12 @@ bool fp8_audit(Fp8Findings *findings, Fp8Arena *arena, const Fp8Contents *conten
     const Fp8Config *config = &contents->config;
     bool has_scaled = false;
     for (size_t i = 0; i < contents->weights.count; i++)
-        has_scaled |= contents->weights.items[i]->scales.tensor || contents->weights.items[i]->obscured;
+        has_scaled |=
+            contents->weights.items[i]->scales.tensor || contents->weights.items[i]->obscured;
     if (config->quantization && !has_scaled)
-        return fp8_findings_add(findings, arena, FP8_FAULT, config->path, NULL,
-                                "it has a quantization_config, but no tensor is quantized; remove it");
+        return fp8_findings_add(
+            findings, arena, FP8_FAULT, config->path, NULL,
+            "it has a quantization_config, but no tensor is quantized; remove it");
     if (contents->checkpoint->config.json && !config->quantization && has_scaled &&
         !fp8_findings_add(findings, arena, FP8_FAULT, config->path, NULL,
                           "it has no quantization_config, so loaders will ignore the weights' "

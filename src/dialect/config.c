@@ -58,7 +58,8 @@ static bool read_method(Fp8Config *config, Fp8Findings *findings, Fp8Arena *aren
     const Fp8Block block = block_from(fp8_json_get(json, "weight_block_size"));
     if (transforms && transforms->child)
         return refuse(config, findings, arena, "the weights were rotated (transform_config)");
-    if (strcasestr(algorithm, "awq") || strcasestr(algorithm, "svd") || strcasestr(algorithm, "_sq"))
+    if (strcasestr(algorithm, "awq") || strcasestr(algorithm, "svd") ||
+        strcasestr(algorithm, "_sq"))
         return refuse(config, findings, arena,
                       fp8_label("the weights were smoothed (%s)", algorithm).text);
     if (fp8_equal(method, "compressed-tensors"))
@@ -100,14 +101,16 @@ bool fp8_config_read(Fp8Config *config, Fp8Findings *findings, Fp8Arena *arena,
         config->quantization = fp8_json_get(checkpoint->modelopt_config.json, "quantization");
         config->path = checkpoint->modelopt_config.path;
     }
-    if (fp8_json_get(config->quantization, "quant_algo") || fp8_starts_with(config->method, "modelopt"))
+    if (fp8_json_get(config->quantization, "quant_algo") ||
+        fp8_starts_with(config->method, "modelopt"))
         config->method = "modelopt";
     if (fp8_json_get(config->quantization, "fp8conv_layout"))
         config->method = "fp8conv";
     return !config->quantization || read_method(config, findings, arena);
 }
 
-const char *fp8_config_rewrite(Fp8Arena *arena, const Fp8Document *config, const char *quantization) {
+const char *fp8_config_rewrite(Fp8Arena *arena, const Fp8Document *config,
+                               const char *quantization) {
     const char *text = config->text;
     for (size_t i = 0; text && i < FP8_COUNT(places); i++)
         text = fp8_json_edit(arena, text, places[i].parent, places[i].key, i ? NULL : quantization);

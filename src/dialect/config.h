@@ -26,6 +26,7 @@ bool fp8_config_read(Fp8Config *config, Fp8Findings *findings, Fp8Arena *arena,
 
 // config.json's text with `quantization` as its only quantization config, or with none if that is
 // NULL. Returns NULL if memory ran out.
-const char *fp8_config_rewrite(Fp8Arena *arena, const Fp8Document *config, const char *quantization);
+const char *fp8_config_rewrite(Fp8Arena *arena, const Fp8Document *config,
+                               const char *quantization);
 
 #endif

@@ -7,9 +7,9 @@
 enum { LARGEST_MARKER_BYTES = 4096 };
 
 #define LEGACY_MARKER "scaled_fp8 *.scaled_fp8"
-#define COMPANIONS                                                                                 \
-    "*input_scale *.input_global_scale *.scale_input *activation_scale *.output_scale "            \
-    "*.input_scale_ub *.k_scale *.v_scale *.q_scale *.kv_scale *.prob_scale *.weight_shape "       \
+#define COMPANIONS                                                                           \
+    "*input_scale *.input_global_scale *.scale_input *activation_scale *.output_scale "      \
+    "*.input_scale_ub *.k_scale *.v_scale *.q_scale *.kv_scale *.prob_scale *.weight_shape " \
     "*_zero_point *" FP8_COMFY_SUFFIX " " LEGACY_MARKER
 #define SCALES "*weight_scale *_scale_inv *weight_scale_2 *weight_global_scale *.scale_weight"
 
@@ -46,8 +46,9 @@ static bool claim(Detector *self, Fp8Weight *weight) {
         const Fp8Tensor *tensor = planes[i]->tensor;
         if (tensor && fp8_names_get(&self->owners, tensor->name)) {
             planes[i]->tensor = NULL;
-            (void)FP8_FAIL(self->arena->error, "its layout is ambiguous: its scale %s belongs to "
-                                               "another weight too; remove the one that is wrong",
+            (void)FP8_FAIL(self->arena->error,
+                           "its layout is ambiguous: its scale %s belongs to "
+                           "another weight too; remove the one that is wrong",
                            tensor->name);
             if (!obscure(self, weight))
                 return false;
@@ -102,7 +103,8 @@ static bool read_comfy_marker(Detector *self, const Fp8Tensor *tensor, Fp8Tensor
 static Fp8Weight *plain_weight(Fp8Arena *arena, const Fp8Tensor *tensor) {
     Fp8Weight *weight = FP8_NEW(arena, Fp8Weight, 1);
     if (weight)
-        *weight = (Fp8Weight){.name = tensor->name, .shape = tensor->shape, .codes = fp8_plane_of(tensor)};
+        *weight = (Fp8Weight){
+            .name = tensor->name, .shape = tensor->shape, .codes = fp8_plane_of(tensor)};
     return weight;
 }
 
@@ -111,66 +113,75 @@ static bool pair(Detector *self, const Fp8Tensor *tensor) {
     if (!may_be_codes || !tensor->bytes || fp8_names_get(&self->owners, tensor->name))
         return true;
     Fp8Weight *weight = plain_weight(self->arena, tensor);
-    const char *comfy_format =
-        fp8_names_get_joined(&self->comfy_layers, tensor->name, fp8_module_length(tensor->name), "");
-    if (!weight ||
-        (!fp8_pair_foreign(weight, self->arena, self->contents, comfy_format) && !obscure(self, weight)))
+    const char *comfy_format = fp8_names_get_joined(&self->comfy_layers, tensor->name,
+                                                    fp8_module_length(tensor->name), "");
+    if (!weight || (!fp8_pair_foreign(weight, self->arena, self->contents, comfy_format) &&
+                    !obscure(self, weight)))
         return false;
     return !weight->layout || claim(self, weight);
 }
 
 static bool check_orphan(Detector *self, Fp8Weight *orphan) {
     const char *name = orphan->name;
-    const char *suffix = fp8_ends_with(name, "_global_scale") ? "_global_scale"
+    const char *suffix = fp8_ends_with(name, "_global_scale")   ? "_global_scale"
                          : fp8_ends_with(name, ".scale_weight") ? ".scale_weight"
                          : fp8_ends_with(name, "_scale_inv")    ? "_scale_inv"
                          : fp8_ends_with(name, "_scale_2")      ? "_scale_2"
                                                                 : "_scale";
-    const Fp8Tensor *codes = fp8_names_get_joined(&self->contents->checkpoint->tensors, name,
-                                                  strlen(name) - strlen(suffix), *suffix == '.' ? ".weight" : "");
+    const Fp8Tensor *codes =
+        fp8_names_get_joined(&self->contents->checkpoint->tensors, name,
+                             strlen(name) - strlen(suffix), *suffix == '.' ? ".weight" : "");
     const Fp8Weight *owner = codes ? fp8_names_get(&self->owners, codes->name) : NULL;
     orphan->companion = codes && !codes->bytes;
     if (orphan->companion || (owner && owner->obscured))
         return true;
     if (!codes)
-        return fp8_findings_add(self->findings, self->arena, FP8_FAULT, fp8_weight_path(orphan), name,
-                                "it is an orphan scale, since its weight is missing; name the whole "
-                                "model folder if this is one shard");
-    return fp8_findings_add(self->findings, self->arena, FP8_OBSCURED, fp8_weight_path(orphan), name,
-                            "it is an orphan scale: its weight is %s, so there is no telling whether "
-                            "the scale was applied; start from the original model",
-                            codes->dtype->name);
+        return fp8_findings_add(
+            self->findings, self->arena, FP8_FAULT, fp8_weight_path(orphan), name,
+            "it is an orphan scale, since its weight is missing; name the whole "
+            "model folder if this is one shard");
+    return fp8_findings_add(
+        self->findings, self->arena, FP8_OBSCURED, fp8_weight_path(orphan), name,
+        "it is an orphan scale: its weight is %s, so there is no telling whether "
+        "the scale was applied; start from the original model",
+        codes->dtype->name);
 }
 
 // A tensor that no weight has claimed.
 static bool classify(Detector *self, Fp8Weight *weight, bool *telltale_noted) {
     const Fp8Tensor *tensor = weight->codes.tensor;
-    const bool quantized = self->has_scaled || self->has_legacy_marker || self->contents->config.quantization;
+    const bool quantized =
+        self->has_scaled || self->has_legacy_marker || self->contents->config.quantization;
     const bool usual = fp8_ends_with(tensor->name, ".weight");
     for (size_t i = 0; !usual && !*telltale_noted && i < FP8_COUNT(telltales); i++)
         if ((*telltale_noted = fp8_matches_any(tensor->name, telltales[i].globs)))
-            return fp8_findings_add(self->findings, self->arena, FP8_OBSCURED, tensor->file->path, tensor->name,
-                                    "it shows that the weights %s, which fp8conv cannot undo; start "
-                                    "from the original model",
-                                    telltales[i].what);
+            return fp8_findings_add(
+                self->findings, self->arena, FP8_OBSCURED, tensor->file->path, tensor->name,
+                "it shows that the weights %s, which fp8conv cannot undo; start "
+                "from the original model",
+                telltales[i].what);
     if (!usual && fp8_matches_any(tensor->name, SCALES))
         return check_orphan(self, weight);
     weight->companion = !usual && quantized && fp8_matches_any(tensor->name, COMPANIONS);
-    const bool packed = !usual && tensor->dtype->bits == 8 &&
-                        fp8_matches_any(tensor->name, "*.weight_packed *_proj_blocks *_weight.blocks");
-    const bool bytes_for_floats = usual && self->contents->config.quantization && tensor->dtype->bits == 8;
+    const bool packed =
+        !usual && tensor->dtype->bits == 8 &&
+        fp8_matches_any(tensor->name, "*.weight_packed *_proj_blocks *_weight.blocks");
+    const bool bytes_for_floats =
+        usual && self->contents->config.quantization && tensor->dtype->bits == 8;
     if (weight->companion || !(packed || bytes_for_floats || fp8_dtype_is_fp8(tensor->dtype)))
         return true;
     // ComfyUI lists each layer that has a scale, and its files cast biases and the like plainly.
-    const bool plain_cast = !packed && (!quantized || self->comfy_layers.count || !tensor->bytes ||
-                                        tensor->shape.rank < 2 || (self->has_legacy_marker && tensor->shape.rank > 2));
+    const bool plain_cast =
+        !packed && (!quantized || self->comfy_layers.count || !tensor->bytes ||
+                    tensor->shape.rank < 2 || (self->has_legacy_marker && tensor->shape.rank > 2));
     if (plain_cast) {
         weight->layout = tensor->dtype->format ? "plain" : NULL;
         return true;
     }
-    (void)FP8_FAIL(self->arena->error, "it is quantized but its scale is missing, so its values "
-                                       "cannot be known; name the whole model folder if this is one "
-                                       "shard, or download it again");
+    (void)FP8_FAIL(self->arena->error,
+                   "it is quantized but its scale is missing, so its values "
+                   "cannot be known; name the whole model folder if this is one "
+                   "shard, or download it again");
     return obscure(self, weight);
 }
 
@@ -196,14 +207,16 @@ static bool finish(Detector *self) {
         Fp8Weight *weight = contents->weights.items[i];
         const Fp8Tensor *scales = weight->scales.tensor;
         if (weight->layout && !weight->original)
-            weight->original = contents->config.dtype                ? contents->config.dtype
-                               : scales && scales->dtype->bits == 16 && scales->dtype->format ? scales->dtype
-                                                                     : prevailing;
+            weight->original = contents->config.dtype ? contents->config.dtype
+                               : scales && scales->dtype->bits == 16 && scales->dtype->format
+                                   ? scales->dtype
+                                   : prevailing;
         if (scales && !weight->obscured && !fp8_geometry_is_announced(weight, &contents->config) &&
-            !fp8_findings_add(self->findings, self->arena, FP8_FAULT, fp8_weight_path(weight), weight->name,
+            !fp8_findings_add(self->findings, self->arena, FP8_FAULT, fp8_weight_path(weight),
+                              weight->name,
                               "it is %s per %s, which %s does not announce; correct that config",
-                              fp8_weight_dtype(weight)->name, fp8_block_label(weight->stated_block).text,
-                              contents->config.path))
+                              fp8_weight_dtype(weight)->name,
+                              fp8_block_label(weight->stated_block).text, contents->config.path))
             return false;
     }
     return true;
@@ -221,7 +234,8 @@ static bool gather(Detector *self, Fp8TensorReader *read) {
                 continue; // a duplicate, which has its finding
             self->has_legacy_marker |= fp8_ends_with(tensor->name, "scaled_fp8");
             if (!FP8_APPEND(self->arena, self->tensors, tensor) ||
-                (fp8_ends_with(tensor->name, FP8_COMFY_SUFFIX) && !read_comfy_marker(self, tensor, read)))
+                (fp8_ends_with(tensor->name, FP8_COMFY_SUFFIX) &&
+                 !read_comfy_marker(self, tensor, read)))
                 return false;
         }
     }
@@ -242,7 +256,8 @@ bool fp8_detect(Fp8Contents *contents, Fp8Findings *findings, Fp8Arena *arena,
     for (size_t i = 0; i < self.tensors.count; i++) {
         const Fp8Tensor *tensor = self.tensors.items[i];
         Fp8Weight *weight = fp8_names_get(&self.owners, tensor->name);
-        if (!weight && (!(weight = plain_weight(arena, tensor)) || !classify(&self, weight, &telltale_noted)))
+        if (!weight &&
+            (!(weight = plain_weight(arena, tensor)) || !classify(&self, weight, &telltale_noted)))
             return false;
         if (weight->codes.tensor == tensor && !FP8_APPEND(arena, contents->weights, weight))
             return false;

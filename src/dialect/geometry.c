@@ -98,8 +98,10 @@ bool fp8_geometry_is_announced(const Fp8Weight *weight, const Fp8Config *config)
             return true;
         Fp8Weight like = *weight;
         fp8_weight_set_block(&like, announced->block);
-        const bool per_matrix = weight->scales.cols == 1 && weight->block.rows == weight->matrix_rows;
-        if (fp8_block_equal(like.block, weight->block) || (announced->block.rows == FP8_ALL && per_matrix))
+        const bool per_matrix =
+            weight->scales.cols == 1 && weight->block.rows == weight->matrix_rows;
+        if (fp8_block_equal(like.block, weight->block) ||
+            (announced->block.rows == FP8_ALL && per_matrix))
             return true;
     }
     return false;

@@ -80,7 +80,8 @@ bool fp8_layout_holds(const Fp8Layout *layout, const Fp8Recipe *recipe) {
              fp8_matches_any(fp8_dtype_of(recipe->scale_format)->name, layout->scale_types)));
 }
 
-bool fp8_layout_fits_shape(const Fp8Layout *layout, const Fp8Recipe *recipe, const Fp8Shape *shape) {
+bool fp8_layout_fits_shape(const Fp8Layout *layout, const Fp8Recipe *recipe,
+                           const Fp8Shape *shape) {
     if (!layout->whole_groups || !fp8_block_is_group(recipe->block))
         return true;
     const uint64_t group = recipe->block.cols;
@@ -96,9 +97,10 @@ bool fp8_layout_describe(Fp8Weight *weight, Fp8Storage *storage, Fp8Arena *arena
     const uint64_t cols = fp8_shape_cols(&weight->shape);
     weight->layout = layout->name;
     weight->outer_divides = layout->outer_divides;
-    weight->codes = (Fp8Plane){.format = scheme->element,
-                               .cols = cols,
-                               .high_first = layout->for_tensor_cores && scheme->element == FP8_E2M1};
+    weight->codes =
+        (Fp8Plane){.format = scheme->element,
+                   .cols = cols,
+                   .high_first = layout->for_tensor_cores && scheme->element == FP8_E2M1};
     weight->scales = (Fp8Plane){.format = recipe->scale_format,
                                 .tiled = layout->for_tensor_cores && scheme->group};
     weight->outer = (Fp8Plane){.format = FP8_F32, .cols = 1};
@@ -107,8 +109,10 @@ bool fp8_layout_describe(Fp8Weight *weight, Fp8Storage *storage, Fp8Arena *arena
     *storage = (Fp8Storage){
         .codes = {weight->name, fp8_dtype_of(scheme->element), weight->shape, NULL, 0, 0},
         .scales = {.name = fp8_arena_print(arena, "%s%s", weight->name, layout->scale_suffix),
-                   .dtype = recipe->scale_format == FP8_E8M0 ? bytes : fp8_dtype_of(recipe->scale_format),
-                   .shape = recipe->block.rows == FP8_ALL ? scalar : fp8_weight_scale_shape(weight)},
+                   .dtype = recipe->scale_format == FP8_E8M0 ? bytes
+                                                             : fp8_dtype_of(recipe->scale_format),
+                   .shape =
+                       recipe->block.rows == FP8_ALL ? scalar : fp8_weight_scale_shape(weight)},
         .outer = {.dtype = fp8_dtype_of(FP8_F32), .shape = scalar}};
     if (storage->codes.dtype->bits != 8) {
         Fp8Shape *shape = &storage->codes.shape;

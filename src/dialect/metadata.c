@@ -12,7 +12,8 @@ Fp8Label fp8_comfy_marker(const Fp8Recipe *recipe) {
     return fp8_label("{\"format\": \"%s\"}", comfy_format(recipe));
 }
 
-static const char *write_comfy(Fp8Arena *arena, const Fp8Recipe *recipe, const Fp8Weights *weights) {
+static const char *write_comfy(Fp8Arena *arena, const Fp8Recipe *recipe,
+                               const Fp8Weights *weights) {
     Fp8Text text = {0};
     Fp8JsonWriter json = {.text = &text};
     fp8_json_open(&json, NULL, '{');
@@ -52,7 +53,8 @@ bool fp8_metadata_write(Fp8Pairs *metadata, Fp8Arena *arena, const Fp8Recipe *re
                         const Fp8Weights *weights) {
     const char *own = write_own(arena, recipe, weights);
     if (!own ||
-        (!fp8_pairs_get(metadata, "format") && !FP8_APPEND(arena, *metadata, (Fp8Pair){"format", "pt"})) ||
+        (!fp8_pairs_get(metadata, "format") &&
+         !FP8_APPEND(arena, *metadata, (Fp8Pair){"format", "pt"})) ||
         !FP8_APPEND(arena, *metadata, (Fp8Pair){FP8_OWN_KEY, own}))
         return false;
     if (!weights->count || !fp8_layout_named(recipe->layout)->has_layer_markers)
@@ -70,8 +72,9 @@ static bool read_own(Fp8OwnEntry *entry, Fp8Arena *arena, const cJSON *json) {
     if (!fp8_json_size(&version, fp8_json_get(json, "version")) || !version)
         return fail_damaged(arena->error);
     if (version > STORED_VERSION)
-        return FP8_FAIL(arena->error, "it was written in format version %llu by a newer fp8conv; "
-                                      "upgrade fp8conv",
+        return FP8_FAIL(arena->error,
+                        "it was written in format version %llu by a newer fp8conv; "
+                        "upgrade fp8conv",
                         (unsigned long long)version);
     Fp8Recipe *recipe = &entry->recipe;
     entry->layout = fp8_layout_named(fp8_json_get_string(json, "layout"));
@@ -80,7 +83,8 @@ static bool read_own(Fp8OwnEntry *entry, Fp8Arena *arena, const cJSON *json) {
     if (!entry->layout || !recipe->scheme || !cJSON_IsObject(tensors) ||
         !fp8_block_parse(&recipe->block, fp8_json_get_string(json, "scale")) ||
         !fp8_layout_holds(entry->layout, recipe) ||
-        (recipe->scheme->group && !fp8_block_equal(recipe->block, (Fp8Block){1, recipe->scheme->group})))
+        (recipe->scheme->group &&
+         !fp8_block_equal(recipe->block, (Fp8Block){1, recipe->scheme->group})))
         return fail_damaged(arena->error);
     recipe->scale_format = recipe->scheme->scale_format;
     FP8_JSON_EACH (item, tensors) {
@@ -103,15 +107,16 @@ static bool read_own(Fp8OwnEntry *entry, Fp8Arena *arena, const cJSON *json) {
 bool fp8_own_entry_parse(Fp8OwnEntry *entry, Fp8Arena *arena, const char *text) {
     *entry = (Fp8OwnEntry){0};
     cJSON *json;
-    const bool ok = fp8_json_parse(&json, text, strlen(text), "its fp8conv metadata", arena->error) &&
-                    read_own(entry, arena, json);
+    const bool ok =
+        fp8_json_parse(&json, text, strlen(text), "its fp8conv metadata", arena->error) &&
+        read_own(entry, arena, json);
     cJSON_Delete(json);
     return ok;
 }
 
 static bool add_layer(Fp8Names *layers, Fp8Arena *arena, const char *module, const cJSON *layer) {
     const char *format = cJSON_IsTrue(fp8_json_get(layer, "convrot")) ? "convrot"
-                         : cJSON_IsString(layer) ? layer->valuestring
+                         : cJSON_IsString(layer)                      ? layer->valuestring
                                                  : fp8_json_get_string(layer, "format");
     module = fp8_arena_print(arena, "%s", module);
     format = fp8_arena_print(arena, "%s", format);

@@ -23,20 +23,23 @@ static const Spelling spellings[] = {
 };
 
 static bool fail_missing(const char *name, const char *suffix, Fp8Error *error) {
-    return FP8_FAIL(error, "its scale %s%s is missing, so its values cannot be known; name the whole "
-                           "model folder if this is one shard, or download it again",
+    return FP8_FAIL(error,
+                    "its scale %s%s is missing, so its values cannot be known; name the whole "
+                    "model folder if this is one shard, or download it again",
                     name, suffix);
 }
 
 static bool check_like(const Fp8Tensor *actual, const Fp8Tensor *expected, Fp8Error *error) {
     if (!actual)
         return fail_missing(expected->name, "", error);
-    const bool scalars = fp8_shape_elements(&actual->shape) == 1 && fp8_shape_elements(&expected->shape) == 1;
+    const bool scalars =
+        fp8_shape_elements(&actual->shape) == 1 && fp8_shape_elements(&expected->shape) == 1;
     const bool exponents = actual->dtype->format == FP8_E8M0 && !expected->dtype->format;
     return ((actual->dtype == expected->dtype || exponents) &&
             (scalars || fp8_shape_equal(&actual->shape, &expected->shape))) ||
-           FP8_FAIL(error, "%s is misshapen: it is %s of shape %s, where the file's metadata calls "
-                           "for %s of shape %s; quantize the original again",
+           FP8_FAIL(error,
+                    "%s is misshapen: it is %s of shape %s, where the file's metadata calls "
+                    "for %s of shape %s; quantize the original again",
                     actual->name, actual->dtype->name, fp8_shape_label(&actual->shape).text,
                     expected->dtype->name, fp8_shape_label(&expected->shape).text);
 }
@@ -44,13 +47,14 @@ static bool check_like(const Fp8Tensor *actual, const Fp8Tensor *expected, Fp8Er
 bool fp8_pair_own(Fp8Weight *weight, Fp8Arena *arena, const Fp8Contents *contents,
                   const Fp8OwnEntry *entry) {
     const Fp8Names *tensors = &contents->checkpoint->tensors;
-    const Fp8Tensor *scales =
-        fp8_names_get_joined(tensors, weight->name, strlen(weight->name), entry->layout->scale_suffix);
+    const Fp8Tensor *scales = fp8_names_get_joined(tensors, weight->name, strlen(weight->name),
+                                                   entry->layout->scale_suffix);
     Fp8Recipe recipe = entry->recipe;
     if (!recipe.scale_format)
-        recipe.scale_format = scales && fp8_dtype_is_wide(scales->dtype) && scales->dtype->bits <= 32
-                                  ? scales->dtype->format
-                                  : FP8_F32;
+        recipe.scale_format =
+            scales && fp8_dtype_is_wide(scales->dtype) && scales->dtype->bits <= 32
+                ? scales->dtype->format
+                : FP8_F32;
     Fp8Storage storage;
     if (!fp8_layout_describe(weight, &storage, arena, entry->layout, &recipe))
         return false;
@@ -68,7 +72,8 @@ bool fp8_pair_own(Fp8Weight *weight, Fp8Arena *arena, const Fp8Contents *content
 static bool find_scales(const Spelling **found, Fp8Weight *weight, Fp8Arena *arena,
                         const Fp8Names *tensors) {
     const char *name = weight->codes.tensor->name;
-    for (const Spelling *spelling = spellings; spelling < spellings + FP8_COUNT(spellings); spelling++) {
+    for (const Spelling *spelling = spellings; spelling < spellings + FP8_COUNT(spellings);
+         spelling++) {
         if (!fp8_ends_with(name, spelling->codes))
             continue;
         const size_t stem = strlen(name) - strlen(spelling->codes);
@@ -76,8 +81,9 @@ static bool find_scales(const Spelling **found, Fp8Weight *weight, Fp8Arena *are
         if (!scales)
             continue;
         if (*found)
-            return FP8_FAIL(arena->error, "its layout is ambiguous: both %s and %s could be its "
-                                          "scale; remove the one that is wrong",
+            return FP8_FAIL(arena->error,
+                            "its layout is ambiguous: both %s and %s could be its "
+                            "scale; remove the one that is wrong",
                             weight->scales.tensor->name, scales->name);
         *found = spelling;
         weight->scales = fp8_plane_of(scales);
@@ -99,13 +105,16 @@ static bool find_outer(Fp8Weight *weight, const Fp8Names *tensors, Fp8Error *err
     weight->outer = fp8_plane_of(outer);
     weight->outer_divides = divisor;
     if (divisor && factor)
-        return FP8_FAIL(error, "its layout is ambiguous: both %s and %s could be its global scale; "
-                               "remove the one that is wrong",
+        return FP8_FAIL(error,
+                        "its layout is ambiguous: both %s and %s could be its global scale; "
+                        "remove the one that is wrong",
                         divisor->name, factor->name);
     return (fp8_shape_elements(&outer->shape) == 1 && fp8_dtype_is_wide(outer->dtype) &&
             outer->dtype->bits <= 32) ||
-           FP8_FAIL(error, "its global scale %s is misshapen: it is %s of shape %s, not one float; " START_OVER,
-                    outer->name, outer->dtype->name, fp8_shape_label(&outer->shape).text);
+           FP8_FAIL(
+               error,
+               "its global scale %s is misshapen: it is %s of shape %s, not one float; " START_OVER,
+               outer->name, outer->dtype->name, fp8_shape_label(&outer->shape).text);
 }
 
 // Bytes hold pairs of E2M1 codes if their scales are 8-bit too; with wide scales they are integers.
@@ -116,14 +125,17 @@ static bool read_formats(Fp8Weight *weight, const Spelling *spelling, Fp8Error *
     if (fp8_equal(scales->name, "u8"))
         weight->scales.format = weight->outer.tensor ? FP8_E4M3 : FP8_E8M0;
     if (!codes->format && (codes->bits != 8 || scales->bits != 8))
-        return FP8_FAIL(error, "it is quantized to integers, which fp8conv cannot undo; " START_OVER);
+        return FP8_FAIL(error,
+                        "it is quantized to integers, which fp8conv cannot undo; " START_OVER);
     if (!weight->scales.format || scales->bits < 8 || scales->bits > 32)
-        return FP8_FAIL(error, "its scale %s has the type %s, which no known layout uses; " START_OVER,
+        return FP8_FAIL(error,
+                        "its scale %s has the type %s, which no known layout uses; " START_OVER,
                         weight->scales.tensor->name, scales->name);
     if (!codes->format) {
         if (shape->rank < (spelling->in_blocks ? 3 : 1))
-            return FP8_FAIL(error, "its packed codes are misshapen: %s has too few dimensions; " START_OVER,
-                            fp8_shape_label(shape).text);
+            return FP8_FAIL(
+                error, "its packed codes are misshapen: %s has too few dimensions; " START_OVER,
+                fp8_shape_label(shape).text);
         const uint64_t per_block = spelling->in_blocks ? shape->dims[--shape->rank] : 1;
         shape->dims[shape->rank - 1] *= 2 * per_block;
         weight->codes.format = FP8_E2M1;
@@ -142,13 +154,15 @@ static bool apply_comfy(Fp8Weight *weight, const char *format, Fp8Error *error) 
     if (scheme && scheme->group) {
         weight->codes.high_first = scheme->element == FP8_E2M1;
         weight->scales.tiled = true;
-        if (weight->codes.format == scheme->element && weight->scales.format == scheme->scale_format &&
-            weight->shape.rank == 2)
+        if (weight->codes.format == scheme->element &&
+            weight->scales.format == scheme->scale_format && weight->shape.rank == 2)
             return true;
-    } else if (fp8_starts_with(format, "float8_") && fp8_dtype_is_fp8(weight->codes.tensor->dtype)) {
+    } else if (fp8_starts_with(format, "float8_") &&
+               fp8_dtype_is_fp8(weight->codes.tensor->dtype)) {
         return true;
     }
-    return FP8_FAIL(error, "ComfyUI's metadata calls it \"%s\", which its tensors do not fit; " START_OVER,
+    return FP8_FAIL(error,
+                    "ComfyUI's metadata calls it \"%s\", which its tensors do not fit; " START_OVER,
                     format);
 }
 
@@ -169,7 +183,8 @@ bool fp8_pair_foreign(Fp8Weight *weight, Fp8Arena *arena, const Fp8Contents *con
     if (!read_formats(weight, spelling, error) ||
         (comfy_format && !apply_comfy(weight, comfy_format, error)))
         return false;
-    if (weight->outer.tensor && !weight->outer_divides && !comfy_format && !fp8_equal(method, "modelopt"))
+    if (weight->outer.tensor && !weight->outer_divides && !comfy_format &&
+        !fp8_equal(method, "modelopt"))
         return FP8_FAIL(error, "its layout is ambiguous: ModelOpt and ComfyUI both name NVFP4 like "
                                "this, with different bytes; name the model's folder with its "
                                "hf_quant_config.json, or use a file that has ComfyUI's metadata");

@@ -5,14 +5,15 @@
 
 #include "base/checked.h"
 
-#define TOWERS                                                                                     \
-    "visual vision_tower vision_model vision_encoder embed_vision embed_audio audio_tower "        \
+#define TOWERS                                                                              \
+    "visual vision_tower vision_model vision_encoder embed_vision embed_audio audio_tower " \
     "audio_encoder multi_modal_projector mm_projector vpm resampler"
 
 // The first match counts.
 static const Fp8Rule by_name[] = {
     {"bias", FP8_ROLE_NOT_LINEAR, "*.bias *_bias", NULL, NULL},
-    {"norm", FP8_ROLE_NOT_LINEAR, "*norm.weight *Norm.weight *.scale_shift_table *.modulation", NULL, NULL},
+    {"norm", FP8_ROLE_NOT_LINEAR, "*norm.weight *Norm.weight *.scale_shift_table *.modulation",
+     NULL, NULL},
     {"output head", FP8_ROLE_LINEAR,
      "*.lm_head.* *.output.weight *.output_layer.* .proj_out.* *.diffusion_model.proj_out.* "
      "*.embed_out.* .head.* *.head.head.* *.shared_head.* .cls.* *.classifier.* .score.* "
@@ -27,14 +28,17 @@ static const Fp8Rule by_name[] = {
      "*embed* *_emb.* *.emb.* *_emb *.wte.* *.wpe.* *.shared.weight *.relative_attention_bias.* "
      "*_token *.pe *.freqs* *_cached",
      NULL, NULL},
-    {"router", FP8_ROLE_NOT_LINEAR, "*.gate.weight *router* *.shared_expert_gate.* *.gate.wg.*", NULL, NULL},
+    {"router", FP8_ROLE_NOT_LINEAR, "*.gate.weight *router* *.shared_expert_gate.* *.gate.wg.*",
+     NULL, NULL},
     {"convolution or linear attention", FP8_ROLE_NOT_LINEAR,
-     "*conv1d* *.in_proj_a.* *.in_proj_b.* *.in_proj_ba.* *.A_log *.dt_proj.* *.x_proj.*", NULL, NULL},
+     "*conv1d* *.in_proj_a.* *.in_proj_b.* *.in_proj_ba.* *.A_log *.dt_proj.* *.x_proj.*", NULL,
+     NULL},
     {"MTP layer", FP8_ROLE_LINEAR, "*.mtp.* *.mtp_* *.eh_proj.*", NULL, NULL},
     {"MLA down-projection", FP8_ROLE_LINEAR,
      "*.q_a_proj.* *.kv_a_proj_with_mqa.* *.indexer.weights_proj.*", NULL, NULL},
     {"Conv1D, which loaders do not take for a linear layer", FP8_ROLE_NOT_LINEAR,
-     "*.c_attn.* *.c_proj.* *.c_fc.* *.q_attn.*", "? gpt2 openai-gpt imagegpt decision_transformer", NULL},
+     "*.c_attn.* *.c_proj.* *.c_fc.* *.q_attn.*", "? gpt2 openai-gpt imagegpt decision_transformer",
+     NULL},
     {"kept in f32 by T5", FP8_ROLE_LINEAR, "*.DenseReluDense.wo.*", NULL, "fp8"},
     {"adapter", FP8_ROLE_LINEAR, "*.lora_* *.lora.*", NULL, NULL},
     {"autoencoder", FP8_ROLE_LINEAR, ".first_stage_model.* .vae.*", NULL, NULL},
@@ -46,14 +50,22 @@ static const Fp8Rule convolution = {.reason = "convolution", .role = FP8_ROLE_NO
 static const Fp8Rule parameter = {.reason = "not a linear layer", .role = FP8_ROLE_NOT_LINEAR};
 static const Fp8Rule autoencoder = {.reason = "autoencoder", .role = FP8_ROLE_LINEAR};
 static const Fp8Rule unlisted = {.reason = "not in the model's index", .role = FP8_ROLE_LINEAR};
-static const Fp8Rule odd_experts = {.reason = "experts stacked in a form that no loader takes quantized",
+static const Fp8Rule odd_experts = {.reason =
+                                        "experts stacked in a form that no loader takes quantized",
                                     .role = FP8_ROLE_NOT_LINEAR};
 static const Fp8Rule none = {0};
 
 static const char *const fused[] = {
-    "q_proj k_proj v_proj", "gate_proj up_proj", "w1 w3", "q_a_proj kv_a_proj_with_mqa",
-    "wq wk wv",             "query key value",   "q k v", "wi_0 wi_1",
-    "to_q to_k to_v",       "add_q_proj add_k_proj add_v_proj",
+    "q_proj k_proj v_proj",
+    "gate_proj up_proj",
+    "w1 w3",
+    "q_a_proj kv_a_proj_with_mqa",
+    "wq wk wv",
+    "query key value",
+    "q k v",
+    "wi_0 wi_1",
+    "to_q to_k to_v",
+    "add_q_proj add_k_proj add_v_proj",
 };
 
 size_t fp8_tower_length(const char *name) {
@@ -83,7 +95,8 @@ static const Fp8Rule *match_name(const Fp8Rules *rules, const char *dotted) {
 static const Fp8Rule *rule_by_name(Fp8Rules *rules, const char *name) {
     char dotted[1024];
     const size_t experts = fp8_experts_length(name);
-    const char *rest = name + experts + (experts ? 1 + strspn(name + experts + 1, "0123456789") : 0);
+    const char *rest =
+        name + experts + (experts ? 1 + strspn(name + experts + 1, "0123456789") : 0);
     snprintf(dotted, sizeof dotted, ".%.*s%s%s", (int)experts, name, experts ? "." : "", rest);
     const Fp8Rule *rule = fp8_names_get(&rules->verdicts, dotted);
     if (rule)
@@ -112,9 +125,13 @@ const Fp8Rule *fp8_rule_for(Fp8Rules *rules, const Fp8Weight *weight) {
     if (checkpoint->component && fp8_matches_any(checkpoint->component, "*vae* safety_checker"))
         return &autoencoder;
     if (shape->rank == 3 && fp8_experts_length(weight->name)) {
-        const bool splits = rules->layout->for_engines && fp8_stack_of(rules->contents, weight).parts;
-        const bool engine_names = fp8_matches_any(weight->name, "*.experts.gate_up_proj *.experts.down_proj");
-        return splits || rules->layout == &fp8_native || (!for_loader && !engine_names) ? NULL : &odd_experts;
+        const bool splits =
+            rules->layout->for_engines && fp8_stack_of(rules->contents, weight).parts;
+        const bool engine_names =
+            fp8_matches_any(weight->name, "*.experts.gate_up_proj *.experts.down_proj");
+        return splits || rules->layout == &fp8_native || (!for_loader && !engine_names)
+                   ? NULL
+                   : &odd_experts;
     }
     if (shape->rank > 3 || (shape->rank == 3 && named_weight))
         return &convolution;
@@ -148,7 +165,8 @@ void *fp8_fusion_join(Fp8Names *groups, Fp8Arena *arena, Fp8FusionKey key, const
     void *first = fp8_fusion_find(groups, key);
     if (first || !key.label)
         return first ? first : (void *)value;
-    const char *text = fp8_arena_print(arena, "%.*s%s", (int)key.prefix_length, key.name, key.label);
+    const char *text =
+        fp8_arena_print(arena, "%.*s%s", (int)key.prefix_length, key.name, key.label);
     return text && fp8_names_put(groups, arena, text, value) ? (void *)value : NULL;
 }
 
@@ -180,6 +198,7 @@ Fp8Stack fp8_stack_of(const Fp8Contents *contents, const Fp8Weight *weight) {
 
 const char *fp8_stack_slice_name(Fp8Arena *arena, const Fp8Weight *weight, const Fp8Stack *stack,
                                  uint64_t slice) {
-    return fp8_arena_print(arena, "%.*s.%" PRIu64 ".%s.weight", (int)fp8_experts_length(weight->name),
-                           weight->name, slice / stack->parts, stack->part_names[slice % stack->parts]);
+    return fp8_arena_print(arena, "%.*s.%" PRIu64 ".%s.weight",
+                           (int)fp8_experts_length(weight->name), weight->name,
+                           slice / stack->parts, stack->part_names[slice % stack->parts]);
 }

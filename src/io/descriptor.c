@@ -105,7 +105,8 @@ bool fp8_open_scratch(int *fd, Fp8Error *error) {
     snprintf(path, sizeof path, "%s/fp8conv-XXXXXX", folder);
     *fd = mkostemp(path, O_CLOEXEC);
     if (*fd < 0)
-        return FP8_FAIL_SYSTEM(error, errno, "cannot make a temporary file in %s ($TMPDIR)", folder);
+        return FP8_FAIL_SYSTEM(error, errno, "cannot make a temporary file in %s ($TMPDIR)",
+                               folder);
     unlink(path);
     return true;
 }

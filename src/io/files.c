@@ -183,7 +183,8 @@ bool fp8_file_replace(const char *path, const void *bytes, size_t size, Fp8Error
     char temporary[PATH_MAX];
     snprintf(temporary, sizeof temporary, "%.*s.fp8conv-%d-%d.partial",
              (int)(fp8_base_name(path) - path), path, (int)getpid(), (int)gettid());
-    const int fd = open(in_place ? path : temporary, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    const int fd =
+        open(in_place ? path : temporary, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
     bool ok = fd >= 0 ? fp8_write_on(fd, bytes, size, NULL, error)
                       : FP8_FAIL_SYSTEM(error, errno, "cannot create");
     if (fd >= 0 && close(fd) != 0 && ok)

@@ -16,7 +16,8 @@ struct Fp8Inflater {
 bool fp8_inflater_open(Fp8Inflater **inflater, Fp8Source *source, Fp8Range range, bool gzip,
                        Fp8Error *error) {
     *inflater = calloc(1, sizeof **inflater);
-    if (!*inflater || inflateInit2(&(*inflater)->stream, gzip ? 16 + MAX_WBITS : -MAX_WBITS) != Z_OK)
+    if (!*inflater ||
+        inflateInit2(&(*inflater)->stream, gzip ? 16 + MAX_WBITS : -MAX_WBITS) != Z_OK)
         return FP8_FAIL_MEMORY(error);
     (*inflater)->source = source;
     (*inflater)->unread = range;

@@ -71,7 +71,8 @@ static bool sink_write(Fp8Sink *sink, const Fp8Extent *extents, size_t count, Fp
             return false;
         if (!(extent->offset == self->position
                   ? emit(self, extent->bytes, extent->size, error)
-                  : fp8_spool_put(&self->spool, extent->bytes, extent->size, extent->offset, error)))
+                  : fp8_spool_put(&self->spool, extent->bytes, extent->size, extent->offset,
+                                  error)))
             return false;
     }
     return true;
@@ -81,7 +82,8 @@ static bool sink_finish(Fp8Sink *sink, Fp8Error *error) {
     Sink *self = (Sink *)sink;
     if (!catch_up(self, error))
         return false;
-    if (self->spool.held.count || (!self->outline->endless && self->position != self->outline->bytes))
+    if (self->spool.held.count ||
+        (!self->outline->endless && self->position != self->outline->bytes))
         return FP8_FAIL_INCOMPLETE(error);
     return !self->deflater || fp8_deflater_finish(self->deflater, error);
 }

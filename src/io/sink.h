@@ -25,7 +25,7 @@ bool fp8_placed_sink_open(Fp8Sink **sink, int fd, const Fp8Outline *outline, Fp8
 bool fp8_ordered_sink_open(Fp8Sink **sink, int fd, const Fp8Outline *outline, unsigned threads,
                            const Fp8Cancel *cancel, Fp8Error *error);
 
-#define FP8_FAIL_INCOMPLETE(error)                                                                 \
+#define FP8_FAIL_INCOMPLETE(error) \
     FP8_FAIL(error, "the output does not have the planned bytes; this is a bug in fp8conv")
 
 #endif

@@ -148,12 +148,12 @@ static bool fail_changed(Fp8Error *error) {
 }
 
 static bool fail_short(const Fp8Source *source, uint64_t needed, Fp8Error *error) {
-    return FP8_FAIL(error,
-                    "it is truncated: %" PRIu64 " bytes were expected, but there are %" PRIu64 "; %s",
-                    fp8_max(needed, source->expected), source->size,
-                    source->exactly     ? "check --dtype and --shape"
-                    : source->is_stream ? "check what writes the stream, or download it again"
-                                        : "download it again");
+    return FP8_FAIL(
+        error, "it is truncated: %" PRIu64 " bytes were expected, but there are %" PRIu64 "; %s",
+        fp8_max(needed, source->expected), source->size,
+        source->exactly     ? "check --dtype and --shape"
+        : source->is_stream ? "check what writes the stream, or download it again"
+                            : "download it again");
 }
 
 static bool read_file(Fp8Source *source, void *bytes, size_t size, uint64_t offset, size_t *got,
@@ -285,8 +285,9 @@ static bool check_unchanged(const Fp8Source *source, Fp8Error *error) {
 
 bool fp8_source_finish(Fp8Source *source, Fp8Error *error) {
     const uint64_t end = source->exactly ? source->expected + 1 : UINT64_MAX;
-    const bool ok = source->is_stream ? skip_to(source, end, false, error) && check_size(source, error)
-                                      : source->inner || check_unchanged(source, error);
+    const bool ok = source->is_stream
+                        ? skip_to(source, end, false, error) && check_size(source, error)
+                        : source->inner || check_unchanged(source, error);
     if (!ok)
         return FP8_LOCATE(error, source->name, NULL);
     return !source->inner || fp8_source_finish(source->inner, error);

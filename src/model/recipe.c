@@ -23,6 +23,14 @@ const Fp8Scheme *fp8_scheme_named(const char *name) {
     return NULL;
 }
 
+const Fp8Scheme *fp8_scheme_fixing(Fp8Format element, Fp8Block block, Fp8Format scale_format) {
+    for (const Fp8Scheme *scheme = schemes; scheme < schemes + FP8_COUNT(schemes); scheme++)
+        if (scheme->group && scheme->element == element && scheme->scale_format == scale_format &&
+            fp8_block_equal(block, (Fp8Block){1, scheme->group}))
+            return scheme;
+    return NULL;
+}
+
 bool fp8_parse_count(uint64_t *count, const char **cursor) {
     const char *first = *cursor;
     for (*count = 0; isdigit((unsigned char)**cursor); ++*cursor)

@@ -38,6 +38,9 @@ typedef struct {
 
 const Fp8Scheme *fp8_scheme_named(const char *name); // also by a type's alias; NULL if unknown
 
+// The format that fixes such scales for such elements; else NULL.
+const Fp8Scheme *fp8_scheme_fixing(Fp8Format element, Fp8Block block, Fp8Format scale_format);
+
 bool fp8_block_parse(Fp8Block *block, const char *text); // a value of --scale
 Fp8Label fp8_block_label(Fp8Block block);
 

@@ -14,7 +14,8 @@ uint64_t fp8_packed_bytes(Fp8Format format, uint64_t elements) {
 void fp8_weight_set_block(Fp8Weight *weight, Fp8Block block) {
     const Fp8Shape *shape = &weight->shape;
     const bool stacked = shape->rank > 2 && block.rows != FP8_ALL;
-    weight->matrix_rows = fp8_max(1, stacked ? shape->dims[shape->rank - 2] : fp8_shape_rows(shape));
+    weight->matrix_rows =
+        fp8_max(1, stacked ? shape->dims[shape->rank - 2] : fp8_shape_rows(shape));
     weight->stated_block = block;
     weight->block.rows = fp8_min(block.rows, weight->matrix_rows);
     weight->block.cols = fp8_min(block.cols, fp8_max(1, fp8_shape_cols(shape)));
@@ -55,7 +56,8 @@ Fp8Shape fp8_weight_dense_shape(const Fp8Weight *weight) {
 }
 
 uint64_t fp8_weight_bytes(const Fp8Weight *weight) {
-    return weight->codes.tensor->bytes + (weight->scales.tensor ? weight->scales.tensor->bytes : 0) +
+    return weight->codes.tensor->bytes +
+           (weight->scales.tensor ? weight->scales.tensor->bytes : 0) +
            (weight->outer.tensor ? weight->outer.tensor->bytes : 0);
 }
 

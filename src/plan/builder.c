@@ -13,7 +13,8 @@ Fp8Item *fp8_builder_add_item(Fp8Builder *builder, const Fp8Weight *weight, size
     return item;
 }
 
-bool fp8_builder_start_output(Fp8Builder *builder, const char *name, const Fp8Container *container) {
+bool fp8_builder_start_output(Fp8Builder *builder, const char *name,
+                              const Fp8Container *container) {
     Fp8Output *output = builder->output = FP8_NEW(builder->arena, Fp8Output, 1);
     if (!output)
         return false;
@@ -23,11 +24,14 @@ bool fp8_builder_start_output(Fp8Builder *builder, const char *name, const Fp8Co
     return FP8_APPEND(builder->arena, builder->plan->outputs, output);
 }
 
-const Fp8Tensor *fp8_builder_add_tensor(Fp8Builder *builder, Fp8Item *item, const Fp8Tensor *tensor) {
+const Fp8Tensor *fp8_builder_add_tensor(Fp8Builder *builder, Fp8Item *item,
+                                        const Fp8Tensor *tensor) {
     Fp8Arena *arena = builder->arena;
-    if (item && (fp8_names_get(&builder->written, tensor->name) || fp8_equal(tensor->name, "__metadata__"))) {
-        (void)(FP8_FAIL(arena->error, "the output would have two tensors named %s; rename one, or "
-                                      "leave its weight wide with --exclude",
+    if (item && (fp8_names_get(&builder->written, tensor->name) ||
+                 fp8_equal(tensor->name, "__metadata__"))) {
+        (void)(FP8_FAIL(arena->error,
+                        "the output would have two tensors named %s; rename one, or "
+                        "leave its weight wide with --exclude",
                         tensor->name) ||
                FP8_LOCATE(arena->error, fp8_weight_path(item->weight), item->weight->name));
         return NULL;
@@ -52,17 +56,20 @@ Fp8Task *fp8_builder_add_task(Fp8Builder *builder, const Fp8Task *task) {
 const Fp8Weight *fp8_builder_bare(Fp8Builder *builder, Fp8Plane plane) {
     Fp8Weight *weight = plane.tensor ? FP8_NEW(builder->arena, Fp8Weight, 1) : NULL;
     if (weight)
-        *weight = (Fp8Weight){.name = plane.tensor->name, .shape = plane.tensor->shape, .codes = plane};
+        *weight =
+            (Fp8Weight){.name = plane.tensor->name, .shape = plane.tensor->shape, .codes = plane};
     return weight;
 }
 
 const Fp8Weight *fp8_builder_bytes(Fp8Builder *builder, const Fp8Tensor *tensor) {
-    return tensor ? fp8_builder_bare(builder, (Fp8Plane){.tensor = tensor, .cols = tensor->bytes}) : NULL;
+    return tensor ? fp8_builder_bare(builder, (Fp8Plane){.tensor = tensor, .cols = tensor->bytes})
+                  : NULL;
 }
 
 // Two rounds of a multiplicative mix, since FNV's upper bits follow the name's end only weakly.
 uint64_t fp8_noise_key(uint64_t seed, const char *name) {
-    uint64_t key = fp8_hash(FP8_HASH_START, name, strlen(name)) + seed * UINT64_C(0x9E3779B97F4A7C15);
+    uint64_t key =
+        fp8_hash(FP8_HASH_START, name, strlen(name)) + seed * UINT64_C(0x9E3779B97F4A7C15);
     key = (key ^ key >> 30) * UINT64_C(0xBF58476D1CE4E5B9);
     key = (key ^ key >> 27) * UINT64_C(0x94D049BB133111EB);
     return key ^ key >> 31;

@@ -32,7 +32,8 @@ typedef struct {
 Fp8Item *fp8_builder_add_item(Fp8Builder *builder, const Fp8Weight *weight, size_t checkpoint,
                               Fp8Action action);
 bool fp8_builder_start_output(Fp8Builder *builder, const char *name, const Fp8Container *container);
-const Fp8Tensor *fp8_builder_add_tensor(Fp8Builder *builder, Fp8Item *item, const Fp8Tensor *tensor);
+const Fp8Tensor *fp8_builder_add_tensor(Fp8Builder *builder, Fp8Item *item,
+                                        const Fp8Tensor *tensor);
 Fp8Task *fp8_builder_add_task(Fp8Builder *builder, const Fp8Task *task);
 
 // A plane, or a tensor's bytes, as a weight without scales. NULL if memory ran out.

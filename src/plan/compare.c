@@ -25,14 +25,16 @@ static bool add_entry(Side *side, Fp8Arena *arena, const char *component, Entry 
     if (!copy || !entry.name)
         return false;
     *copy = entry;
-    return FP8_APPEND(arena, side->entries, copy) && fp8_names_put(&side->by_name, arena, copy->name, copy);
+    return FP8_APPEND(arena, side->entries, copy) &&
+           fp8_names_put(&side->by_name, arena, copy->name, copy);
 }
 
 static bool has_tensor(const Fp8Input *input, const char *name) {
     bool found = false;
     for (size_t i = 0; i < input->model.checkpoints.count; i++)
         found |= fp8_names_get(&input->contents[i].checkpoint->tensors, name) ||
-                 fp8_names_get_joined(&input->contents[i].checkpoint->tensors, name, strlen(name), "_packed");
+                 fp8_names_get_joined(&input->contents[i].checkpoint->tensors, name, strlen(name),
+                                      "_packed");
     return found;
 }
 
@@ -40,7 +42,8 @@ static bool add_weight(Side *side, Fp8Arena *arena, const Fp8Contents *contents,
                        const Fp8Weight *weight, const Fp8Input *other) {
     const char *component = contents->checkpoint->component;
     const Fp8Stack stack = fp8_stack_of(contents, weight);
-    Entry entry = {weight->name, {.weight = weight}, fp8_weight_dense_shape(weight), checkpoint, false};
+    Entry entry = {
+        weight->name, {.weight = weight}, fp8_weight_dense_shape(weight), checkpoint, false};
     if (!stack.parts || stack.experts > FP8_MAX_TENSORS || has_tensor(other, weight->name))
         return add_entry(side, arena, component, entry);
     entry.shape = (Fp8Shape){2, {weight->shape.dims[1] / stack.parts, weight->shape.dims[2]}};
@@ -59,7 +62,8 @@ static bool list_side(Side *side, Fp8Arena *arena, const Fp8Input *input, const 
         for (size_t k = 0; k < input->contents[i].weights.count; k++) {
             const Fp8Weight *weight = input->contents[i].weights.items[k];
             const Fp8Wish wish = fp8_patterns_apply(request, weight);
-            if (!weight->companion && (!(wish.dropped || wish.excluded) || weight->codes.tensor->file->lone) &&
+            if (!weight->companion &&
+                (!(wish.dropped || wish.excluded) || weight->codes.tensor->file->lone) &&
                 !add_weight(side, arena, &input->contents[i], i, weight, other))
                 return false;
         }
@@ -67,7 +71,8 @@ static bool list_side(Side *side, Fp8Arena *arena, const Fp8Input *input, const 
 }
 
 // Reads a dense weight in the order in which the other side stores its codes.
-static const Fp8Weight *oriented_like(Fp8Builder *builder, const Fp8Weight *weight, const Fp8Weight *other) {
+static const Fp8Weight *oriented_like(Fp8Builder *builder, const Fp8Weight *weight,
+                                      const Fp8Weight *other) {
     if (weight->restores_transposed || !other->restores_transposed)
         return weight;
     Fp8Plane plane = weight->codes;
@@ -83,12 +88,14 @@ static bool add_comparison(Fp8Builder *builder, Fp8Item *item, const Entry *a, c
     const bool scaled = first->scales.tensor && second->scales.tensor;
     item->dtype_out = fp8_weight_dtype(second);
     item->bytes_out = b->operand.row ? 0 : fp8_weight_bytes(second);
-    if (!fp8_shape_equal(&a->shape, &b->shape) || (!floats && fp8_weight_dtype(first) != item->dtype_out) ||
+    if (!fp8_shape_equal(&a->shape, &b->shape) ||
+        (!floats && fp8_weight_dtype(first) != item->dtype_out) ||
         (scaled && first->restores_transposed != second->restores_transposed)) {
         item->action = FP8_MISSHAPEN;
-        item->reason = fp8_arena_print(builder->arena, "%s %s in the first, and %s %s in the second",
-                                       fp8_weight_dtype(first)->name, fp8_shape_label(&a->shape).text,
-                                       item->dtype_out->name, fp8_shape_label(&b->shape).text);
+        item->reason =
+            fp8_arena_print(builder->arena, "%s %s in the first, and %s %s in the second",
+                            fp8_weight_dtype(first)->name, fp8_shape_label(&a->shape).text,
+                            item->dtype_out->name, fp8_shape_label(&b->shape).text);
         return item->reason;
     }
     const Fp8Shape *shape = first->restores_transposed    ? &first->shape
@@ -100,8 +107,10 @@ static bool add_comparison(Fp8Builder *builder, Fp8Item *item, const Entry *a, c
                     .in = a->operand,
                     .second = b->operand,
                     .item = item};
-    task.in.weight = floats ? oriented_like(builder, first, second) : fp8_builder_bytes(builder, first->codes.tensor);
-    task.second.weight = floats ? oriented_like(builder, second, first) : fp8_builder_bytes(builder, second->codes.tensor);
+    task.in.weight = floats ? oriented_like(builder, first, second)
+                            : fp8_builder_bytes(builder, first->codes.tensor);
+    task.second.weight = floats ? oriented_like(builder, second, first)
+                                : fp8_builder_bytes(builder, second->codes.tensor);
     return task.second.weight && fp8_builder_add_task(builder, &task);
 }
 
@@ -115,12 +124,14 @@ static Fp8Item *add_item(Fp8Builder *builder, const Entry *entry, Fp8Action acti
     return item;
 }
 
-bool fp8_plan_compare(Fp8Plan *plan, Fp8Arena *arena, const Fp8Input inputs[2], Fp8Request *request) {
+bool fp8_plan_compare(Fp8Plan *plan, Fp8Arena *arena, const Fp8Input inputs[2],
+                      Fp8Request *request) {
     *plan = (Fp8Plan){0};
     Fp8Builder builder = {.plan = plan, .arena = arena};
     Side a = {0};
     Side b = {0};
-    if (!list_side(&a, arena, &inputs[0], &inputs[1], request) || !list_side(&b, arena, &inputs[1], &inputs[0], request) ||
+    if (!list_side(&a, arena, &inputs[0], &inputs[1], request) ||
+        !list_side(&b, arena, &inputs[1], &inputs[0], request) ||
         !fp8_builder_start_output(&builder, "", NULL))
         return false;
     const bool nameless = a.entries.count == 1 && b.entries.count == 1 &&
@@ -155,15 +166,16 @@ bool fp8_conclude_compare(Fp8Findings *findings, Fp8Arena *arena, Fp8Plan *plan)
         if (!task->flagged)
             continue;
         task->item->action = FP8_DIFFERS;
-        task->item->reason = fp8_arena_print(arena, "%" PRIu64 " of its bytes are not the same", task->flagged);
+        task->item->reason =
+            fp8_arena_print(arena, "%" PRIu64 " of its bytes are not the same", task->flagged);
         if (!task->item->reason)
             return false;
     }
     for (size_t i = 0; i < plan->items.count; i++) {
         const Fp8Item *item = plan->items.items[i];
         if (item->action != FP8_COMPARED &&
-            !fp8_findings_add(findings, arena, FP8_FAULT, fp8_weight_path(item->weight), item->name, "%s: %s",
-                              fp8_action_name(item->action), item->reason))
+            !fp8_findings_add(findings, arena, FP8_FAULT, fp8_weight_path(item->weight), item->name,
+                              "%s: %s", fp8_action_name(item->action), item->reason))
             return false;
     }
     return true;

@@ -13,14 +13,17 @@ static bool add_marker(Fp8Builder *builder, Fp8Item *item, const char *name) {
     if (!bytes || !name)
         return false;
     const Fp8Tensor *tensor = fp8_builder_add_tensor(
-        builder, item, &(Fp8Tensor){.name = name, .dtype = fp8_dtype_named("u8"), .shape = {1, {strlen(bytes)}}});
+        builder, item,
+        &(Fp8Tensor){.name = name, .dtype = fp8_dtype_named("u8"), .shape = {1, {strlen(bytes)}}});
     return tensor && FP8_APPEND(arena, builder->constants, (Fp8Constant){tensor, bytes});
 }
 
-static bool add_tensors(Fp8Builder *builder, Fp8Item *item, Fp8Weight *out, const Fp8Storage *storage) {
+static bool add_tensors(Fp8Builder *builder, Fp8Item *item, Fp8Weight *out,
+                        const Fp8Storage *storage) {
     return (out->codes.tensor = fp8_builder_add_tensor(builder, item, &storage->codes)) &&
            (out->scales.tensor = fp8_builder_add_tensor(builder, item, &storage->scales)) &&
-           (!storage->outer.name || (out->outer.tensor = fp8_builder_add_tensor(builder, item, &storage->outer))) &&
+           (!storage->outer.name ||
+            (out->outer.tensor = fp8_builder_add_tensor(builder, item, &storage->outer))) &&
            (!builder->layout->has_layer_markers || add_marker(builder, item, out->name)) &&
            FP8_APPEND(builder->arena, builder->quantized, out) &&
            FP8_APPEND(builder->arena, builder->outcome.quantized, out);
@@ -32,7 +35,8 @@ static bool share_scale(Fp8Builder *builder, Fp8Task *task) {
     const bool tensor_wide = out->outer.tensor || out->stated_block.rows == FP8_ALL;
     if (!tensor_wide || builder->layout->has_layer_markers)
         return true;
-    Fp8Task *leader = fp8_fusion_join(&builder->leaders, builder->arena, fp8_fusion_key(out->name), task);
+    Fp8Task *leader =
+        fp8_fusion_join(&builder->leaders, builder->arena, fp8_fusion_key(out->name), task);
     if (!leader)
         return false;
     if (leader == task || leader->out.weight->scales.format != out->scales.format)
@@ -52,7 +56,8 @@ static bool emit_slice(Fp8Builder *builder, Fp8Item *item, const char *name, con
     Fp8Weight *out = FP8_NEW(builder->arena, Fp8Weight, 1);
     if (!out || !name)
         return false;
-    *out = (Fp8Weight){.name = name, .shape = *shape, .original = request->to ? request->to : fp8_dense_dtype(in)};
+    *out = (Fp8Weight){
+        .name = name, .shape = *shape, .original = request->to ? request->to : fp8_dense_dtype(in)};
     Fp8Recipe recipe = builder->plan->recipe;
     Fp8Task task = {.kind = FP8_TASK_QUANTIZE,
                     .rows = fp8_shape_rows(shape),
@@ -71,7 +76,8 @@ static bool emit_slice(Fp8Builder *builder, Fp8Item *item, const char *name, con
     fp8_weight_set_block(out, recipe.block);
     const bool repacks = fp8_can_repack(&task, &recipe);
     if (!recipe.scale_format)
-        recipe.scale_format = default_scale_format(layout, repacks ? in->scales.tensor->dtype : out->original);
+        recipe.scale_format =
+            default_scale_format(layout, repacks ? in->scales.tensor->dtype : out->original);
     Fp8Storage storage;
     if (!fp8_layout_describe(out, &storage, builder->arena, layout, &recipe) ||
         !add_tensors(builder, item, out, &storage) ||
@@ -94,13 +100,15 @@ bool fp8_emit_quantized(Fp8Builder *builder, Fp8Item *item) {
     if (!stack.parts)
         return emit_slice(builder, item, item->name, &item->shape, 0);
     if (stack.experts > FP8_MAX_TENSORS)
-        return FP8_FAIL(builder->arena->error, "it stacks more experts than the limit of %d tensors; use --layout native",
+        return FP8_FAIL(builder->arena->error,
+                        "it stacks more experts than the limit of %d tensors; use --layout native",
                         FP8_MAX_TENSORS) ||
                FP8_LOCATE(builder->arena->error, fp8_weight_path(item->weight), item->name);
     const Fp8Shape shape = {2, {item->shape.dims[1] / stack.parts, item->shape.dims[2]}};
     for (uint64_t slice = 0; slice < stack.experts * stack.parts; slice++)
-        if (!emit_slice(builder, item, fp8_stack_slice_name(builder->arena, item->weight, &stack, slice),
-                        &shape, slice * shape.dims[0]))
+        if (!emit_slice(builder, item,
+                        fp8_stack_slice_name(builder->arena, item->weight, &stack, slice), &shape,
+                        slice * shape.dims[0]))
             return false;
     return true;
 }

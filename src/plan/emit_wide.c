@@ -6,14 +6,16 @@
 
 bool fp8_emit_copy(Fp8Builder *builder, Fp8Item *item, const Fp8Tensor *tensor) {
     const bool endless = tensor->file->endless;
-    const Fp8Weight *out = fp8_builder_bytes(builder, fp8_builder_add_tensor(builder, item, tensor));
-    return out && fp8_builder_add_task(builder, &(Fp8Task){.kind = FP8_TASK_COPY,
-                                                           .rows = 1,
-                                                           .cols = endless ? FP8_MAX_SIZE : tensor->bytes,
-                                                           .in = {.weight = fp8_builder_bytes(builder, tensor)},
-                                                           .out = {.weight = out},
-                                                           .endless = endless,
-                                                           .item = item});
+    const Fp8Weight *out =
+        fp8_builder_bytes(builder, fp8_builder_add_tensor(builder, item, tensor));
+    return out && fp8_builder_add_task(
+                      builder, &(Fp8Task){.kind = FP8_TASK_COPY,
+                                          .rows = 1,
+                                          .cols = endless ? FP8_MAX_SIZE : tensor->bytes,
+                                          .in = {.weight = fp8_builder_bytes(builder, tensor)},
+                                          .out = {.weight = out},
+                                          .endless = endless,
+                                          .item = item});
 }
 
 static bool count_selected(Fp8Item *item, const Fp8Request *request, Fp8Error *error) {
@@ -63,7 +65,8 @@ bool fp8_emit_wide(Fp8Builder *builder, Fp8Item *item) {
     if (selecting && !count_selected(item, request, builder->arena->error))
         return false;
     const Fp8Tensor *tensor = fp8_builder_add_tensor(
-        builder, item, &(Fp8Tensor){.name = item->name, .dtype = item->dtype_out, .shape = item->shape});
+        builder, item,
+        &(Fp8Tensor){.name = item->name, .dtype = item->dtype_out, .shape = item->shape});
     if (!tensor)
         return false;
 
@@ -76,8 +79,9 @@ bool fp8_emit_wide(Fp8Builder *builder, Fp8Item *item) {
                     .cols = plane.cols,
                     .in = {.weight = weight},
                     .out = {.weight = fp8_builder_bare(builder, plane)},
-                    .overflow = request->overflows_to_nonfinite || is_swiglu ? FP8_OVERFLOW_NONFINITE
-                                                                             : FP8_OVERFLOW_SATURATE,
+                    .overflow = request->overflows_to_nonfinite || is_swiglu
+                                    ? FP8_OVERFLOW_NONFINITE
+                                    : FP8_OVERFLOW_SATURATE,
                     .stochastic = request->command == FP8_CONVERT && request->recipe.stochastic,
                     .endless = weight->codes.tensor->file->endless,
                     .noise_key = fp8_noise_key(request->recipe.seed, item->name),

@@ -11,7 +11,8 @@ typedef struct {
 } Fp8Input;
 
 // See fp8_model_open; close the model in either case.
-bool fp8_input_open(Fp8Input *input, Fp8Arena *arena, const char *path, const Fp8ReadOptions *options);
+bool fp8_input_open(Fp8Input *input, Fp8Arena *arena, const char *path,
+                    const Fp8ReadOptions *options);
 
 // The file of an input that is one file; else NULL.
 const Fp8File *fp8_input_file(const Fp8Input *input);

@@ -13,7 +13,8 @@ static bool is_quantized(const Fp8Builder *builder, const Fp8Item *item) {
 
 static bool emit_item(Fp8Builder *builder, Fp8Item *item) {
     const Fp8Weight *weight = item->weight;
-    const Fp8Tensor *tensors[] = {weight->codes.tensor, weight->scales.tensor, weight->outer.tensor};
+    const Fp8Tensor *tensors[] = {weight->codes.tensor, weight->scales.tensor,
+                                  weight->outer.tensor};
     if (is_quantized(builder, item))
         return fp8_emit_quantized(builder, item);
     if (item->left_wide && item->shape.rank >= 2 &&
@@ -26,9 +27,9 @@ static bool emit_item(Fp8Builder *builder, Fp8Item *item) {
         return true;
     for (size_t i = 0; i < FP8_COUNT(tensors) && tensors[i]; i++) {
         const Fp8Range bytes = {tensors[i]->offset, tensors[i]->offset + tensors[i]->bytes};
-        if (!(item->action == FP8_COPIED
-                  ? fp8_emit_copy(builder, item, tensors[i])
-                  : fp8_source_will_not_read(tensors[i]->file->source, bytes, builder->arena->error)))
+        if (!(item->action == FP8_COPIED ? fp8_emit_copy(builder, item, tensors[i])
+                                         : fp8_source_will_not_read(tensors[i]->file->source, bytes,
+                                                                    builder->arena->error)))
             return false;
     }
     return true;
@@ -62,13 +63,15 @@ static bool finish_shard(Fp8Builder *builder) {
     output->is_shard = true;
     outline->gzip = builder->request->gzip;
     if ((builder->quantized.count &&
-         !fp8_metadata_write(&output->file.metadata, arena, &builder->plan->recipe, &builder->quantized)) ||
+         !fp8_metadata_write(&output->file.metadata, arena, &builder->plan->recipe,
+                             &builder->quantized)) ||
         !output->file.container->lay_out(outline, arena, &output->file))
         return false;
     for (size_t i = 0; i < builder->constants.count; i++) {
         const Fp8Constant *constant = &builder->constants.items[i];
         if (!FP8_APPEND(arena, outline->literals,
-                        (Fp8Extent){constant->tensor->offset, (const uint8_t *)constant->bytes, constant->tensor->bytes}))
+                        (Fp8Extent){constant->tensor->offset, (const uint8_t *)constant->bytes,
+                                    constant->tensor->bytes}))
             return false;
     }
     if (builder->constants.count)
@@ -91,7 +94,8 @@ static bool add_documents(Fp8Builder *builder, size_t first_output, bool keeps_q
     for (size_t i = 0; i < shards; i++)
         files[i] = &builder->plan->outputs.items[first_output + i]->file;
     if (checkpoint->index.json &&
-        !add_document(builder, checkpoint->index.name, fp8_shards_rewrite_index(arena, &checkpoint->index, files, shards)))
+        !add_document(builder, checkpoint->index.name,
+                      fp8_shards_rewrite_index(arena, &checkpoint->index, files, shards)))
         return false;
     if (checkpoint->modelopt_config.json && keeps_quantization &&
         !add_document(builder, checkpoint->modelopt_config.name, checkpoint->modelopt_config.text))
@@ -99,11 +103,14 @@ static bool add_documents(Fp8Builder *builder, size_t first_output, bool keeps_q
     if (!checkpoint->config.json)
         return true;
     const char *quantization = NULL;
-    if (builder->outcome.quantized.count && !(quantization = fp8_announce_config(arena, &builder->outcome)))
+    if (builder->outcome.quantized.count &&
+        !(quantization = fp8_announce_config(arena, &builder->outcome)))
         return false;
-    const bool unchanged = keeps_quantization || (!quantization && !builder->contents->config.quantization);
+    const bool unchanged =
+        keeps_quantization || (!quantization && !builder->contents->config.quantization);
     return add_document(builder, checkpoint->config.name,
-                        unchanged ? checkpoint->config.text : fp8_config_rewrite(arena, &checkpoint->config, quantization));
+                        unchanged ? checkpoint->config.text
+                                  : fp8_config_rewrite(arena, &checkpoint->config, quantization));
 }
 
 // Whether the input's quantization, with its metadata and config, goes into the output.
@@ -111,7 +118,8 @@ static bool keeps_quantization(const Fp8Builder *builder, size_t checkpoint) {
     bool keeps = builder->request->command == FP8_CONVERT;
     for (size_t i = 0; !keeps && i < builder->plan->items.count; i++) {
         const Fp8Item *item = builder->plan->items.items[i];
-        keeps = item->checkpoint == checkpoint && item->action == FP8_COPIED && item->weight->scales.tensor;
+        keeps = item->checkpoint == checkpoint && item->action == FP8_COPIED &&
+                item->weight->scales.tensor;
     }
     return keeps;
 }
@@ -138,7 +146,8 @@ static bool add_checkpoint(Fp8Builder *builder, size_t index, size_t *next_item)
     const size_t first_output = plan->outputs.count;
     const bool keeps = keeps_quantization(builder, index);
     builder->written = builder->leaders = (Fp8Names){0};
-    builder->outcome = (Fp8Outcome){.contents = contents, .layout = builder->layout, .recipe = &plan->recipe};
+    builder->outcome =
+        (Fp8Outcome){.contents = contents, .layout = builder->layout, .recipe = &plan->recipe};
     if (merged && !(check_merge(builder, keeps) && fp8_builder_start_output(builder, "", merged)))
         return false;
     for (size_t i = 0; i < checkpoint->files.count; i++) {
@@ -147,7 +156,8 @@ static bool add_checkpoint(Fp8Builder *builder, size_t index, size_t *next_item)
             return false;
         builder->output->file.endless = file->endless;
         builder->output->file.unlisted = file->unlisted;
-        for (; *next_item < plan->items.count && plan->items.items[*next_item]->weight->codes.tensor->file == file;
+        for (; *next_item < plan->items.count &&
+               plan->items.items[*next_item]->weight->codes.tensor->file == file;
              ++*next_item)
             if (!emit_item(builder, plan->items.items[*next_item]))
                 return false;
@@ -173,7 +183,8 @@ static bool add_extras(Fp8Builder *builder) {
     return true;
 }
 
-bool fp8_plan_conversion(Fp8Plan *plan, Fp8Arena *arena, const Fp8Input *input, Fp8Request *request) {
+bool fp8_plan_conversion(Fp8Plan *plan, Fp8Arena *arena, const Fp8Input *input,
+                         Fp8Request *request) {
     Fp8Builder builder = {.plan = plan, .arena = arena, .input = input, .request = request};
     if (!fp8_select_items(&builder))
         return false;

@@ -8,17 +8,19 @@
 #include "plan/input.h"
 #include "plan/request.h"
 
-#define FP8_ACTION_LIST(X)                                                                         \
-    X(COPIED, "copied") X(DROPPED, "dropped") X(QUANTIZED, "quantized") X(REQUANTIZED, "requantized") \
-    X(REPACKED, "repacked") X(DEQUANTIZED, "dequantized") X(CONVERTED, "converted")                \
-    X(SWIGLUED, "swiglu") X(LISTED, "listed") X(CHECKED, "checked") X(COMPARED, "compared")        \
-    X(MISSING, "missing") X(EXTRA, "extra") X(MISSHAPEN, "misshapen") X(DIFFERS, "differs")
+#define FP8_ACTION_LIST(X)                                                              \
+    X(COPIED, "copied")                                                                 \
+    X(DROPPED, "dropped") X(QUANTIZED, "quantized") X(REQUANTIZED, "requantized")       \
+        X(REPACKED, "repacked") X(DEQUANTIZED, "dequantized") X(CONVERTED, "converted") \
+            X(SWIGLUED, "swiglu") X(LISTED, "listed") X(CHECKED, "checked")             \
+                X(COMPARED, "compared") X(MISSING, "missing") X(EXTRA, "extra")         \
+                    X(MISSHAPEN, "misshapen") X(DIFFERS, "differs")
 
 typedef enum {
 #define FP8_ACTION_ENUM(name, text) FP8_##name,
     FP8_ACTION_LIST(FP8_ACTION_ENUM)
 #undef FP8_ACTION_ENUM
-    FP8_ACTION_COUNT
+        FP8_ACTION_COUNT
 } Fp8Action;
 
 // What becomes of one input weight: a row of the report.
@@ -35,8 +37,8 @@ typedef struct {
     bool by_user;   // a pattern decided, not a default
     const Fp8Dtype *dtype_out;
     uint64_t bytes_out;
-    Fp8Stats stats; // filled by fp8_plan_gather
-    bool skipped;   // its output belongs to another part
+    Fp8Stats stats;      // filled by fp8_plan_gather
+    bool skipped;        // its output belongs to another part
     bool is_later_slice; // of a weight whose bytes an earlier item counts
 } Fp8Item;
 
@@ -106,7 +108,8 @@ typedef struct {
     Fp8Findings notes;
 } Fp8Plan;
 
-bool fp8_plan_conversion(Fp8Plan *plan, Fp8Arena *arena, const Fp8Input *input, Fp8Request *request);
+bool fp8_plan_conversion(Fp8Plan *plan, Fp8Arena *arena, const Fp8Input *input,
+                         Fp8Request *request);
 
 // After a run, adds each task's figures to its item.
 void fp8_plan_gather(Fp8Plan *plan);

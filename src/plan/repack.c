@@ -64,7 +64,8 @@ bool fp8_emit_repack(Fp8Builder *builder, const Fp8Task *task) {
         scales.kind = FP8_TASK_COPY;
         scale_planes[0].format = scale_planes[1].format = FP8_NO_FORMAT;
     }
-    const Fp8Task outer = {.kind = in->outer_divides == out->outer_divides ? FP8_TASK_CONVERT : FP8_TASK_INVERT,
+    const Fp8Task outer = {.kind = in->outer_divides == out->outer_divides ? FP8_TASK_CONVERT
+                                                                           : FP8_TASK_INVERT,
                            .rows = 1,
                            .cols = 1,
                            .refuses_nonfinite = true,

@@ -73,7 +73,8 @@ static bool decide_convert(Fp8Item *item, Fp8Wish wish, const Fp8Dtype *to, Fp8E
         item->reason = "has that type already";
     else if (weight->scales.tensor)
         return FP8_FAIL(error, "it has the scale %s, which a cast would drop; use fp8conv %s",
-                        weight->scales.tensor->name, to->bits > 8 ? "dequantize" : "quantize or dequantize") ||
+                        weight->scales.tensor->name,
+                        to->bits > 8 ? "dequantize" : "quantize or dequantize") ||
                fail_for(error, item);
     else
         item->action = FP8_CONVERTED;
@@ -88,8 +89,9 @@ static bool decide(Selector *self, Fp8Item *item) {
     item->by_user = wish.included || wish.excluded;
     if (weight->codes.tensor->file->lone && !weight->codes.format &&
         (request->command != FP8_CONVERT || request->to))
-        return FP8_FAIL(error, "it holds %s, not floats; if these are the bits of floats, name their "
-                               "type with --dtype",
+        return FP8_FAIL(error,
+                        "it holds %s, not floats; if these are the bits of floats, name their "
+                        "type with --dtype",
                         weight->codes.tensor->dtype->name) ||
                FP8_LOCATE(error, fp8_weight_path(weight), NULL);
     if (wish.dropped || (weight->companion && request->command != FP8_CONVERT)) {
@@ -121,7 +123,8 @@ static bool join_partners(Fp8Builder *builder, size_t first) {
     for (size_t i = first; wide.count && i < plan->items.count; i++) {
         Fp8Item *item = plan->items.items[i];
         const bool quantized = item->action == FP8_QUANTIZED || item->action == FP8_REQUANTIZED;
-        const Fp8Item *partner = quantized ? fp8_fusion_find(&wide, fp8_selection_key(item->name)) : NULL;
+        const Fp8Item *partner =
+            quantized ? fp8_fusion_find(&wide, fp8_selection_key(item->name)) : NULL;
         if (partner && !item->by_user)
             leave_wide(item, "fused with a tensor that stays wide");
         else if (partner && builder->layout->for_engines &&
@@ -138,7 +141,8 @@ static bool join_partners(Fp8Builder *builder, size_t first) {
 static void keep_companions(const Fp8Plan *plan, size_t first, Fp8Request *request) {
     bool needed = false;
     for (size_t i = first; i < plan->items.count; i++)
-        needed |= plan->items.items[i]->action == FP8_COPIED && plan->items.items[i]->weight->scales.tensor;
+        needed |= plan->items.items[i]->action == FP8_COPIED &&
+                  plan->items.items[i]->weight->scales.tensor;
     for (size_t i = first; needed && i < plan->items.count; i++) {
         Fp8Item *item = plan->items.items[i];
         if (item->weight->companion && !fp8_patterns_apply(request, item->weight).dropped)
@@ -150,9 +154,10 @@ static bool select_checkpoint(Fp8Builder *builder, size_t index) {
     const Fp8Contents *contents = builder->contents = &builder->input->contents[index];
     Fp8Request *request = builder->request;
     const size_t first = builder->plan->items.count;
-    Selector self = {.builder = builder,
-                     .rules = {.contents = contents, .layout = builder->layout, .arena = builder->arena},
-                     .kept_wide = request->kept_wide ? &request->kept_wide[index] : NULL};
+    Selector self = {
+        .builder = builder,
+        .rules = {.contents = contents, .layout = builder->layout, .arena = builder->arena},
+        .kept_wide = request->kept_wide ? &request->kept_wide[index] : NULL};
     for (size_t i = 0; i < contents->checkpoint->files.count; i++) {
         const Fp8Pairs *metadata = &contents->checkpoint->files.items[i]->metadata;
         for (size_t k = 0; k < metadata->count; k++)
@@ -161,7 +166,8 @@ static bool select_checkpoint(Fp8Builder *builder, size_t index) {
                 return false;
     }
     for (size_t i = 0; i < contents->weights.count; i++) {
-        Fp8Item *item = fp8_builder_add_item(builder, contents->weights.items[i], index, FP8_COPIED);
+        Fp8Item *item =
+            fp8_builder_add_item(builder, contents->weights.items[i], index, FP8_COPIED);
         if (!item || !decide(&self, item))
             return false;
     }
@@ -180,7 +186,8 @@ static Fp8Block default_block(const Fp8Builder *builder) {
             Fp8Recipe recipe = builder->plan->recipe;
             recipe.block = weights->items[k]->stated_block;
             if (fp8_can_keep_codes(weights->items[k], &recipe) &&
-                weights->items[k]->scales.format != FP8_E8M0 && fp8_layout_holds(builder->layout, &recipe))
+                weights->items[k]->scales.format != FP8_E8M0 &&
+                fp8_layout_holds(builder->layout, &recipe))
                 return recipe.block;
         }
     }
@@ -206,9 +213,10 @@ static bool select_for(Fp8Builder *builder, const Fp8Layout *layout) {
 static const Fp8Item *find_misfit(const Fp8Builder *builder) {
     for (size_t i = 0; i < builder->plan->items.count; i++) {
         const Fp8Item *item = builder->plan->items.items[i];
-        const bool misfit = item->action == FP8_SWIGLUED
-                                ? !fp8_layout_fits_shape(builder->layout, &builder->plan->recipe, &item->shape)
-                                : item->left_wide && fp8_equal(item->reason, MISFIT);
+        const bool misfit =
+            item->action == FP8_SWIGLUED
+                ? !fp8_layout_fits_shape(builder->layout, &builder->plan->recipe, &item->shape)
+                : item->left_wide && fp8_equal(item->reason, MISFIT);
         if (misfit && !builder->input->contents[item->checkpoint].checkpoint->config.json)
             return item;
     }
@@ -220,7 +228,8 @@ bool fp8_select_items(Fp8Builder *builder) {
     const Fp8Recipe *recipe = &request->recipe;
     if (!recipe->scheme)
         return select_for(builder, NULL);
-    const bool usual = fp8_layout_holds(&fp8_compressed_tensors, recipe) && request->container != &fp8_npz;
+    const bool usual =
+        fp8_layout_holds(&fp8_compressed_tensors, recipe) && request->container != &fp8_npz;
     if (!select_for(builder, recipe->layout ? fp8_layout_named(recipe->layout)
                              : usual        ? &fp8_compressed_tensors
                                             : &fp8_native))
@@ -229,7 +238,8 @@ bool fp8_select_items(Fp8Builder *builder) {
     if (misfit && !recipe->layout)
         return select_for(builder, &fp8_native);
     if (misfit && (misfit->action == FP8_SWIGLUED || misfit->weight->codes.tensor->file->lone))
-        return FP8_FAIL_USAGE(builder->arena->error, MISFIT ", which the layout %s needs; use --layout native",
+        return FP8_FAIL_USAGE(builder->arena->error,
+                              MISFIT ", which the layout %s needs; use --layout native",
                               recipe->layout) ||
                fail_for(builder->arena->error, misfit);
     return true;

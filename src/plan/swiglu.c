@@ -17,8 +17,9 @@ static bool halve(Fp8Item *item, Fp8Split split, Fp8Error *error) {
     Fp8Shape *shape = &item->shape;
     const uint32_t axis = split == FP8_SPLIT_FIRST || !shape->rank ? 0 : shape->rank - 1;
     if (!shape->rank || shape->dims[axis] % 2)
-        return FP8_FAIL(error, "its shape %s is odd along dimension %u, so it has no two halves; "
-                               "choose another --split, or --exclude it",
+        return FP8_FAIL(error,
+                        "its shape %s is odd along dimension %u, so it has no two halves; "
+                        "choose another --split, or --exclude it",
                         fp8_shape_label(shape).text, axis) ||
                FP8_LOCATE(error, fp8_weight_path(item->weight), item->name);
     shape->dims[axis] /= 2;
@@ -34,7 +35,8 @@ static bool find_named(Fp8Item **found, const Fp8Builder *builder, size_t first,
         if (fp8_equal((*found)->weight->name, name))
             return takes((*found)->weight) || fail_type((*found)->weight, builder->arena->error);
     }
-    return FP8_FAIL_USAGE(builder->arena->error, "there is no tensor named %s; fp8conv inspect lists them", name) ||
+    return FP8_FAIL_USAGE(builder->arena->error,
+                          "there is no tensor named %s; fp8conv inspect lists them", name) ||
            FP8_LOCATE(builder->arena->error, builder->input->model.path, NULL);
 }
 
@@ -42,13 +44,17 @@ static bool select_pair(Fp8Builder *builder, size_t first) {
     const Fp8SwigluRequest *request = &builder->request->swiglu;
     Fp8Item *gate;
     Fp8Item *up;
-    if (!find_named(&gate, builder, first, request->gate) || !find_named(&up, builder, first, request->up))
+    if (!find_named(&gate, builder, first, request->gate) ||
+        !find_named(&up, builder, first, request->up))
         return false;
-    if (!fp8_shape_equal(&gate->shape, &up->shape) || gate->weight->codes.format != up->weight->codes.format)
-        return FP8_FAIL(builder->arena->error, "it is %s of shape %s, and %s is %s of shape %s; gate "
-                                               "and up must be alike",
-                        fp8_weight_dtype(gate->weight)->name, fp8_shape_label(&gate->shape).text, up->name,
-                        fp8_weight_dtype(up->weight)->name, fp8_shape_label(&up->shape).text) ||
+    if (!fp8_shape_equal(&gate->shape, &up->shape) ||
+        gate->weight->codes.format != up->weight->codes.format)
+        return FP8_FAIL(builder->arena->error,
+                        "it is %s of shape %s, and %s is %s of shape %s; gate "
+                        "and up must be alike",
+                        fp8_weight_dtype(gate->weight)->name, fp8_shape_label(&gate->shape).text,
+                        up->name, fp8_weight_dtype(up->weight)->name,
+                        fp8_shape_label(&up->shape).text) ||
                FP8_LOCATE(builder->arena->error, fp8_weight_path(gate->weight), gate->name);
     up->action = FP8_DROPPED;
     up->reason = "the up of " RESULT_NAME;
@@ -83,13 +89,14 @@ bool fp8_swiglu_prepare(Fp8Task *task, Fp8Builder *builder, const Fp8Item *item)
     Fp8Swiglu *swiglu = FP8_NEW(builder->arena, Fp8Swiglu, 1);
     if (!swiglu)
         return false;
-    *swiglu = (Fp8Swiglu){.enabled = true,
-                          .gated_by_sigmoid = request->has_alpha,
-                          .alpha = request->has_alpha ? request->alpha : 1,
-                          .limit = request->limit > 0 ? request->limit : INFINITY,
-                          .up_bias = request->up_bias != 0 ? request->up_bias : -0.0F,
-                          .step = fp8_codec(request->single_rounding || to->bits > 16 ? FP8_F32 : from->format),
-                          .result = fp8_codec(to->format)};
+    *swiglu = (Fp8Swiglu){
+        .enabled = true,
+        .gated_by_sigmoid = request->has_alpha,
+        .alpha = request->has_alpha ? request->alpha : 1,
+        .limit = request->limit > 0 ? request->limit : INFINITY,
+        .up_bias = request->up_bias != 0 ? request->up_bias : -0.0F,
+        .step = fp8_codec(request->single_rounding || to->bits > 16 ? FP8_F32 : from->format),
+        .result = fp8_codec(to->format)};
     task->swiglu = swiglu;
     task->second = (Fp8Operand){.weight = item->up ? item->up : item->weight};
     task->rereads = item->up == item->weight;

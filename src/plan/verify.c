@@ -12,25 +12,29 @@ bool fp8_plan_listing(Fp8Plan *plan, Fp8Arena *arena, const Fp8Input *input, Fp8
     for (size_t i = 0; i < input->model.checkpoints.count; i++)
         for (size_t k = 0; k < input->contents[i].weights.count; k++) {
             const Fp8Weight *weight = input->contents[i].weights.items[k];
-            if (!fp8_patterns_apply(request, weight).dropped && !fp8_builder_add_item(&builder, weight, i, FP8_LISTED))
+            if (!fp8_patterns_apply(request, weight).dropped &&
+                !fp8_builder_add_item(&builder, weight, i, FP8_LISTED))
                 return false;
         }
     return true;
 }
 
-static bool add_survey(Fp8Builder *builder, Fp8Item *item, Fp8Plane plane, uint64_t rows, uint64_t cols) {
+static bool add_survey(Fp8Builder *builder, Fp8Item *item, Fp8Plane plane, uint64_t rows,
+                       uint64_t cols) {
     if (!plane.tensor || !plane.format || !fp8_codec(plane.format).nan_code)
         return true;
-    return fp8_builder_add_task(builder, &(Fp8Task){.kind = FP8_TASK_SURVEY,
-                                                    .rows = plane.tiled ? rows : 1,
-                                                    .cols = plane.tiled ? cols : rows * cols,
-                                                    .in = {.weight = fp8_builder_bare(builder, plane)},
-                                                    .item = item});
+    return fp8_builder_add_task(builder,
+                                &(Fp8Task){.kind = FP8_TASK_SURVEY,
+                                           .rows = plane.tiled ? rows : 1,
+                                           .cols = plane.tiled ? cols : rows * cols,
+                                           .in = {.weight = fp8_builder_bare(builder, plane)},
+                                           .item = item});
 }
 
 bool fp8_plan_verify(Fp8Plan *plan, Fp8Arena *arena, const Fp8Input *input) {
     Fp8Builder builder = {.plan = plan, .arena = arena};
-    if (!fp8_plan_listing(plan, arena, input, &(Fp8Request){0}) || !fp8_builder_start_output(&builder, "", NULL))
+    if (!fp8_plan_listing(plan, arena, input, &(Fp8Request){0}) ||
+        !fp8_builder_start_output(&builder, "", NULL))
         return false;
     for (size_t i = 0; i < plan->items.count; i++) {
         Fp8Item *item = plan->items.items[i];
@@ -42,7 +46,8 @@ bool fp8_plan_verify(Fp8Plan *plan, Fp8Arena *arena, const Fp8Input *input) {
         if (!add_survey(&builder, item, fp8_plane_of(codes), 1, fp8_shape_elements(&codes->shape)))
             return false;
         if (weight->scales.tensor && !weight->obscured &&
-            !(add_survey(&builder, item, weight->scales, fp8_weight_scale_rows(weight), weight->scales.cols) &&
+            !(add_survey(&builder, item, weight->scales, fp8_weight_scale_rows(weight),
+                         weight->scales.cols) &&
               add_survey(&builder, item, weight->outer, 1, 1)))
             return false;
     }
@@ -56,27 +61,32 @@ static bool judge_values(Fp8Findings *findings, Fp8Arena *arena, const Fp8Task *
     if (tensor == weight->codes.tensor) {
         // Buffers such as attention masks may hold -Inf on purpose.
         const bool is_weight = weight->layout || weight->companion || tensor->file->lone ||
-                               fp8_matches_any(tensor->name, "*weight *.bias") || !strchr(tensor->name, '.');
-        return !nonfinite || fp8_findings_add(findings, arena, is_weight ? FP8_FAULT : FP8_NOTE, tensor->file->path,
-                                              tensor->name, "%" PRIu64 " of its %s are NaN or Inf; download or "
+                               fp8_matches_any(tensor->name, "*weight *.bias") ||
+                               !strchr(tensor->name, '.');
+        return !nonfinite || fp8_findings_add(findings, arena, is_weight ? FP8_FAULT : FP8_NOTE,
+                                              tensor->file->path, tensor->name,
+                                              "%" PRIu64 " of its %s are NaN or Inf; download or "
                                               "quantize it again",
                                               nonfinite, weight->layout ? "codes" : "values");
     }
     // ComfyUI gives a group of zeros a scale of zero.
     const uint64_t nonpositive = task->in.weight->codes.tiled ? 0 : task->flagged;
-    return (!nonfinite || fp8_findings_add(findings, arena, FP8_FAULT, tensor->file->path, tensor->name,
-                                           "%" PRIu64 " of these scales are not finite (NaN or Inf); download or "
-                                           "quantize it again",
-                                           nonfinite)) &&
-           (!nonpositive || fp8_findings_add(findings, arena, FP8_FAULT, tensor->file->path, tensor->name,
-                                             "%" PRIu64 " of these scales are zero or negative; download or "
-                                             "quantize it again",
-                                             nonpositive));
+    return (!nonfinite ||
+            fp8_findings_add(findings, arena, FP8_FAULT, tensor->file->path, tensor->name,
+                             "%" PRIu64 " of these scales are not finite (NaN or Inf); download or "
+                             "quantize it again",
+                             nonfinite)) &&
+           (!nonpositive ||
+            fp8_findings_add(findings, arena, FP8_FAULT, tensor->file->path, tensor->name,
+                             "%" PRIu64 " of these scales are zero or negative; download or "
+                             "quantize it again",
+                             nonpositive));
 }
 
-// Engines keep one tensor-wide scale for a fused layer. They requantize FP8 to fit it, but not NVFP4.
-static bool judge_shared_scale(Fp8Findings *findings, Fp8Arena *arena, Fp8Names *firsts, const Fp8Task *task,
-                               bool *noted) {
+// Engines keep one tensor-wide scale for a fused layer. They requantize FP8 to fit it, but not
+// NVFP4.
+static bool judge_shared_scale(Fp8Findings *findings, Fp8Arena *arena, Fp8Names *firsts,
+                               const Fp8Task *task, bool *noted) {
     const Fp8Weight *weight = task->item->weight;
     const Fp8Tensor *tensor = task->in.weight->codes.tensor;
     const bool is_outer = tensor == weight->outer.tensor;
@@ -88,14 +98,16 @@ static bool judge_shared_scale(Fp8Findings *findings, Fp8Arena *arena, Fp8Names 
     if (first->amax_bits == task->amax_bits || (!is_outer && *noted))
         return true;
     *noted |= !is_outer;
-    return fp8_findings_add(findings, arena, is_outer ? FP8_FAULT : FP8_NOTE, tensor->file->path, tensor->name,
-                            "it is %g, and that of the fused partner %s is %g, so vLLM will %s; "
-                            "fp8conv quantize gives partners one scale",
-                            fp8_float(task->amax_bits), first->item->name, fp8_float(first->amax_bits),
-                            is_outer ? "scale one of them wrongly" : "round such layers a second time");
+    return fp8_findings_add(
+        findings, arena, is_outer ? FP8_FAULT : FP8_NOTE, tensor->file->path, tensor->name,
+        "it is %g, and that of the fused partner %s is %g, so vLLM will %s; "
+        "fp8conv quantize gives partners one scale",
+        fp8_float(task->amax_bits), first->item->name, fp8_float(first->amax_bits),
+        is_outer ? "scale one of them wrongly" : "round such layers a second time");
 }
 
-bool fp8_conclude_verify(Fp8Findings *findings, Fp8Arena *arena, const Fp8Plan *plan, const Fp8Input *input) {
+bool fp8_conclude_verify(Fp8Findings *findings, Fp8Arena *arena, const Fp8Plan *plan,
+                         const Fp8Input *input) {
     const size_t checkpoints = input->model.checkpoints.count;
     Fp8Names *firsts = FP8_NEW(arena, Fp8Names, checkpoints);
     bool ok = firsts;

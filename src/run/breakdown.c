@@ -13,7 +13,8 @@ static void add_row(Fp8Group *group, const Fp8Row *row) {
 // Moves the cursor to the end of a part of a name, and tells whether that part is a number.
 static bool read_part(uint64_t *number, const char **cursor) {
     const char *end = strchrnul(*cursor, '.');
-    const bool is_number = fp8_parse_count(number, cursor) && *cursor == end && *number < FP8_MAX_SIZE;
+    const bool is_number =
+        fp8_parse_count(number, cursor) && *cursor == end && *number < FP8_MAX_SIZE;
     *cursor = end;
     return is_number;
 }
@@ -25,7 +26,8 @@ static bool layer_of(uint64_t *layer, const Fp8Row *row) {
     return false;
 }
 
-bool fp8_breakdown_by_layer(Fp8Groups *groups, Fp8Arena *arena, const Fp8Report *report, size_t most) {
+bool fp8_breakdown_by_layer(Fp8Groups *groups, Fp8Arena *arena, const Fp8Report *report,
+                            size_t most) {
     uint64_t first = UINT64_MAX;
     uint64_t last = 0;
     uint64_t layer;
@@ -82,8 +84,9 @@ bool fp8_breakdown_by_kind(Fp8Groups *groups, Fp8Arena *arena, const Fp8Report *
             continue;
         const char *label = kind_of(arena, row->name);
         Fp8Group *group = label ? fp8_names_get(&by_label, label) : NULL;
-        if (!group && !(label && (group = FP8_NEW(arena, Fp8Group, 1)) && fp8_names_put(&by_label, arena, label, group) &&
-                        FP8_APPEND(arena, *groups, group)))
+        if (!group &&
+            !(label && (group = FP8_NEW(arena, Fp8Group, 1)) &&
+              fp8_names_put(&by_label, arena, label, group) && FP8_APPEND(arena, *groups, group)))
             return false;
         group->label = label;
         add_row(group, row);

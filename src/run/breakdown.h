@@ -16,7 +16,8 @@ typedef FP8_LIST(Fp8Group *) Fp8Groups;
 
 // A layer is the first number that is a whole part of a tensor's name. Neighbouring layers share a
 // group where there would be more than `most`; groups may be empty.
-bool fp8_breakdown_by_layer(Fp8Groups *groups, Fp8Arena *arena, const Fp8Report *report, size_t most);
+bool fp8_breakdown_by_layer(Fp8Groups *groups, Fp8Arena *arena, const Fp8Report *report,
+                            size_t most);
 
 // A kind is a name with * for its numbers. The worst kinds come first.
 bool fp8_breakdown_by_kind(Fp8Groups *groups, Fp8Arena *arena, const Fp8Report *report);

@@ -25,12 +25,15 @@ Fp8ReadOptions fp8_session_read_options(const Fp8Session *session, Fp8Need need)
 
 static bool name_output(Conversion *self, const Fp8Container *container) {
     Fp8InputRecord *record = self->record;
-    return fp8_destination_name(&self->destination, &self->arena, self->session->settings, record->input, container) &&
-           (record->output = fp8_arena_print(self->session->report->arena, "%s", self->destination.path));
+    return fp8_destination_name(&self->destination, &self->arena, self->session->settings,
+                                record->input, container) &&
+           (record->output =
+                fp8_arena_print(self->session->report->arena, "%s", self->destination.path));
 }
 
 static bool reads_data(const Fp8Settings *settings) {
-    return !settings->dry_run || settings->measure || settings->has_keep_above || settings->has_max_error;
+    return !settings->dry_run || settings->measure || settings->has_keep_above ||
+           settings->has_max_error;
 }
 
 static bool open_input(Conversion *self) {
@@ -46,9 +49,11 @@ static bool open_input(Conversion *self) {
     // Named as for raw input at first, which tells whether a stream's size has to be known.
     if (!name_output(self, settings->dtype ? &fp8_raw : NULL))
         return false;
-    self->options.may_be_endless = self->destination.container == &fp8_raw && !request->selected.count && !settings->dry_run &&
-                                   (request->command == FP8_CONVERT || request->command == FP8_DEQUANTIZE);
-    session->output_refused = !self->destination.is_direct && fp8_path_exists(self->destination.path) && !settings->force;
+    self->options.may_be_endless =
+        self->destination.container == &fp8_raw && !request->selected.count && !settings->dry_run &&
+        (request->command == FP8_CONVERT || request->command == FP8_DEQUANTIZE);
+    session->output_refused =
+        !self->destination.is_direct && fp8_path_exists(self->destination.path) && !settings->force;
     if (!fp8_input_open(&self->input, &self->arena, self->record->input, &self->options) ||
         !fp8_report_describe_input(session->report, self->record, &self->input))
         return false;
@@ -62,7 +67,8 @@ static bool open_input(Conversion *self) {
     if (file && (settings->measure || settings->has_keep_above))
         fp8_source_keep_everything(file->source);
     const bool only_copies = request->command == FP8_CONVERT && !request->to;
-    return fp8_findings_allow(&self->input.model.findings, only_copies ? FP8_BROKEN : FP8_OBSCURED, self->arena.error);
+    return fp8_findings_allow(&self->input.model.findings, only_copies ? FP8_BROKEN : FP8_OBSCURED,
+                              self->arena.error);
 }
 
 static bool make_plan(Conversion *self) {
@@ -76,10 +82,13 @@ static bool make_plan(Conversion *self) {
     if (!fp8_patterns_check(request, self->arena.error))
         return false;
     if (settings->parts && request->container)
-        return FP8_FAIL_USAGE(self->arena.error, "--part shares out the shards of a model folder, and this output is one file; leave it out");
-    if (!settings->dry_run && !fp8_stage_open(&self->stage, &self->arena, &self->destination, settings))
+        return FP8_FAIL_USAGE(self->arena.error, "--part shares out the shards of a model folder, "
+                                                 "and this output is one file; leave it out");
+    if (!settings->dry_run &&
+        !fp8_stage_open(&self->stage, &self->arena, &self->destination, settings))
         return false;
-    if ((settings->has_keep_above && !fp8_measure_kept_wide(request, session, &self->arena, &self->input)) ||
+    if ((settings->has_keep_above &&
+         !fp8_measure_kept_wide(request, session, &self->arena, &self->input)) ||
         !fp8_plan_conversion(&self->plan, &self->arena, &self->input, request))
         return FP8_LOCATE(self->arena.error, self->record->output, NULL);
     session->report->recipe = self->plan.recipe;
@@ -89,10 +98,12 @@ static bool make_plan(Conversion *self) {
 static bool note_nonfinite(Conversion *self) {
     for (size_t i = 0; i < self->plan.items.count; i++) {
         const Fp8Item *item = self->plan.items.items[i];
-        if (item->stats.nonfinite && (item->action == FP8_DEQUANTIZED || self->request.recipe.scheme))
-            return fp8_findings_add(&self->plan.notes, &self->arena, FP8_NOTE, fp8_weight_path(item->weight), item->name,
-                                    "it holds NaN or Inf, which %s; the report counts them for each tensor",
-                                    item->action == FP8_DEQUANTIZED ? "a sound model does not" : "were replaced");
+        if (item->stats.nonfinite &&
+            (item->action == FP8_DEQUANTIZED || self->request.recipe.scheme))
+            return fp8_findings_add(
+                &self->plan.notes, &self->arena, FP8_NOTE, fp8_weight_path(item->weight),
+                item->name, "it holds NaN or Inf, which %s; the report counts them for each tensor",
+                item->action == FP8_DEQUANTIZED ? "a sound model does not" : "were replaced");
     }
     return true;
 }
@@ -104,19 +115,23 @@ static bool execute(Conversion *self) {
     Fp8Model *model = &self->input.model;
     const bool runs = reads_data(settings);
     if (self->stage &&
-        !fp8_stage_prepare(self->stage, &self->plan, fp8_engine_threads(session->runner.engine), session->runner.cancel))
+        !fp8_stage_prepare(self->stage, &self->plan, fp8_engine_threads(session->runner.engine),
+                           session->runner.cancel))
         return false;
     for (size_t i = 0; i < self->plan.outputs.count; i++)
         self->record->shards_resumed += self->plan.outputs.items[i]->resumed;
     if (runs && (!fp8_pipeline_run(&session->runner, &self->arena, &self->plan, self->stage) ||
-                 (settings->measure && !fp8_measure_formats(session, &self->input, &self->request, &self->plan)) ||
+                 (settings->measure &&
+                  !fp8_measure_formats(session, &self->input, &self->request, &self->plan)) ||
                  !fp8_model_finish(model)))
         return false;
     const size_t first_row = report->rows.count;
     bool over = false;
     if (!note_nonfinite(self) || !fp8_report_add_findings(report, &model->findings, FP8_BROKEN) ||
-        !fp8_report_add_findings(report, &self->plan.notes, FP8_BROKEN) || !fp8_report_add_rows(report, &self->plan, runs) ||
-        (settings->has_max_error && !fp8_report_check_budget(report, first_row, settings->max_error, &over)) ||
+        !fp8_report_add_findings(report, &self->plan.notes, FP8_BROKEN) ||
+        !fp8_report_add_rows(report, &self->plan, runs) ||
+        (settings->has_max_error &&
+         !fp8_report_check_budget(report, first_row, settings->max_error, &over)) ||
         !fp8_keep_going(session->runner.cancel, self->arena.error) ||
         (!over && self->stage && !fp8_stage_publish(self->stage, &self->plan))) {
         report->rows.count = first_row;
@@ -130,13 +145,17 @@ bool fp8_session_convert(Fp8Session *session, Fp8InputRecord *record) {
     Fp8Error *error = session->report->arena->error;
     Conversion self = {.session = session, .record = record, .arena = {.error = error}};
     const bool ok = open_input(&self) && make_plan(&self) && execute(&self);
-    session->output_refused |= !ok && (error->system_error == EBUSY || error->system_error == EEXIST);
+    session->output_refused |=
+        !ok && (error->system_error == EBUSY || error->system_error == EEXIST);
     // Only what is not the input's own fault can go better next time.
-    const char *kept = fp8_stage_close(self.stage, !ok && (error->system_error || session->settings->resume));
+    const char *kept =
+        fp8_stage_close(self.stage, !ok && (error->system_error || session->settings->resume));
     if (kept && !ok && !session->settings->parts) {
         const Fp8Error cause = *error;
-        (void)fp8_findings_add(&session->report->warnings, session->report->arena, FP8_NOTE, kept, NULL,
-                               "finished shards are kept here; run again with --resume to use them, or remove the folder");
+        (void)fp8_findings_add(&session->report->warnings, session->report->arena, FP8_NOTE, kept,
+                               NULL,
+                               "finished shards are kept here; run again with --resume to use "
+                               "them, or remove the folder");
         *error = cause;
     }
     fp8_model_close(&self.input.model);
@@ -166,14 +185,17 @@ bool fp8_session_check_batch(Fp8Session *session) {
         const char *input = settings->inputs.items[i];
         Fp8Destination destination;
         if (fp8_equal(input, "-") || fp8_is_special_file(input))
-            return FP8_FAIL_USAGE(arena->error, "a pipe cannot be one of several inputs; convert it on its own");
-        if (!fp8_destination_name(&destination, arena, settings, input, settings->dtype ? &fp8_raw : NULL))
+            return FP8_FAIL_USAGE(arena->error,
+                                  "a pipe cannot be one of several inputs; convert it on its own");
+        if (!fp8_destination_name(&destination, arena, settings, input,
+                                  settings->dtype ? &fp8_raw : NULL))
             return false;
         const char *resolved = fp8_path_resolve(arena, destination.path);
         const char *other = resolved ? fp8_names_get(&taken, resolved) : NULL;
         if (other && other != input)
-            return FP8_FAIL_USAGE(arena->error, "the output %s of %s is also %s, or its output; convert them apart",
-                                  destination.path, input, other);
+            return FP8_FAIL_USAGE(
+                arena->error, "the output %s of %s is also %s, or its output; convert them apart",
+                destination.path, input, other);
         if (!resolved || !fp8_names_put(&taken, arena, resolved, input))
             return false;
         Fp8Arena scratch = {.error = arena->error};

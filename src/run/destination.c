@@ -11,11 +11,12 @@ static const char *tag_for(const Fp8Request *request) {
     if (scheme)
         return fp8_equal(scheme->name, "e4m3") ? "fp8" : scheme->name;
     if (request->to)
-        return request->to->format == FP8_E4M3 ? "fp8" : request->to->name;
+        return request->to->name;
     return request->command == FP8_DEQUANTIZE ? "dequantized" : "converted";
 }
 
-static const Fp8Container *default_container(const Fp8Request *request, const Fp8Container *input, bool to_stream) {
+static const Fp8Container *default_container(const Fp8Request *request, const Fp8Container *input,
+                                             bool to_stream) {
     if (request->container)
         return request->container;
     const bool holds_scales = input == &fp8_npz && !to_stream;
@@ -23,20 +24,28 @@ static const Fp8Container *default_container(const Fp8Request *request, const Fp
 }
 
 // The input's path with the output's extension, and before that the tag unless it is NULL.
-static bool derive(Fp8Destination *destination, Fp8Arena *arena, const Fp8Request *request, const char *input,
-                   const Fp8Container *container, bool is_folder, const char *tag) {
+static bool derive(Fp8Destination *destination, Fp8Arena *arena, const Fp8Request *request,
+                   const char *input, const Fp8Container *container, bool is_folder,
+                   const char *tag) {
     const bool one_file = !is_folder || request->container || request->gzip;
     const Fp8Container *by_name = is_folder ? NULL : fp8_container_for_path(input);
     const size_t stem = is_folder ? strlen(input) : fp8_container_stem_length(input);
     const bool gzip_name = !is_folder && fp8_has_extension(input, ".gz");
-    destination->container = one_file ? default_container(request, container ? container : by_name, false) : NULL;
+    destination->container =
+        one_file ? default_container(request, container ? container : by_name, false) : NULL;
     destination->gzip = request->gzip || gzip_name;
-    const char *extension = !one_file                           ? ""
-                            : destination->container == by_name ? input + stem
-                                                                : destination->container->extensions[0];
-    const size_t extension_length = strlen(extension) - (extension == input + stem && gzip_name ? strlen(".gz") : 0);
-    destination->path = fp8_arena_print(arena, "%.*s%s%s%.*s%s", (int)stem, input, !tag ? "" : is_folder ? "-" : ".",
-                                        tag ? tag : "", (int)extension_length, extension, destination->gzip ? ".gz" : "");
+    const char *extension = !one_file ? ""
+                            : destination->container == by_name
+                                ? input + stem
+                                : destination->container->extensions[0];
+    const size_t extension_length =
+        strlen(extension) - (extension == input + stem && gzip_name ? strlen(".gz") : 0);
+    destination->path = fp8_arena_print(arena, "%.*s%s%s%.*s%s", (int)stem, input,
+                                        !tag        ? ""
+                                        : is_folder ? "-"
+                                                    : ".",
+                                        tag ? tag : "", (int)extension_length, extension,
+                                        destination->gzip ? ".gz" : "");
     return destination->path;
 }
 
@@ -59,13 +68,16 @@ bool fp8_destination_name(Fp8Destination *destination, Fp8Arena *arena, const Fp
     const bool names_folder = !standard && (fp8_ends_with(output, "/") || fp8_is_folder(output));
     if (settings->inputs.count > 1 || (names_folder && !is_folder)) {
         if (piped)
-            return FP8_FAIL_USAGE(arena->error, "standard input has no name to use in the folder %s; give -o a file name", output);
+            return FP8_FAIL_USAGE(
+                arena->error,
+                "standard input has no name to use in the folder %s; give -o a file name", output);
         const char *inside = fp8_path_join(arena, output, fp8_base_name(input));
         return inside && derive(destination, arena, request, inside, container, is_folder, NULL);
     }
     const Fp8Container *by_name = names_folder ? NULL : fp8_container_for_path(output);
     // /dev/stdout is a link to whatever standard output is, which may be a plain file.
-    destination->is_direct = standard || fp8_is_special_file(output) || fp8_matches_any(output, "/dev/stdout /dev/fd/*");
+    destination->is_direct =
+        standard || fp8_is_special_file(output) || fp8_matches_any(output, "/dev/stdout /dev/fd/*");
     destination->gzip = request->gzip || (!names_folder && fp8_has_extension(output, ".gz"));
     if (by_name && !request->container)
         destination->container = by_name;
@@ -77,7 +89,8 @@ bool fp8_destination_name(Fp8Destination *destination, Fp8Arena *arena, const Fp
 static bool check_standard_output(const Fp8Model *input, Fp8Error *error) {
     struct stat status;
     if (isatty(STDOUT_FILENO))
-        return FP8_FAIL_USAGE(error, "binary output will not be written to a terminal; use -o FILE or a pipe");
+        return FP8_FAIL_USAGE(
+            error, "binary output will not be written to a terminal; use -o FILE or a pipe");
     if (fstat(STDOUT_FILENO, &status) != 0)
         return FP8_FAIL_SYSTEM(error, errno, "cannot write to standard output");
     for (size_t i = 0; S_ISREG(status.st_mode) && i < input->opened.count; i++) {
@@ -102,7 +115,8 @@ static bool check_overlap(const char *path, Fp8Arena *arena, const Fp8Model *inp
     for (const char *above = output; has_folder && strlen(above) > 1;) {
         struct stat other;
         if (stat(above, &other) == 0 && fp8_same_file(&other, &folder))
-            return FP8_FAIL(error, "the output %s the input %s, which is never touched; choose another -o",
+            return FP8_FAIL(error,
+                            "the output %s the input %s, which is never touched; choose another -o",
                             above == output ? "is" : "lies inside", input->path);
         if (!(above = fp8_path_parent(arena, above)))
             return false;
@@ -112,12 +126,17 @@ static bool check_overlap(const char *path, Fp8Arena *arena, const Fp8Model *inp
         if (!file->source)
             continue;
         if (fp8_same_file(&status, fp8_source_status(file->source)))
-            return FP8_FAIL(error, "the output is the input %s, which is never touched; choose another -o", file->path);
+            return FP8_FAIL(error,
+                            "the output is the input %s, which is never touched; choose another -o",
+                            file->path);
         const char *real = S_ISDIR(status.st_mode) ? fp8_path_resolve(arena, file->path) : "";
         if (!real)
             return false;
         if (fp8_path_is_within(real, output) || fp8_path_is_within(root, output))
-            return FP8_FAIL(error, "the input %s lies inside the output, and is never touched; choose another -o", file->path);
+            return FP8_FAIL(
+                error,
+                "the input %s lies inside the output, and is never touched; choose another -o",
+                file->path);
     }
     return true;
 }
@@ -132,40 +151,48 @@ static bool looks_like_model(const Fp8Strings *names, Fp8Arena *arena, const Fp8
         const char *twin = fp8_path_join(arena, input->path, name);
         const bool shard = fp8_has_extension(name, ".safetensors");
         weights |= shard || fp8_equal(name, "model_index.json");
-        described |= fp8_matches_any(name, "config.json model_index.json") || fp8_is_index_name(name);
+        described |=
+            fp8_matches_any(name, "config.json model_index.json") || fp8_is_index_name(name);
         familiar &= shard || (twin && fp8_path_exists(twin));
     }
     return weights && (described || familiar);
 }
 
-static bool check_existing(const Fp8Destination *destination, Fp8Arena *arena, const Fp8Settings *settings,
-                           const Fp8Model *input) {
+static bool check_existing(const Fp8Destination *destination, Fp8Arena *arena,
+                           const Fp8Settings *settings, const Fp8Model *input) {
     const char *path = destination->path;
     const bool is_folder = fp8_is_folder(path);
     Fp8Strings names = {0};
     if (is_folder && !fp8_folder_list(&names, arena, path))
         return false;
     if (is_folder && destination->container)
-        return FP8_FAIL(arena->error, "it is a folder, and the output is one file; choose another -o");
+        return FP8_FAIL(arena->error,
+                        "it is a folder, and the output is one file; choose another -o");
     if (names.count && !looks_like_model(&names, arena, input))
-        return FP8_FAIL(arena->error, "the folder exists and is not a model, so even -f will not replace it; "
-                                      "choose another -o, or remove it yourself");
+        return FP8_FAIL(arena->error,
+                        "the folder exists and is not a model, so even -f will not replace it; "
+                        "choose another -o, or remove it yourself");
     if ((!is_folder || names.count) && !settings->force && !settings->resume && !settings->dry_run)
-        return FP8_FAIL(arena->error, "the output exists; use -f to replace it, or choose another -o");
+        return FP8_FAIL(arena->error,
+                        "the output exists; use -f to replace it, or choose another -o");
     struct stat own;
     struct stat above;
     const char *parent = fp8_path_join(arena, path, "..");
-    if (parent && is_folder && stat(path, &own) == 0 && stat(parent, &above) == 0 && own.st_dev != above.st_dev)
-        return FP8_FAIL(arena->error, "it is a mount point, which cannot be replaced; give -o a folder inside it");
+    if (parent && is_folder && stat(path, &own) == 0 && stat(parent, &above) == 0 &&
+        own.st_dev != above.st_dev)
+        return FP8_FAIL(
+            arena->error,
+            "it is a mount point, which cannot be replaced; give -o a folder inside it");
     return parent;
 }
 
-bool fp8_destination_check(const Fp8Destination *destination, Fp8Arena *arena, const Fp8Settings *settings,
-                           const Fp8Model *input) {
+bool fp8_destination_check(const Fp8Destination *destination, Fp8Arena *arena,
+                           const Fp8Settings *settings, const Fp8Model *input) {
     const char *path = destination->path;
     if (fp8_matches_any(path, "- /dev/stdout"))
         return settings->dry_run || check_standard_output(input, arena->error);
     return (check_overlap(path, arena, input) &&
-            (destination->is_direct || !fp8_path_exists(path) || check_existing(destination, arena, settings, input))) ||
+            (destination->is_direct || !fp8_path_exists(path) ||
+             check_existing(destination, arena, settings, input))) ||
            FP8_LOCATE(arena->error, path, NULL);
 }

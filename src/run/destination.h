@@ -16,7 +16,7 @@ bool fp8_destination_name(Fp8Destination *destination, Fp8Arena *arena, const Fp
                           const char *input, const Fp8Container *container);
 
 // Refuses an output that exists without -f, is no model, or overlaps the input.
-bool fp8_destination_check(const Fp8Destination *destination, Fp8Arena *arena, const Fp8Settings *settings,
-                           const Fp8Model *input);
+bool fp8_destination_check(const Fp8Destination *destination, Fp8Arena *arena,
+                           const Fp8Settings *settings, const Fp8Model *input);
 
 #endif

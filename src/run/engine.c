@@ -76,8 +76,10 @@ static void start_gpus(Fp8Engine *engine) {
 
 bool fp8_engine_open(Fp8Engine **engine, const Fp8EngineOptions *options, Fp8Error *error) {
     const uint64_t gpus = fp8_max(options->gpu_count, 1);
-    const uint64_t memory = options->memory ? options->memory : fp8_min(fp8_usable_memory() / 4, USUAL_MEMORY);
-    uint64_t threads = options->threads ? options->threads : fp8_min(fp8_usable_cores(), MOST_USUAL_THREADS);
+    const uint64_t memory =
+        options->memory ? options->memory : fp8_min(fp8_usable_memory() / 4, USUAL_MEMORY);
+    uint64_t threads =
+        options->threads ? options->threads : fp8_min(fp8_usable_cores(), MOST_USUAL_THREADS);
     if (options->device == FP8_DEVICE_CUDA)
         threads = fp8_max(threads, options->threads ? gpus : gpus * FEWEST_GPU_THREADS);
     threads = fp8_min(threads, fp8_max(memory / FP8_SMALLEST_BUFFER, 1));
@@ -89,11 +91,13 @@ bool fp8_engine_open(Fp8Engine **engine, const Fp8EngineOptions *options, Fp8Err
     self->options = *options;
     self->options.gpu_count = gpus;
     self->threads = (unsigned)threads;
-    self->room = fp8_min(LARGEST_BUFFER, fp8_max(memory / threads / FP8_SMALLEST_BUFFER, 1) * FP8_SMALLEST_BUFFER);
+    self->room = fp8_min(LARGEST_BUFFER,
+                         fp8_max(memory / threads / FP8_SMALLEST_BUFFER, 1) * FP8_SMALLEST_BUFFER);
     if (!fp8_cpu_choose(&self->cpu, error))
         return false;
     self->mapped_bytes = threads * self->room + HUGE_PAGE;
-    void *mapping = mmap(NULL, self->mapped_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void *mapping =
+        mmap(NULL, self->mapped_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapping == MAP_FAILED)
         return FP8_FAIL_MEMORY(error);
     self->mapping = mapping;
@@ -172,11 +176,13 @@ bool fp8_engine_await(Fp8Engine *engine, Fp8Error *error) {
     return ready;
 }
 
-static bool compute_on_gpu(Fp8Engine *engine, Fp8Slot *slot, const Fp8Batch *batch, Fp8Error *error) {
+static bool compute_on_gpu(Fp8Engine *engine, Fp8Slot *slot, const Fp8Batch *batch,
+                           Fp8Error *error) {
     Fp8Gpu *gpu = engine->gpus[slot->index % engine->options.gpu_count];
     Fp8GpuSeconds seconds = {0};
-    const bool ok = (slot->gpu || fp8_gpu_attach(&slot->gpu, gpu, slot->buffer, engine->room, error)) &&
-                    fp8_gpu_run(slot->gpu, &seconds, batch, error);
+    const bool ok =
+        (slot->gpu || fp8_gpu_attach(&slot->gpu, gpu, slot->buffer, engine->room, error)) &&
+        fp8_gpu_run(slot->gpu, &seconds, batch, error);
     slot->seconds.copy_in += seconds.copy_in;
     slot->seconds.kernel += seconds.kernel;
     slot->seconds.copy_out += seconds.copy_out;
@@ -212,19 +218,23 @@ void fp8_engine_compute_on_cpu(const Fp8Engine *engine, Fp8Result *result, const
 
 static Fp8Label reason_for(const Fp8Engine *engine, bool used_gpu) {
     if (engine->options.device != FP8_DEVICE_AUTO)
-        return fp8_label("--device %s was given", engine->options.device == FP8_DEVICE_CPU ? "cpu" : "cuda");
+        return fp8_label("--device %s was given",
+                         engine->options.device == FP8_DEVICE_CPU ? "cpu" : "cuda");
     if (engine->state == GPU_FAILED)
         return fp8_label("%s", engine->gpu_error.message);
     if (engine->state == GPU_OFF)
-        return fp8_label(fp8_gpu_is_built() ? "the CPU does this job in less time than a GPU would save after its start"
-                                            : "this fp8conv was built without CUDA");
+        return fp8_label(
+            fp8_gpu_is_built()
+                ? "the CPU does this job in less time than a GPU would save after its start"
+                : "this fp8conv was built without CUDA");
     return fp8_label(used_gpu ? "the job repays the GPU's start; the CPU worked until it was ready"
                               : "the CPU finished before the GPU was ready");
 }
 
 void fp8_engine_summarise(Fp8EngineSummary *summary, Fp8Engine *engine) {
     join_starter(engine);
-    *summary = (Fp8EngineSummary){.threads = engine->threads, .buffer_bytes = engine->threads * engine->room};
+    *summary = (Fp8EngineSummary){.threads = engine->threads,
+                                  .buffer_bytes = engine->threads * engine->room};
     uint64_t on_cpu = 0;
     uint64_t on_gpu = 0;
     for (size_t i = 0; i < engine->threads; i++) {
@@ -240,11 +250,15 @@ void fp8_engine_summarise(Fp8EngineSummary *summary, Fp8Engine *engine) {
     summary->used_gpu = on_gpu || (engine->options.device == FP8_DEVICE_CUDA && engine->was_ready);
     summary->gpu_share = on_gpu ? (double)on_gpu / (double)(on_gpu + on_cpu) : 0;
     summary->reason = reason_for(engine, summary->used_gpu);
-    summary->name = fp8_label("%s", summary->used_gpu ? "" : engine->cpu.name ? engine->cpu.name : "");
+    summary->name = fp8_label("%s", summary->used_gpu  ? ""
+                                    : engine->cpu.name ? engine->cpu.name
+                                                       : "");
     for (size_t i = 0; summary->used_gpu && i < engine->options.gpu_count; i++) {
-        summary->name = fp8_label("%s%s%s", summary->name.text, i ? ", " : "", fp8_gpu_name(engine->gpus[i]));
+        summary->name =
+            fp8_label("%s%s%s", summary->name.text, i ? ", " : "", fp8_gpu_name(engine->gpus[i]));
         summary->gpu_bytes += fp8_gpu_peak_bytes(engine->gpus[i]);
     }
-    if (engine->options.device == FP8_DEVICE_AUTO && engine->was_ready && engine->state == GPU_FAILED)
+    if (engine->options.device == FP8_DEVICE_AUTO && engine->was_ready &&
+        engine->state == GPU_FAILED)
         summary->failure = summary->reason;
 }

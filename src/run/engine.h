@@ -1,4 +1,5 @@
-// The workers' buffers and the devices. One engine serves all of a job's inputs, so CUDA starts once.
+// The workers' buffers and the devices. One engine serves all of a job's inputs, so CUDA starts
+// once.
 #ifndef FP8_RUN_ENGINE_H
 #define FP8_RUN_ENGINE_H
 

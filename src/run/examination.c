@@ -3,9 +3,10 @@
 #include "plan/patterns.h"
 #include "run/session.h"
 
-static bool open_input(Fp8Input *input, Fp8Session *session, Fp8InputRecord *record, Fp8Arena *arena,
-                       const Fp8ReadOptions *options) {
-    return fp8_input_open(input, arena, record->input, options) && fp8_report_describe_input(session->report, record, input);
+static bool open_input(Fp8Input *input, Fp8Session *session, Fp8InputRecord *record,
+                       Fp8Arena *arena, const Fp8ReadOptions *options) {
+    return fp8_input_open(input, arena, record->input, options) &&
+           fp8_report_describe_input(session->report, record, input);
 }
 
 bool fp8_session_inspect(Fp8Session *session, Fp8InputRecord *record) {
@@ -17,8 +18,10 @@ bool fp8_session_inspect(Fp8Session *session, Fp8InputRecord *record) {
     Fp8Plan plan;
     const bool ok = open_input(&input, session, record, &arena, &options) &&
                     fp8_findings_allow(&input.model.findings, FP8_BROKEN, arena.error) &&
-                    fp8_plan_listing(&plan, &arena, &input, request) && fp8_patterns_check(request, arena.error) &&
-                    fp8_report_add_findings(report, &input.model.findings, FP8_BROKEN) && fp8_report_add_rows(report, &plan, false);
+                    fp8_plan_listing(&plan, &arena, &input, request) &&
+                    fp8_patterns_check(request, arena.error) &&
+                    fp8_report_add_findings(report, &input.model.findings, FP8_BROKEN) &&
+                    fp8_report_add_rows(report, &plan, false);
     record->verdict = ok ? FP8_VERDICT_OK : FP8_VERDICT_FAILED;
     fp8_model_close(&input.model);
     fp8_arena_free(&arena);
@@ -29,7 +32,8 @@ bool fp8_session_inspect(Fp8Session *session, Fp8InputRecord *record) {
 static bool read_and_judge(Fp8Session *session, Fp8Arena *arena, Fp8Plan *plan, Fp8Input *input) {
     Fp8Model *model = &input->model;
     const bool readable = model->is_folder || model->checkpoints.items[0]->files.count;
-    if (readable && (!fp8_pipeline_run(&session->runner, arena, plan, NULL) || !fp8_model_finish(model)))
+    if (readable &&
+        (!fp8_pipeline_run(&session->runner, arena, plan, NULL) || !fp8_model_finish(model)))
         return fp8_findings_add_error(&model->findings, arena, FP8_BROKEN);
     return fp8_conclude_verify(&model->findings, arena, plan, input);
 }
@@ -41,10 +45,13 @@ bool fp8_session_verify(Fp8Session *session, Fp8InputRecord *record) {
     const size_t errors_before = report->errors.count;
     Fp8Input input;
     Fp8Plan plan;
-    const bool ok = open_input(&input, session, record, &arena, &options) && fp8_plan_verify(&plan, &arena, &input) &&
+    const bool ok = open_input(&input, session, record, &arena, &options) &&
+                    fp8_plan_verify(&plan, &arena, &input) &&
                     read_and_judge(session, &arena, &plan, &input) &&
-                    fp8_report_add_findings(report, &input.model.findings, FP8_FAULT) && fp8_report_add_rows(report, &plan, false);
-    record->verdict = ok && report->errors.count == errors_before ? FP8_VERDICT_OK : FP8_VERDICT_FAILED;
+                    fp8_report_add_findings(report, &input.model.findings, FP8_FAULT) &&
+                    fp8_report_add_rows(report, &plan, false);
+    record->verdict =
+        ok && report->errors.count == errors_before ? FP8_VERDICT_OK : FP8_VERDICT_FAILED;
     fp8_model_close(&input.model);
     fp8_arena_free(&arena);
     return ok;
@@ -52,7 +59,8 @@ bool fp8_session_verify(Fp8Session *session, Fp8InputRecord *record) {
 
 static bool open_side(Fp8Input *input, Fp8Session *session, Fp8InputRecord *record, Fp8Arena *arena,
                       const Fp8ReadOptions *options) {
-    return open_input(input, session, record, arena, options) && fp8_findings_allow(&input->model.findings, FP8_OBSCURED, arena->error);
+    return open_input(input, session, record, arena, options) &&
+           fp8_findings_allow(&input->model.findings, FP8_OBSCURED, arena->error);
 }
 
 bool fp8_session_compare(Fp8Session *session, Fp8InputRecord *const records[2]) {
@@ -67,15 +75,21 @@ bool fp8_session_compare(Fp8Session *session, Fp8InputRecord *const records[2]) 
     bool over = false;
     bool ok = open_side(&inputs[0], session, records[0], &arena, &options) &&
               open_side(&inputs[1], session, records[1], &arena, &options) &&
-              fp8_plan_compare(&plan, &arena, inputs, &settings->request) && fp8_patterns_check(&settings->request, arena.error) &&
+              fp8_plan_compare(&plan, &arena, inputs, &settings->request) &&
+              fp8_patterns_check(&settings->request, arena.error) &&
               fp8_pipeline_run(&session->runner, &arena, &plan, NULL);
     for (int i = 0; i < 2; i++)
-        ok = ok && fp8_model_finish(&inputs[i].model) && fp8_report_add_findings(report, &inputs[i].model.findings, FP8_BROKEN);
-    ok = ok && fp8_conclude_compare(&mismatches, &arena, &plan) && fp8_report_add_findings(report, &mismatches, FP8_FAULT) &&
+        ok = ok && fp8_model_finish(&inputs[i].model) &&
+             fp8_report_add_findings(report, &inputs[i].model.findings, FP8_BROKEN);
+    ok = ok && fp8_conclude_compare(&mismatches, &arena, &plan) &&
+         fp8_report_add_findings(report, &mismatches, FP8_FAULT) &&
          fp8_report_add_rows(report, &plan, true) &&
-         (!settings->has_max_error || fp8_report_check_budget(report, 0, settings->max_error, &over));
+         (!settings->has_max_error ||
+          fp8_report_check_budget(report, 0, settings->max_error, &over));
     for (int i = 0; i < 2; i++) {
-        records[i]->verdict = !ok || mismatches.count ? FP8_VERDICT_FAILED : over ? FP8_VERDICT_OVER_BUDGET : FP8_VERDICT_OK;
+        records[i]->verdict = !ok || mismatches.count ? FP8_VERDICT_FAILED
+                              : over                  ? FP8_VERDICT_OVER_BUDGET
+                                                      : FP8_VERDICT_OK;
         fp8_model_close(&inputs[i].model);
     }
     fp8_arena_free(&arena);

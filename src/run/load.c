@@ -11,7 +11,9 @@ typedef enum { TO_DEVICE, FROM_DEVICE, HOST_ONLY } Region;
 static uint8_t *place_region(Fp8Load *load, uint8_t *next, Region region) {
     for (Fp8Piece *piece = load->pieces; piece < load->pieces + load->count; piece++)
         for (int i = 0; i < FP8_WINDOWS; i++) {
-            const Region own = !fp8_piece_is_for_device(piece) ? HOST_ONLY : fp8_piece_writes(piece, i) ? FROM_DEVICE : TO_DEVICE;
+            const Region own = !fp8_piece_is_for_device(piece) ? HOST_ONLY
+                               : fp8_piece_writes(piece, i)    ? FROM_DEVICE
+                                                               : TO_DEVICE;
             if (own != region || !piece->windows[i].plane)
                 continue;
             const bool shared = i == FP8_OUT && piece->task->kind == FP8_TASK_COPY;
@@ -41,7 +43,8 @@ static bool read_outer(float *value, const Fp8Weight *weight, Fp8Error *error) {
     if (!weight || !weight->outer.tensor)
         return true;
     uint8_t bytes[sizeof *value];
-    if (!fp8_window_read(&(Fp8Window){.plane = &weight->outer, .rows = 1, .cols = 1, .data = bytes}, NULL, true, error))
+    if (!fp8_window_read(&(Fp8Window){.plane = &weight->outer, .rows = 1, .cols = 1, .data = bytes},
+                         NULL, true, error))
         return false;
     *value = decode_scalar(&weight->outer, bytes);
     return true;
@@ -63,7 +66,8 @@ static bool read_piece(Fp8Load *load, Fp8Piece *piece, Fp8Error *error) {
         return read_rest(load, piece, error);
     for (int i = FP8_IN; i <= FP8_SECOND_SCALES; i++) {
         // Neighbouring pieces share scales.
-        const bool keep = task->rereads || piece->pass != FP8_PASS_MAIN || i == FP8_IN_SCALES || i == FP8_SECOND_SCALES;
+        const bool keep = task->rereads || piece->pass != FP8_PASS_MAIN || i == FP8_IN_SCALES ||
+                          i == FP8_SECOND_SCALES;
         if (windows[i].plane && !windows[i].plane->tensor)
             memcpy(windows[i].data, &task->factor, sizeof task->factor);
         else if (windows[i].plane && !fp8_window_read(&windows[i], load->scratch, keep, error))
@@ -110,7 +114,10 @@ static bool check_finite(const Fp8Piece *piece, const Fp8Result *result, Fp8Erro
     const Fp8Weight *weight = task->item->weight;
     const bool is_scale = task->exact && task->in.weight->codes.tensor != weight->codes.tensor;
     return FP8_FAIL(error, "%s NaN or Inf, near row %" PRIu64 "; repair the model%s",
-                    is_scale ? "its scales hold" : task->swiglu ? "its SwiGLU holds" : "it holds", task->in.row + piece->at.row,
+                    is_scale       ? "its scales hold"
+                    : task->swiglu ? "its SwiGLU holds"
+                                   : "it holds",
+                    task->in.row + piece->at.row,
                     is_scale ? "" : ", or use --nonfinite saturate or --exclude") ||
            FP8_LOCATE(error, fp8_weight_path(weight), weight->name);
 }
@@ -144,9 +151,11 @@ bool fp8_load_write(const Fp8Load *load, Fp8Sink *sink, Fp8Error *error) {
     for (const Fp8Piece *piece = load->pieces; piece < load->pieces + load->count; piece++) {
         const Fp8Task *task = piece->task;
         for (int i = FP8_OUT; i <= FP8_OUT_SCALES; i++)
-            if (fp8_piece_writes(piece, i) && !fp8_window_write(&writer, &piece->windows[i], load->scratch, error))
+            if (fp8_piece_writes(piece, i) &&
+                !fp8_window_write(&writer, &piece->windows[i], load->scratch, error))
                 return false;
-        const bool last = piece->at.row + piece->rows == task->rows && piece->at.col + piece->cols == task->cols;
+        const bool last =
+            piece->at.row + piece->rows == task->rows && piece->at.col + piece->cols == task->cols;
         if (last && task->survey && !fp8_survey_write(&writer, task, error))
             return false;
     }

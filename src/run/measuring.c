@@ -9,7 +9,8 @@ static const struct {
     {"mxfp6", NULL}, {"nvfp4", NULL},    {"mxfp4", NULL},
 };
 
-bool fp8_measure_kept_wide(Fp8Request *request, const Fp8Session *session, Fp8Arena *arena, const Fp8Input *input) {
+bool fp8_measure_kept_wide(Fp8Request *request, const Fp8Session *session, Fp8Arena *arena,
+                           const Fp8Input *input) {
     Fp8Arena trial = {.error = arena->error};
     Fp8Names *kept = FP8_NEW(arena, Fp8Names, input->model.checkpoints.count);
     Fp8Plan plan;
@@ -38,7 +39,8 @@ static bool add_measurement(Fp8Report *report, const Fp8Plan *plan) {
     return FP8_APPEND(report->arena, report->measurements, measurement);
 }
 
-bool fp8_measure_formats(const Fp8Session *session, const Fp8Input *input, const Fp8Request *request, const Fp8Plan *own) {
+bool fp8_measure_formats(const Fp8Session *session, const Fp8Input *input,
+                         const Fp8Request *request, const Fp8Plan *own) {
     bool ok = add_measurement(session->report, own);
     for (size_t i = 0; ok && i < FP8_COUNT(main_recipes); i++) {
         Fp8Request other = *request;
@@ -51,15 +53,18 @@ bool fp8_measure_formats(const Fp8Session *session, const Fp8Input *input, const
         other.kept_wide = NULL;
         if (main_recipes[i].scale)
             (void)fp8_block_parse(&recipe->block, main_recipes[i].scale);
-        if (recipe->scheme == own->recipe.scheme && fp8_block_equal(recipe->block, own->recipe.block))
+        if (recipe->scheme == own->recipe.scheme &&
+            fp8_block_equal(recipe->block, own->recipe.block))
             continue;
         Fp8Arena trial = {.error = session->report->arena->error};
         Fp8Plan plan;
         // A format that this model's shapes rule out has no row.
         if (fp8_plan_conversion(&plan, &trial, input, &other))
-            ok = (!session->settings->has_keep_above || (fp8_measure_kept_wide(&other, session, &trial, input) &&
-                                                         fp8_plan_conversion(&plan, &trial, input, &other))) &&
-                 fp8_pipeline_run(&session->runner, &trial, &plan, NULL) && add_measurement(session->report, &plan);
+            ok = (!session->settings->has_keep_above ||
+                  (fp8_measure_kept_wide(&other, session, &trial, input) &&
+                   fp8_plan_conversion(&plan, &trial, input, &other))) &&
+                 fp8_pipeline_run(&session->runner, &trial, &plan, NULL) &&
+                 add_measurement(session->report, &plan);
         else
             ok = !trial.error->system_error;
         fp8_arena_free(&trial);

@@ -5,7 +5,8 @@
 #include "run/survey.h"
 
 // A block may be too long for 32 bits. A shorter one that ends at the same place does as well.
-static void fit_block(uint32_t *size, uint32_t *phase, uint64_t block, uint64_t start, uint32_t length) {
+static void fit_block(uint32_t *size, uint32_t *phase, uint64_t block, uint64_t start,
+                      uint32_t length) {
     const uint64_t rest = block - start % block;
     *size = (uint32_t)fp8_min(block, length);
     *phase = rest >= length ? 0 : *size - (uint32_t)rest;
@@ -36,8 +37,8 @@ static Fp8View view_of(const Fp8Piece *piece, const Fp8Operand *operand, const F
     if (weight->scales.tensor) {
         fit_block(&view.scales.block_rows, &view.scales.row_phase, weight->block.rows,
                   (operand->row + piece->at.row) % weight->matrix_rows, piece->rows);
-        fit_block(&view.scales.block_cols, &view.scales.col_phase, weight->block.cols, operand->col + piece->at.col,
-                  piece->cols);
+        fit_block(&view.scales.block_cols, &view.scales.col_phase, weight->block.cols,
+                  operand->col + piece->at.col, piece->cols);
     }
     return view;
 }
@@ -48,7 +49,9 @@ void fp8_operation_prepare_scaling(Fp8Op *op, const Fp8Task *task) {
     op->out.codec = fp8_codec(out->codes.format);
     op->out.scales.codec = fp8_codec(out->scales.format);
     set_outer(&op->out.scales, out, survey ? survey->outer_scale : 1);
-    fp8_scaling_prepare(op, task->rule, survey && survey->blocks ? survey->block_elements : out->block.rows * out->block.cols,
+    fp8_scaling_prepare(op, task->rule,
+                        survey && survey->blocks ? survey->block_elements
+                                                 : out->block.rows * out->block.cols,
                         task->search);
 }
 
@@ -69,7 +72,8 @@ void fp8_operation_describe(Fp8Op *op, const Fp8Piece *piece) {
     *op = (Fp8Op){.kind = kind_of(piece),
                   .rows = piece->rows,
                   .cols = piece->cols,
-                  .in = view_of(piece, &task->in, &windows[FP8_IN], &windows[FP8_IN_SCALES], piece->outer_scales[0]),
+                  .in = view_of(piece, &task->in, &windows[FP8_IN], &windows[FP8_IN_SCALES],
+                                piece->outer_scales[0]),
                   .overflow = task->overflow,
                   .measure = piece->pass == FP8_PASS_MAIN,
                   .stochastic = task->stochastic,
@@ -79,7 +83,8 @@ void fp8_operation_describe(Fp8Op *op, const Fp8Piece *piece) {
     if (task->swiglu)
         op->swiglu = *task->swiglu;
     if (windows[FP8_SECOND].plane) {
-        op->second = view_of(piece, &task->second, &windows[FP8_SECOND], &windows[FP8_SECOND_SCALES], piece->outer_scales[1]);
+        op->second = view_of(piece, &task->second, &windows[FP8_SECOND],
+                             &windows[FP8_SECOND_SCALES], piece->outer_scales[1]);
     } else if (task->second.weight) {
         op->in.interleaved = task->pairing == FP8_PAIRED_INTERLEAVED;
         op->second = op->in;

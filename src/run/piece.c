@@ -11,7 +11,8 @@ static const Fp8Plane factor_plane = {.format = FP8_F32, .cols = 1};
 size_t fp8_piece_window_bytes(const Fp8Window *window) {
     if (!window->plane)
         return 0;
-    return fp8_round_up(window->rows * fp8_window_pitch(window) + FP8_BUFFER_PADDING, FP8_BUFFER_ALIGNMENT);
+    return fp8_round_up(window->rows * fp8_window_pitch(window) + FP8_BUFFER_PADDING,
+                        FP8_BUFFER_ALIGNMENT);
 }
 
 bool fp8_piece_is_for_device(const Fp8Piece *piece) {
@@ -20,10 +21,12 @@ bool fp8_piece_is_for_device(const Fp8Piece *piece) {
 }
 
 bool fp8_piece_writes(const Fp8Piece *piece, int window) {
-    return piece->windows[window].plane && (window == FP8_OUT || (window == FP8_OUT_SCALES && !piece->scales_known));
+    return piece->windows[window].plane &&
+           (window == FP8_OUT || (window == FP8_OUT_SCALES && !piece->scales_known));
 }
 
-static Fp8Window codes_window(const Fp8Operand *operand, Fp8Position at, uint32_t rows, uint32_t cols) {
+static Fp8Window codes_window(const Fp8Operand *operand, Fp8Position at, uint32_t rows,
+                              uint32_t cols) {
     const Fp8Plane *plane = &operand->weight->codes;
     const uint64_t col = operand->col + at.col;
     const bool whole_bytes = fp8_packed_bytes(plane->format, FP8_UNIT) % FP8_UNIT == 0;
@@ -37,7 +40,9 @@ static Fp8Window scales_window(const Fp8Operand *operand, const Fp8Piece *piece)
         return (Fp8Window){0};
     const uint64_t row = operand->row + piece->at.row;
     const uint64_t col = operand->col + piece->at.col;
-    Fp8Window window = {.plane = &weight->scales, .row = fp8_weight_scale_row(weight, row), .col = col / weight->block.cols};
+    Fp8Window window = {.plane = &weight->scales,
+                        .row = fp8_weight_scale_row(weight, row),
+                        .col = col / weight->block.cols};
     window.rows = (uint32_t)(fp8_weight_scale_row(weight, row + piece->rows - 1) - window.row + 1);
     window.cols = (uint32_t)((col + piece->cols - 1) / weight->block.cols - window.col + 1);
     return window;
@@ -51,10 +56,12 @@ static size_t frame(Fp8Piece *piece, uint64_t rows, uint64_t cols) {
     piece->cols = (uint32_t)cols;
     const bool interleaved = task->pairing == FP8_PAIRED_INTERLEAVED;
     const bool together = interleaved || (task->pairing == FP8_PAIRED_BESIDE && cols == task->cols);
-    windows[FP8_IN] = codes_window(&task->in, (Fp8Position){piece->at.row, piece->at.col << interleaved},
-                                   piece->rows, piece->cols << together);
-    windows[FP8_IN_SCALES] =
-        task->factor != 0 ? (Fp8Window){.plane = &factor_plane, .rows = 1, .cols = 1} : scales_window(&task->in, piece);
+    windows[FP8_IN] =
+        codes_window(&task->in, (Fp8Position){piece->at.row, piece->at.col << interleaved},
+                     piece->rows, piece->cols << together);
+    windows[FP8_IN_SCALES] = task->factor != 0
+                                 ? (Fp8Window){.plane = &factor_plane, .rows = 1, .cols = 1}
+                                 : scales_window(&task->in, piece);
     if (task->second.weight && !together) {
         windows[FP8_SECOND] = codes_window(&task->second, piece->at, piece->rows, piece->cols);
         windows[FP8_SECOND_SCALES] = scales_window(&task->second, piece);
@@ -78,7 +85,8 @@ static size_t frame(Fp8Piece *piece, uint64_t rows, uint64_t cols) {
 static double bytes_per_element(const Fp8Piece *piece) {
     const Fp8Task *task = piece->task;
     const bool writes = piece->pass == FP8_PASS_MAIN && task->kind != FP8_TASK_COPY;
-    const Fp8Weight *weights[] = {task->in.weight, task->second.weight, writes ? task->out.weight : NULL};
+    const Fp8Weight *weights[] = {task->in.weight, task->second.weight,
+                                  writes ? task->out.weight : NULL};
     double bytes = 0;
     for (size_t i = 0; i < FP8_COUNT(weights); i++) {
         const Fp8Weight *weight = weights[i];
@@ -108,7 +116,9 @@ static Fp8Block granule(const Fp8Piece *piece) {
 static uint64_t rows_in_matrix(const Fp8Operand *operand, uint64_t row) {
     const Fp8Weight *weight = operand->weight;
     const bool ragged = weight && weight->scales.tensor && weight->matrix_rows % weight->block.rows;
-    const uint64_t period = ragged ? weight->matrix_rows : weight ? weight->codes.transposed_rows : 0;
+    const uint64_t period = ragged   ? weight->matrix_rows
+                            : weight ? weight->codes.transposed_rows
+                                     : 0;
     return period ? period - (operand->row + row) % period : UINT64_MAX;
 }
 
@@ -121,7 +131,8 @@ static Fp8Block largest_extent(const Fp8Piece *piece) {
         extent.rows = fp8_min(extent.rows, rows_in_matrix(operands[i], at.row));
     if (piece->pass != FP8_PASS_MAIN && piece->scales_known) {
         const Fp8Weight *out = task->out.weight;
-        extent.rows = fp8_min(extent.rows, out->block.rows - at.row % out->matrix_rows % out->block.rows);
+        extent.rows =
+            fp8_min(extent.rows, out->block.rows - at.row % out->matrix_rows % out->block.rows);
         extent.cols = fp8_min(extent.cols, out->block.cols - at.col % out->block.cols);
     }
     return extent;
@@ -140,7 +151,8 @@ void fp8_piece_cut(Fp8Piece *piece, size_t wanted, size_t room) {
     const double row_bytes = density * (double)extent.cols;
     // A single row is contiguous anyway, so there is no gain in keeping it whole.
     const double most = (double)(band == 1 ? wanted : room);
-    if (extent.cols == piece->task->cols && row_bytes * (double)band <= most && frame(piece, band, extent.cols) <= room) {
+    if (extent.cols == piece->task->cols && row_bytes * (double)band <= most &&
+        frame(piece, band, extent.cols) <= room) {
         uint64_t rows = in_steps((double)wanted / row_bytes, step.rows, extent.rows);
         while (frame(piece, rows, extent.cols) > room)
             rows = in_steps((double)rows * 0.75, step.rows, extent.rows);
@@ -169,5 +181,6 @@ bool fp8_piece_holds_blocks(Fp8Task *task, size_t room) {
     Fp8Piece piece = {.task = task, .pass = FP8_PASS_MAIN};
     const Fp8Block step = granule(&piece);
     // The margin is for pieces that straddle more of the input's blocks than the first one does.
-    return frame(&piece, fp8_min(step.rows, task->rows), fp8_min(step.cols, task->cols)) <= room / 4 * 3;
+    return frame(&piece, fp8_min(step.rows, task->rows), fp8_min(step.cols, task->cols)) <=
+           room / 4 * 3;
 }

@@ -13,7 +13,7 @@ enum { BYTES_PER_THREAD = 512 << 10, STACK_BYTES = 1 << 20, PROGRESS_NANOSECONDS
 typedef struct {
     const Fp8Runner *runner;
     Fp8Stage *stage;
-    uint64_t total_bytes; // 0 if unknown
+    uint64_t total_bytes;    // 0 if unknown
     pthread_mutex_t reading; // held from taking a load to having read it, if an input is a stream
 
     pthread_mutex_t lock; // guards the rest, and the tasks' figures
@@ -44,8 +44,8 @@ static bool take(Worker *worker) {
     Pipeline *pipeline = worker->pipeline;
     Fp8Taking taking = FP8_LOAD_NONE_LEFT;
     pthread_mutex_lock(&pipeline->lock);
-    while (!pipeline->failed &&
-           (taking = fp8_schedule_take(&pipeline->schedule, &worker->load, &worker->track)) == FP8_LOAD_LATER)
+    while (!pipeline->failed && (taking = fp8_schedule_take(&pipeline->schedule, &worker->load,
+                                                            &worker->track)) == FP8_LOAD_LATER)
         pthread_cond_wait(&pipeline->changed, &pipeline->lock);
     if (taking == FP8_LOAD_TAKEN && worker->track)
         worker->ticket = worker->track->tickets++;
@@ -79,12 +79,16 @@ static bool open_track(const Pipeline *pipeline, Fp8Track *track, Fp8Error *erro
     Fp8Output *output = track->output;
     pthread_mutex_lock(&track->opening);
     bool ok = track->sink;
-    if (!ok && (track->fd >= 0 || fp8_stage_open_file(pipeline->stage, output, &track->fd, error))) {
+    if (!ok &&
+        (track->fd >= 0 || fp8_stage_open_file(pipeline->stage, output, &track->fd, error))) {
         ok = fp8_stage_is_direct(pipeline->stage) || fp8_outline_needs_order(&output->outline)
                  ? fp8_ordered_sink_open(&track->sink, track->fd, &output->outline,
-                                         fp8_engine_threads(pipeline->runner->engine), pipeline->runner->cancel, error)
-                 : fp8_placed_sink_open(&track->sink, track->fd, &output->outline,
-                                        fp8_stage_keeps_record(pipeline->stage, output) ? &output->digest : NULL, error);
+                                         fp8_engine_threads(pipeline->runner->engine),
+                                         pipeline->runner->cancel, error)
+                 : fp8_placed_sink_open(
+                       &track->sink, track->fd, &output->outline,
+                       fp8_stage_keeps_record(pipeline->stage, output) ? &output->digest : NULL,
+                       error);
         if (!ok && track->sink)
             track->sink->close(track->sink);
         track->sink = ok ? track->sink : NULL;
@@ -97,7 +101,8 @@ static bool close_track(Fp8Track *track, Fp8Error *error) {
     if (track->sink)
         track->sink->close(track->sink);
     // Network file systems report a full disk only here.
-    const bool ok = track->fd < 0 || close(track->fd) == 0 || FP8_FAIL_SYSTEM(error, errno, "cannot write");
+    const bool ok =
+        track->fd < 0 || close(track->fd) == 0 || FP8_FAIL_SYSTEM(error, errno, "cannot write");
     track->sink = NULL;
     track->fd = -1;
     return ok;
@@ -118,7 +123,8 @@ static bool write_load(Worker *worker) {
             return false;
     }
     const double start = fp8_seconds();
-    const bool ok = open_track(pipeline, track, &worker->error) && fp8_load_write(&worker->load, track->sink, &worker->error);
+    const bool ok = open_track(pipeline, track, &worker->error) &&
+                    fp8_load_write(&worker->load, track->sink, &worker->error);
     worker->slot->seconds.write += fp8_seconds() - start;
     return ok || fp8_stage_locate(pipeline->stage, track->output, &worker->error);
 }
@@ -156,10 +162,11 @@ static bool finish_track(Worker *worker) {
     Fp8Stage *stage = worker->pipeline->stage;
     Fp8Track *track = worker->track;
     const double start = fp8_seconds();
-    const bool ok = !stage ||
-                    (track->sink->finish(track->sink, &worker->error) && close_track(track, &worker->error) &&
-                     fp8_stage_finish_file(stage, track->output, &worker->error)) ||
-                    fp8_stage_locate(stage, track->output, &worker->error);
+    const bool ok =
+        !stage ||
+        (track->sink->finish(track->sink, &worker->error) && close_track(track, &worker->error) &&
+         fp8_stage_finish_file(stage, track->output, &worker->error)) ||
+        fp8_stage_locate(stage, track->output, &worker->error);
     worker->slot->seconds.write += fp8_seconds() - start;
     return ok;
 }
@@ -169,7 +176,8 @@ static void *work(void *argument) {
     Pipeline *pipeline = worker->pipeline;
     bool ok = true;
     for (bool taken; ok && (ok = take_and_read(worker, &taken)) && taken;)
-        ok = fp8_load_compute(&worker->load, pipeline->runner->engine, worker->slot, &worker->error) &&
+        ok = fp8_load_compute(&worker->load, pipeline->runner->engine, worker->slot,
+                              &worker->error) &&
              write_load(worker) && (!account(worker) || finish_track(worker));
     pthread_mutex_lock(&pipeline->lock);
     if (!ok) {
@@ -196,7 +204,8 @@ static void watch(Pipeline *pipeline) {
         until.tv_nsec += PROGRESS_NANOSECONDS;
         until.tv_sec += until.tv_nsec / 1000000000;
         until.tv_nsec %= 1000000000;
-        if (pthread_cond_timedwait(&pipeline->worker_left, &pipeline->lock, &until) == 0 || !runner->progress)
+        if (pthread_cond_timedwait(&pipeline->worker_left, &pipeline->lock, &until) == 0 ||
+            !runner->progress)
             continue;
         const uint64_t done = pipeline->done_bytes;
         pthread_mutex_unlock(&pipeline->lock);
@@ -233,7 +242,8 @@ static bool run_workers(Pipeline *pipeline, size_t count) {
     free(workers);
     pipeline->runner->cancel->worker_failed = false;
     return started ? !pipeline->failed
-                   : FP8_FAIL_SYSTEM(pipeline->error, code, "cannot start a thread, for lack of memory or processes");
+                   : FP8_FAIL_SYSTEM(pipeline->error, code,
+                                     "cannot start a thread, for lack of memory or processes");
 }
 
 // Against plain quantizing, on the CPU.
@@ -260,23 +270,27 @@ static bool prepare(Pipeline *pipeline, Fp8Arena *arena, const Fp8Plan *plan, si
             const Fp8Weight *second = task->second.weight ? task->second.weight : task->in.weight;
             if (!fp8_survey_attach(task, arena, fp8_engine_room(engine)))
                 return false;
-            schedule->reads_stream |= fp8_source_is_stream(task->in.weight->codes.tensor->file->source) ||
-                                      fp8_source_is_stream(second->codes.tensor->file->source);
+            schedule->reads_stream |=
+                fp8_source_is_stream(task->in.weight->codes.tensor->file->source) ||
+                fp8_source_is_stream(second->codes.tensor->file->source);
             endless |= task->endless;
             if (!task->endless && (pipeline->stage || task->kind != FP8_TASK_COPY)) {
                 pipeline->total_bytes += input_bytes(task, task->rows * task->cols);
                 cost += cost_per_element(task) * (double)(task->rows * task->cols);
             }
         }
-        schedule->tracks[schedule->count++] = (Fp8Track){
-            .output = output,
-            .in_order = schedule->reads_stream ||
-                        (pipeline->stage && (fp8_stage_is_direct(pipeline->stage) || fp8_outline_needs_order(&output->outline))),
-            .opening = PTHREAD_MUTEX_INITIALIZER,
-            .fd = -1};
+        schedule->tracks[schedule->count++] =
+            (Fp8Track){.output = output,
+                       .in_order = schedule->reads_stream ||
+                                   (pipeline->stage && (fp8_stage_is_direct(pipeline->stage) ||
+                                                        fp8_outline_needs_order(&output->outline))),
+                       .opening = PTHREAD_MUTEX_INITIALIZER,
+                       .fd = -1};
     }
-    *threads = fp8_min(fp8_engine_threads(engine),
-                       endless ? SIZE_MAX : pipeline->total_bytes / BYTES_PER_THREAD + fp8_max(1, schedule->count / 2));
+    *threads =
+        fp8_min(fp8_engine_threads(engine), endless ? SIZE_MAX
+                                                    : pipeline->total_bytes / BYTES_PER_THREAD +
+                                                          fp8_max(1, schedule->count / 2));
     schedule->most_active = fp8_min(*threads, FP8_MOST_ACTIVE_TRACKS);
     fp8_engine_expect(engine, pipeline->total_bytes, cost);
     return true;
@@ -292,9 +306,10 @@ bool fp8_pipeline_run(const Fp8Runner *runner, Fp8Arena *arena, Fp8Plan *plan, F
                          .error = arena->error};
     size_t threads;
     // What has gone into a pipe cannot be taken back if the GPU then fails to start.
-    const bool ok = prepare(&pipeline, arena, plan, &threads) &&
-                    (!stage || !fp8_stage_is_direct(stage) || fp8_engine_await(runner->engine, arena->error)) &&
-                    run_workers(&pipeline, threads) && fp8_engine_await(runner->engine, arena->error);
+    const bool ok =
+        prepare(&pipeline, arena, plan, &threads) &&
+        (!stage || !fp8_stage_is_direct(stage) || fp8_engine_await(runner->engine, arena->error)) &&
+        run_workers(&pipeline, threads) && fp8_engine_await(runner->engine, arena->error);
     Fp8Error ignored;
     for (size_t i = 0; i < pipeline.schedule.count; i++)
         (void)close_track(&pipeline.schedule.tracks[i], &ignored);

@@ -7,7 +7,8 @@
 
 static bool fail_to_rename(int code, Fp8Error *error) {
     if (code == EEXIST || code == ENOTEMPTY)
-        return FP8_FAIL_SYSTEM(error, code, "the output appeared during the run, and only -f replaces it");
+        return FP8_FAIL_SYSTEM(error, code,
+                               "the output appeared during the run, and only -f replaces it");
     return FP8_FAIL_SYSTEM(error, code, "cannot give the output its name");
 }
 
@@ -21,7 +22,8 @@ static bool exchange(const char *finished, const char *path, const char *aside, 
     return fail_to_rename(code, error);
 }
 
-bool fp8_publish(const char *finished, const char *path, const char *aside, bool replace, Fp8Error *error) {
+bool fp8_publish(const char *finished, const char *path, const char *aside, bool replace,
+                 Fp8Error *error) {
     // A plain rename replaces any file, but of folders only an empty one.
     if (fp8_is_folder(finished) && replace && fp8_path_exists(path))
         return exchange(finished, path, aside, error);

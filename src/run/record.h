@@ -10,6 +10,7 @@ bool fp8_record_write(const char *path, const Fp8Output *output, Fp8Error *error
 
 // Whether the record is of this plan and these inputs, and the shard still has the recorded bytes.
 // If so, the output's tasks get their figures back.
-bool fp8_record_restore(Fp8Output *output, const char *path, const char *shard_path, const Fp8Cancel *cancel);
+bool fp8_record_restore(Fp8Output *output, const char *path, const char *shard_path,
+                        const Fp8Cancel *cancel);
 
 #endif

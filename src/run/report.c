@@ -33,10 +33,12 @@ bool fp8_report_describe_input(Fp8Report *report, Fp8InputRecord *record, const 
         const Fp8Weights *weights = &input->contents[i].weights;
         record->shards += model->checkpoints.items[i]->files.count;
         for (size_t k = 0; ok && k < weights->count; k++)
-            ok = !weights->items[k]->layout || add_layout(report, &record->layouts, weights->items[k]->layout);
+            ok = !weights->items[k]->layout ||
+                 add_layout(report, &record->layouts, weights->items[k]->layout);
     }
     for (size_t i = 0; ok && i < model->left_out.count; i++) {
-        const Fp8Pair pair = {copy_of(report, model->left_out.items[i].key, &ok), model->left_out.items[i].value};
+        const Fp8Pair pair = {copy_of(report, model->left_out.items[i].key, &ok),
+                              model->left_out.items[i].value};
         ok = ok && FP8_APPEND(report->arena, report->left_out, pair);
     }
     return ok;
@@ -66,20 +68,25 @@ bool fp8_report_add_rows(Fp8Report *report, const Fp8Plan *plan, bool measured) 
         Fp8Row *row = FP8_NEW(report->arena, Fp8Row, 1);
         if (!row)
             return false;
-        *row = (Fp8Row){.name = copy_of(report, item->name, &ok),
-                        .file = file,
-                        .reason = copy_of(report, item->reason, &ok),
-                        .layout = copy_of(report, weight->layout, &ok),
-                        .scale = has_blocks ? copy_of(report, fp8_block_label(weight->stated_block).text, &ok) : NULL,
-                        .action = action,
-                        .shape = item->shape,
-                        .dtype = fp8_weight_dtype(weight),
-                        .dtype_out = item->dtype_out,
-                        .bytes_in = item->is_later_slice || action == FP8_EXTRA ? 0 : fp8_weight_bytes(weight),
-                        .bytes_out = item->bytes_out,
-                        .left_wide = item->left_wide,
-                        .measured = measured && ((action >= FP8_QUANTIZED && action <= FP8_SWIGLUED) || action == FP8_COMPARED),
-                        .stats = item->stats};
+        *row = (Fp8Row){
+            .name = copy_of(report, item->name, &ok),
+            .file = file,
+            .reason = copy_of(report, item->reason, &ok),
+            .layout = copy_of(report, weight->layout, &ok),
+            .scale = has_blocks ? copy_of(report, fp8_block_label(weight->stated_block).text, &ok)
+                                : NULL,
+            .scheme = fp8_scheme_fixing(weight->codes.format, weight->stated_block,
+                                        weight->scales.format),
+            .action = action,
+            .shape = item->shape,
+            .dtype = fp8_weight_dtype(weight),
+            .dtype_out = item->dtype_out,
+            .bytes_in = item->is_later_slice || action == FP8_EXTRA ? 0 : fp8_weight_bytes(weight),
+            .bytes_out = item->bytes_out,
+            .left_wide = item->left_wide,
+            .measured = measured && ((action >= FP8_QUANTIZED && action <= FP8_SWIGLUED) ||
+                                     action == FP8_COMPARED),
+            .stats = item->stats};
         if (weight->codes.tensor->file->endless && plan->outputs.count)
             size_endless(row, plan);
         ok = ok && FP8_APPEND(report->arena, report->rows, row);
@@ -90,8 +97,9 @@ bool fp8_report_add_rows(Fp8Report *report, const Fp8Plan *plan, bool measured) 
 bool fp8_report_add_findings(Fp8Report *report, const Fp8Findings *findings, Fp8Severity failing) {
     for (size_t i = 0; i < findings->count; i++) {
         const Fp8Finding *finding = &findings->items[i];
-        if (!fp8_findings_add(finding->severity >= failing ? &report->errors : &report->warnings, report->arena,
-                              finding->severity, finding->file, finding->tensor, "%s", finding->message))
+        if (!fp8_findings_add(finding->severity >= failing ? &report->errors : &report->warnings,
+                              report->arena, finding->severity, finding->file, finding->tensor,
+                              "%s", finding->message))
             return false;
     }
     return true;
@@ -130,7 +138,8 @@ double fp8_row_error(const Fp8Row *row) {
     return fp8_relative_error(&row->stats);
 }
 
-size_t fp8_report_worst(const Fp8Row **worst, size_t most, const Fp8Report *report, double (*badness)(const Fp8Row *)) {
+size_t fp8_report_worst(const Fp8Row **worst, size_t most, const Fp8Report *report,
+                        double (*badness)(const Fp8Row *)) {
     size_t count = 0;
     for (size_t i = 0; i < report->rows.count; i++) {
         const Fp8Row *row = report->rows.items[i];
@@ -156,5 +165,7 @@ void fp8_finding_spell(Fp8Text *text, const char *file, const char *tensor, cons
 }
 
 const char *fp8_verdict_name(Fp8Verdict verdict) {
-    return verdict == FP8_VERDICT_OK ? "ok" : verdict == FP8_VERDICT_OVER_BUDGET ? "over_budget" : "failed";
+    return verdict == FP8_VERDICT_OK            ? "ok"
+           : verdict == FP8_VERDICT_OVER_BUDGET ? "over_budget"
+                                                : "failed";
 }

@@ -6,10 +6,15 @@
 #include "plan/plan.h"
 #include "run/engine.h"
 
-typedef enum { FP8_VERDICT_OK, FP8_VERDICT_OVER_BUDGET, FP8_VERDICT_FAILED } Fp8Verdict; // worst last
+typedef enum {
+    FP8_VERDICT_OK,
+    FP8_VERDICT_OVER_BUDGET,
+    FP8_VERDICT_FAILED
+} Fp8Verdict; // worst last
 
 typedef struct {
     const char *name, *file, *reason, *layout, *scale; // the last three may be NULL
+    const Fp8Scheme *scheme; // of an input in an MX format or NVFP4; else NULL
     Fp8Action action;
     Fp8Shape shape;
     const Fp8Dtype *dtype, *dtype_out; // the latter may be NULL
@@ -68,7 +73,8 @@ bool fp8_report_check_budget(Fp8Report *report, size_t first, double limit, bool
 Fp8Totals fp8_report_totals(const Fp8Report *report);
 
 // The measured rows with the largest badness above 0, worst first; returns how many there are.
-size_t fp8_report_worst(const Fp8Row **worst, size_t most, const Fp8Report *report, double (*badness)(const Fp8Row *));
+size_t fp8_report_worst(const Fp8Row **worst, size_t most, const Fp8Report *report,
+                        double (*badness)(const Fp8Row *));
 double fp8_row_error(const Fp8Row *row);
 
 // "FILE: tensor NAME: MESSAGE", with what is known of these; not yet safe for a terminal.

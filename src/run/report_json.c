@@ -59,7 +59,8 @@ static void write_totals(Fp8JsonWriter *json, const Fp8Report *report) {
     fp8_json_count(json, "bytes_out", totals.bytes_out);
     fp8_json_count(json, "bytes_left_wide", totals.bytes_left_wide);
     fp8_json_number(json, "seconds", report->seconds);
-    fp8_json_number(json, "gb_per_s", report->seconds > 0 ? (double)totals.bytes_in / report->seconds / 1e9 : 0);
+    fp8_json_number(json, "gb_per_s",
+                    report->seconds > 0 ? (double)totals.bytes_in / report->seconds / 1e9 : 0);
     write_figures(json, &totals.stats);
     fp8_json_close(json, '}');
 }
@@ -92,6 +93,7 @@ static void write_row(Fp8JsonWriter *json, const Fp8Row *row) {
     fp8_json_string(json, "dtype", row->dtype->name);
     write_optional(json, "layout", row->layout);
     write_optional(json, "scale", row->scale);
+    write_optional(json, "format", row->scheme ? row->scheme->name : NULL);
     write_optional(json, "dtype_out", row->dtype_out ? row->dtype_out->name : NULL);
     fp8_json_count(json, "bytes_in", row->bytes_in);
     fp8_json_count(json, "bytes_out", row->bytes_out);

@@ -8,13 +8,14 @@
 enum { AHEAD_OF_STREAM = 1 << 20, AHEAD_OF_FILE = 1 << 27, AHEAD_OF_GPU = 1 << 30 };
 
 // Returns the piece, or NULL if the load is full.
-static const Fp8Piece *add_piece(const Fp8Schedule *schedule, Fp8Load *load, Fp8Task *task, Fp8Pass pass,
-                                 Fp8Position at) {
+static const Fp8Piece *add_piece(const Fp8Schedule *schedule, Fp8Load *load, Fp8Task *task,
+                                 Fp8Pass pass, Fp8Position at) {
     const size_t room = fp8_engine_room(schedule->engine);
     Fp8Piece *piece = &load->pieces[load->count];
     if (load->count == FP8_BATCH_OPS || (load->count && task->endless))
         return NULL;
-    *piece = (Fp8Piece){.task = task, .pass = pass, .scales_known = task->survey && task->survey->blocks, .at = at};
+    *piece = (Fp8Piece){
+        .task = task, .pass = pass, .scales_known = task->survey && task->survey->blocks, .at = at};
     const size_t wanted = fp8_engine_piece_bytes(schedule->engine, fp8_piece_is_for_device(piece));
     fp8_piece_cut(piece, wanted, room);
     const size_t scratch_bytes = fp8_max(load->scratch_bytes, piece->scratch_bytes);
@@ -43,13 +44,14 @@ static uint64_t elements_surveyed(const Fp8Task *task) {
 
 static void add_surveys(const Fp8Schedule *schedule, Fp8Load *load, Fp8Track *track) {
     const Fp8Output *output = track->output;
-    const uint64_t limit = schedule->reads_stream                      ? AHEAD_OF_STREAM
+    const uint64_t limit = schedule->reads_stream                     ? AHEAD_OF_STREAM
                            : fp8_engine_is_starting(schedule->engine) ? AHEAD_OF_GPU
-                                                                       : AHEAD_OF_FILE;
+                                                                      : AHEAD_OF_FILE;
     if (!add_survey(schedule, load, output->tasks.items[track->conversions.task]->survey))
         return;
     track->surveyed = fp8_max(track->surveyed, track->conversions.task);
-    for (; track->surveyed < output->tasks.count && track->surveyed_ahead < limit; track->surveyed++) {
+    for (; track->surveyed < output->tasks.count && track->surveyed_ahead < limit;
+         track->surveyed++) {
         const Fp8Task *task = output->tasks.items[track->surveyed];
         if (!add_survey(schedule, load, task->survey))
             return;
@@ -62,16 +64,19 @@ static Fp8Task *settle(const Fp8Schedule *schedule, const Fp8Track *track, Fp8Cu
     for (; cursor->task < track->output->tasks.count; cursor->task++) {
         Fp8Task *task = track->output->tasks.items[cursor->task];
         const bool is_copy = task->kind == FP8_TASK_COPY;
-        if (!(is_copy && schedule->skips_copies) && (is_copy && !track->in_order) == (cursor == &track->copies))
+        if (!(is_copy && schedule->skips_copies) &&
+            (is_copy && !track->in_order) == (cursor == &track->copies))
             return task;
     }
     return NULL;
 }
 
-static void add_main_pieces(const Fp8Schedule *schedule, Fp8Load *load, Fp8Track *track, Fp8Cursor *cursor) {
+static void add_main_pieces(const Fp8Schedule *schedule, Fp8Load *load, Fp8Track *track,
+                            Fp8Cursor *cursor) {
     for (Fp8Task *task; (task = settle(schedule, track, cursor));) {
         const bool ready = !task->survey || task->survey->pass == FP8_PASS_MAIN;
-        const Fp8Piece *piece = ready ? add_piece(schedule, load, task, FP8_PASS_MAIN, cursor->at) : NULL;
+        const Fp8Piece *piece =
+            ready ? add_piece(schedule, load, task, FP8_PASS_MAIN, cursor->at) : NULL;
         if (!piece)
             return;
         if (fp8_piece_advance(&cursor->at, piece))
@@ -90,7 +95,8 @@ void fp8_schedule_end(Fp8Schedule *schedule, Fp8Track *track) {
     schedule->active_count = kept;
 }
 
-static bool take_from(Fp8Schedule *schedule, Fp8Load *load, Fp8Track **taken, Fp8Track *track, bool host_only) {
+static bool take_from(Fp8Schedule *schedule, Fp8Load *load, Fp8Track **taken, Fp8Track *track,
+                      bool host_only) {
     const Fp8Task *conversion = settle(schedule, track, &track->conversions);
     const Fp8Task *copy = settle(schedule, track, &track->copies);
     // Otherwise the earlier task goes first, so that a disk reads straight on.

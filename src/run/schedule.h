@@ -17,11 +17,11 @@ typedef struct {
     bool in_order; // its pieces must be read or written as they come
     // Copies go apart from conversions where they can, to fill the wait for a GPU.
     Fp8Cursor conversions, copies;
-    size_t surveyed;          // tasks before this one have had their first pass handed out
-    uint64_t surveyed_ahead;  // elements of those that are not converted yet
-    size_t in_flight;         // loads that will write to it
-    uint64_t tickets, turn;   // give those their order
-    bool exhausted;           // all its loads have been handed out
+    size_t surveyed;         // tasks before this one have had their first pass handed out
+    uint64_t surveyed_ahead; // elements of those that are not converted yet
+    size_t in_flight;        // loads that will write to it
+    uint64_t tickets, turn;  // give those their order
+    bool exhausted;          // all its loads have been handed out
 
     // The pipeline's, guarded by `opening`.
     pthread_mutex_t opening;

@@ -40,7 +40,9 @@ static Path inside(const Fp8Stage *stage, const char *name) {
 
 static Path path_of(const Fp8Stage *stage, const Fp8Output *output, const char *extension) {
     const char *name = output->file.name;
-    return inside(stage, fp8_label("%016" PRIx64 ".%s", fp8_hash(FP8_HASH_START, name, strlen(name)), extension).text);
+    return inside(stage, fp8_label("%016" PRIx64 ".%s",
+                                   fp8_hash(FP8_HASH_START, name, strlen(name)), extension)
+                             .text);
 }
 
 // A file system without locks is no reason to refuse the work.
@@ -50,7 +52,9 @@ static bool take_lock(int *fd, const char *path, int kind, Fp8Error *error) {
         return FP8_FAIL_SYSTEM(error, errno, "cannot create the output");
     if (flock(*fd, kind | LOCK_NB) == 0 || errno != EWOULDBLOCK)
         return true;
-    fp8_error_set(error, FP8_FAILED, 0, "another run of fp8conv is writing this output; wait for it, or choose another -o");
+    fp8_error_set(
+        error, FP8_FAILED, 0,
+        "another run of fp8conv is writing this output; wait for it, or choose another -o");
     error->system_error = EBUSY;
     return false;
 }
@@ -66,19 +70,24 @@ static bool enter(Fp8Stage *stage, const char *folder, Fp8Error *error) {
             return FP8_FAIL_SYSTEM(error, errno, "cannot create the output");
         if (lstat(folder, &named) == 0 && !S_ISDIR(named.st_mode))
             return FP8_FAIL(error, "%s is in the way of the work folder; remove it", folder);
-        const bool locked = take_lock(&stage->lock, lock.text, stage->settings->parts ? LOCK_SH : LOCK_EX, error);
+        const bool locked =
+            take_lock(&stage->lock, lock.text, stage->settings->parts ? LOCK_SH : LOCK_EX, error);
         if (!locked && (error->system_error != ENOENT || attempt > 100)) {
             (void)rmdir(folder);
             return false;
         }
-        if (locked && fstat(stage->lock, &held) == 0 && stat(lock.text, &named) == 0 && fp8_same_file(&held, &named))
+        if (locked && fstat(stage->lock, &held) == 0 && stat(lock.text, &named) == 0 &&
+            fp8_same_file(&held, &named))
             stage->folder = folder;
         else if (stage->lock >= 0)
             close(stage->lock);
     }
     return !stage->settings->parts ||
            take_lock(&stage->part_lock,
-                     inside(stage, fp8_label("lock-%" PRIu64 "-of-%" PRIu64, stage->settings->part, stage->settings->parts).text).text,
+                     inside(stage, fp8_label("lock-%" PRIu64 "-of-%" PRIu64, stage->settings->part,
+                                             stage->settings->parts)
+                                       .text)
+                         .text,
                      LOCK_EX, error);
 }
 
@@ -92,20 +101,27 @@ static bool clear(const Fp8Stage *stage, const char *spared) {
     return true;
 }
 
-bool fp8_stage_open(Fp8Stage **stage, Fp8Arena *arena, const Fp8Destination *destination, const Fp8Settings *settings) {
+bool fp8_stage_open(Fp8Stage **stage, Fp8Arena *arena, const Fp8Destination *destination,
+                    const Fp8Settings *settings) {
     Fp8Stage *self = *stage = FP8_NEW(arena, Fp8Stage, 1);
     if (!self)
         return false;
-    *self = (Fp8Stage){.arena = arena, .settings = settings, .destination = *destination, .lock = -1, .part_lock = -1};
+    *self = (Fp8Stage){.arena = arena,
+                       .settings = settings,
+                       .destination = *destination,
+                       .lock = -1,
+                       .part_lock = -1};
     if (destination->is_direct)
         return true;
-    const char *target = self->target =
-        fp8_is_folder(destination->path) ? fp8_path_resolve(arena, destination->path) : destination->path;
+    const char *target = self->target = fp8_is_folder(destination->path)
+                                            ? fp8_path_resolve(arena, destination->path)
+                                            : destination->path;
     const char *parent = target ? fp8_path_parent(arena, target) : NULL;
     if (!parent || !fp8_folder_make(parent, arena->error))
         return false;
     const char *name = fp8_base_name(target);
-    const Fp8Label shortened = fp8_label("%016" PRIx64, fp8_hash(FP8_HASH_START, name, strlen(name)));
+    const Fp8Label shortened =
+        fp8_label("%016" PRIx64, fp8_hash(FP8_HASH_START, name, strlen(name)));
     const char *folder = fp8_arena_print(arena, "%.*s.%s.partial", (int)(name - target), target,
                                          strlen(name) > LONGEST_NAME ? shortened.text : name);
     if (!folder || !enter(self, folder, arena->error))
@@ -144,11 +160,13 @@ static void *check_shards(void *argument) {
     return NULL;
 }
 
-static void find_finished(const Fp8Stage *stage, const Fp8Plan *plan, unsigned threads, const Fp8Cancel *cancel) {
+static void find_finished(const Fp8Stage *stage, const Fp8Plan *plan, unsigned threads,
+                          const Fp8Cancel *cancel) {
     Checker checker = {.stage = stage, .plan = plan, .cancel = cancel};
     pthread_t helpers[MOST_CHECKERS];
     size_t count = 0;
-    while (count + 1 < fp8_min(threads, MOST_CHECKERS) && pthread_create(&helpers[count], NULL, check_shards, &checker) == 0)
+    while (count + 1 < fp8_min(threads, MOST_CHECKERS) &&
+           pthread_create(&helpers[count], NULL, check_shards, &checker) == 0)
         count++;
     check_shards(&checker);
     while (count)
@@ -180,16 +198,18 @@ bool fp8_stage_prepare(Fp8Stage *stage, Fp8Plan *plan, unsigned threads, const F
     struct statvfs disk;
     if (statvfs(stage->folder, &disk) != 0 || !disk.f_blocks)
         return true;
-    const uint64_t available = (uint64_t)(geteuid() == 0 ? disk.f_bfree : disk.f_bavail) * disk.f_frsize;
+    const uint64_t available =
+        (uint64_t)(geteuid() == 0 ? disk.f_bfree : disk.f_bavail) * disk.f_frsize;
     return needed <= available ||
-           FP8_FAIL_SYSTEM(error, ENOSPC, "the output needs %s, and %s are free", fp8_size_label(needed).text,
-                           fp8_size_label(available).text) ||
+           FP8_FAIL_SYSTEM(error, ENOSPC, "the output needs %s, and %s are free",
+                           fp8_size_label(needed).text, fp8_size_label(available).text) ||
            FP8_LOCATE(error, stage->destination.path, NULL);
 }
 
 bool fp8_stage_open_file(const Fp8Stage *stage, const Fp8Output *output, int *fd, Fp8Error *error) {
     if (stage->folder)
-        *fd = open(path_of(stage, output, "data").text, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+        *fd =
+            open(path_of(stage, output, "data").text, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     else if (fp8_matches_any(stage->destination.path, "- /dev/stdout"))
         *fd = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
     else
@@ -200,7 +220,8 @@ bool fp8_stage_open_file(const Fp8Stage *stage, const Fp8Output *output, int *fd
         return true;
     close(*fd);
     *fd = -1;
-    return FP8_FAIL_USAGE(error, "binary output will not be written to a terminal; use -o FILE or a pipe");
+    return FP8_FAIL_USAGE(error,
+                          "binary output will not be written to a terminal; use -o FILE or a pipe");
 }
 
 static bool must_sync(const Fp8Stage *stage) {
@@ -224,8 +245,9 @@ bool fp8_stage_finish_file(Fp8Stage *stage, const Fp8Output *output, Fp8Error *e
 bool fp8_stage_locate(const Fp8Stage *stage, const Fp8Output *output, Fp8Error *error) {
     const char *path = stage->destination.path;
     Path located;
-    snprintf(located.text, sizeof located.text, "%s%s%s", fp8_equal(path, "-") ? "standard output" : path,
-             *output->file.name ? "/" : "", output->file.name);
+    snprintf(located.text, sizeof located.text, "%s%s%s",
+             fp8_equal(path, "-") ? "standard output" : path, *output->file.name ? "/" : "",
+             output->file.name);
     return FP8_LOCATE(error, located.text, NULL);
 }
 
@@ -251,7 +273,8 @@ static bool confirm_existing(const Fp8Stage *stage, const char *assembled) {
         return false;
     if (equal)
         return true;
-    fp8_error_set(stage->arena->error, FP8_FAILED, 0, "the output exists, and is not what these options make; use -f to replace it");
+    fp8_error_set(stage->arena->error, FP8_FAILED, 0,
+                  "the output exists, and is not what these options make; use -f to replace it");
     stage->arena->error->system_error = EEXIST;
     return false;
 }
@@ -265,24 +288,30 @@ bool fp8_stage_publish(Fp8Stage *stage, const Fp8Plan *plan) {
     const bool sync = must_sync(stage);
     const char *parent = fp8_path_parent(arena, stage->target);
     Fp8Strings names = {0};
-    bool ok = parent && (!fp8_is_folder(stage->target) || fp8_folder_list(&names, arena, stage->target)) &&
+    bool ok = parent &&
+              (!fp8_is_folder(stage->target) || fp8_folder_list(&names, arena, stage->target)) &&
               assemble(stage, plan, assembled.text);
     const bool exists = fp8_is_folder(stage->target) ? names.count : fp8_path_exists(stage->target);
     if (ok && exists && settings->resume && !settings->force)
-        ok = confirm_existing(stage, assembled.text) && (!sync || fp8_sync_tree(arena, stage->target));
+        ok = confirm_existing(stage, assembled.text) &&
+             (!sync || fp8_sync_tree(arena, stage->target));
     else if (ok)
         ok = (!sync || fp8_sync_tree(arena, assembled.text)) &&
-             fp8_publish(assembled.text, stage->target, inside(stage, "old").text, settings->force, arena->error);
+             fp8_publish(assembled.text, stage->target, inside(stage, "old").text, settings->force,
+                         arena->error);
     stage->published = ok;
-    return (ok && (!sync || fp8_sync_path(parent, arena->error))) || FP8_LOCATE(arena->error, stage->destination.path, NULL);
+    return (ok && (!sync || fp8_sync_path(parent, arena->error))) ||
+           FP8_LOCATE(arena->error, stage->destination.path, NULL);
 }
 
 const char *fp8_stage_close(Fp8Stage *stage, bool may_resume) {
     if (!stage)
         return NULL;
-    const bool stays = stage->folder && (stage->settings->parts || (may_resume && stage->has_shards && !stage->published));
+    const bool stays = stage->folder && (stage->settings->parts ||
+                                         (may_resume && stage->has_shards && !stage->published));
     // An earlier output that could not be put back must not go with the folder.
-    if (stage->folder && !stays && (stage->published || !fp8_path_exists(inside(stage, "old").text)))
+    if (stage->folder && !stays &&
+        (stage->published || !fp8_path_exists(inside(stage, "old").text)))
         (void)fp8_remove_tree(stage->folder);
     if (stage->part_lock >= 0)
         close(stage->part_lock);

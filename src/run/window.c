@@ -36,7 +36,8 @@ static Runs runs_of(const Fp8Window *window) {
         runs.bytes = window->rows * size;
     } else {
         runs.stride = fp8_packed_bytes(plane->format, plane->cols);
-        runs.offset = start + window->row * runs.stride + fp8_packed_bytes(plane->format, window->col);
+        runs.offset =
+            start + window->row * runs.stride + fp8_packed_bytes(plane->format, window->col);
         runs.count = window->rows;
         runs.bytes = fp8_window_pitch(window);
     }
@@ -64,7 +65,8 @@ static void reorder_tiles(const Fp8Window *window, uint8_t *stored, bool reading
     const size_t band_bytes = fp8_divide_up(first_col + window->cols, FP8_TILE_COLS) * TILE_BYTES;
     uint8_t *at = window->data;
     for (size_t row = first_row; row < first_row + window->rows; row++) {
-        uint8_t *line = stored + row / FP8_TILE_ROWS * band_bytes + row % 32 * 16 + row % FP8_TILE_ROWS / 32 * 4;
+        uint8_t *line = stored + row / FP8_TILE_ROWS * band_bytes + row % 32 * 16 +
+                        row % FP8_TILE_ROWS / 32 * 4;
         for (size_t col = first_col; col < first_col + window->cols; col++)
             move(at++, line + col / FP8_TILE_COLS * TILE_BYTES + col % FP8_TILE_COLS, 1, reading);
     }
@@ -75,8 +77,8 @@ FP8_INLINE void transpose(const Fp8Window *window, uint8_t *stored, size_t size,
     for (size_t first = 0; first < window->rows; first += STRIP)
         for (size_t col = 0; col < window->cols; col++)
             for (size_t row = first; row < fp8_min(first + STRIP, window->rows); row++)
-                move(window->data + (row * window->cols + col) * size, stored + (col * window->rows + row) * size,
-                     size, reading);
+                move(window->data + (row * window->cols + col) * size,
+                     stored + (col * window->rows + row) * size, size, reading);
 }
 
 static void reorder(const Fp8Window *window, uint8_t *stored, bool reading) {
@@ -93,8 +95,9 @@ bool fp8_window_read(const Fp8Window *window, uint8_t *scratch, bool keep, Fp8Er
     const Runs runs = runs_of(window);
     uint8_t *bytes = is_reordered(window) ? scratch : window->data;
     for (size_t i = 0; i < runs.count; i++)
-        if (!fp8_source_read(window->plane->tensor->file->source, bytes + i * runs.bytes, runs.bytes,
-                             runs.offset + i * runs.stride, keep || window->plane->tiled, error))
+        if (!fp8_source_read(window->plane->tensor->file->source, bytes + i * runs.bytes,
+                             runs.bytes, runs.offset + i * runs.stride,
+                             keep || window->plane->tiled, error))
             return false;
     if (is_reordered(window))
         reorder(window, scratch, true);
@@ -105,11 +108,14 @@ bool fp8_window_read_rest(Fp8Window *window, Fp8Error *error) {
     const Fp8Tensor *tensor = window->plane->tensor;
     const Runs runs = runs_of(window);
     size_t got;
-    if (!fp8_source_read_some(tensor->file->source, window->data, runs.bytes, runs.offset, false, &got, error))
+    if (!fp8_source_read_some(tensor->file->source, window->data, runs.bytes, runs.offset, false,
+                              &got, error))
         return false;
     window->cols = (uint32_t)(got * FP8_UNIT / fp8_packed_bytes(window->plane->format, FP8_UNIT));
     return got * 8 % tensor->dtype->bits == 0 ||
-           FP8_FAIL(error, "the stream ends in the middle of a %s value, so it is truncated or --dtype is wrong",
+           FP8_FAIL(error,
+                    "the stream ends in the middle of a %s value, so it is truncated or --dtype is "
+                    "wrong",
                     tensor->dtype->name) ||
            FP8_LOCATE(error, tensor->file->path, NULL);
 }
@@ -123,14 +129,16 @@ bool fp8_writer_flush(Fp8Writer *writer, Fp8Error *error) {
 bool fp8_writer_add(Fp8Writer *writer, Fp8Extent extent, Fp8Error *error) {
     const Fp8Extent *last = writer->count ? &writer->extents[writer->count - 1] : NULL;
     const bool follows = last && last->offset + last->size == extent.offset;
-    if ((!follows || writer->count == FP8_COUNT(writer->extents)) && !fp8_writer_flush(writer, error))
+    if ((!follows || writer->count == FP8_COUNT(writer->extents)) &&
+        !fp8_writer_flush(writer, error))
         return false;
     if (extent.size)
         writer->extents[writer->count++] = extent;
     return true;
 }
 
-bool fp8_window_write(Fp8Writer *writer, const Fp8Window *window, uint8_t *scratch, Fp8Error *error) {
+bool fp8_window_write(Fp8Writer *writer, const Fp8Window *window, uint8_t *scratch,
+                      Fp8Error *error) {
     const Runs runs = runs_of(window);
     const uint8_t *bytes = is_reordered(window) ? scratch : window->data;
     if (window->plane->tiled)
@@ -138,7 +146,10 @@ bool fp8_window_write(Fp8Writer *writer, const Fp8Window *window, uint8_t *scrat
     if (is_reordered(window))
         reorder(window, scratch, false);
     for (size_t i = 0; i < runs.count; i++)
-        if (!fp8_writer_add(writer, (Fp8Extent){runs.offset + i * runs.stride, bytes + i * runs.bytes, runs.bytes}, error))
+        if (!fp8_writer_add(
+                writer,
+                (Fp8Extent){runs.offset + i * runs.stride, bytes + i * runs.bytes, runs.bytes},
+                error))
             return false;
     return !is_reordered(window) || fp8_writer_flush(writer, error);
 }

@@ -34,6 +34,7 @@ bool fp8_writer_add(Fp8Writer *writer, Fp8Extent extent, Fp8Error *error);
 bool fp8_writer_flush(Fp8Writer *writer, Fp8Error *error);
 
 // A tiled window covers whole tiles, but for the plane's edges.
-bool fp8_window_write(Fp8Writer *writer, const Fp8Window *window, uint8_t *scratch, Fp8Error *error);
+bool fp8_window_write(Fp8Writer *writer, const Fp8Window *window, uint8_t *scratch,
+                      Fp8Error *error);
 
 #endif
