@@ -1,11 +1,15 @@
 """Loads model folders in transformers, strictly: a load that raises nothing proves little."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
+import pytest
 import torch
 import transformers
+from transformers.quantizers.quantizer_finegrained_fp8 import FineGrainedFP8HfQuantizer
 
 from tests.interop.checkpoints import Weights, assert_same_weights, relative_error
 from tests.support.tool import Tool, read_report
@@ -22,6 +26,15 @@ def load(folder: Path, model_class: str | None = None, **options: Any) -> Any:
     complaints = {kind: sorted(keys) for kind, keys in found.items() if keys}
     assert not complaints, f"{folder}: {complaints}"
     return model
+
+
+def load_with_fp8_modules(folder: Path) -> Weights:
+    """As on a GPU. Without one transformers dequantizes at once, and never reads the skip list."""
+    with mock.patch.object(FineGrainedFP8HfQuantizer, "validate_environment"):
+        state: Weights = load(folder).state_dict()
+    coded = {name for name, tensor in state.items() if tensor.dtype == torch.float8_e4m3fn}
+    assert coded == {name.removesuffix("_scale_inv") for name in state if "_scale_inv" in name}
+    return state
 
 
 def logits(model: Any, tokens: torch.Tensor = TOKENS) -> torch.Tensor:
@@ -57,3 +70,14 @@ def changed_weights(loaded: Weights, original: Weights, bound: float) -> set[str
 
 def warnings_about(loader: str, output: Path) -> list[str]:
     return [warning for warning in read_report(output)["warnings"] if loader in warning]
+
+
+def assert_warned_with_cause(tool: Tool, output: Path) -> Weights:
+    """A warning that outlives the loader's defect fails here too. Returns the right weights."""
+    warnings = warnings_about("transformers", output)
+    assert warnings, "no warning names transformers"
+    assert re.search(r"--(scale|layout|format)|bfloat16", " ".join(warnings)), "no remedy is named"
+    restored: Weights = load(tool.dequantize(output)).state_dict()
+    with pytest.raises((AssertionError, AttributeError, RuntimeError)):
+        assert_same_weights(weights_in_use(load(output)), restored)
+    return restored

@@ -5,16 +5,15 @@ import re
 import pytest
 import torch
 import transformers
-from transformers.quantizers.quantizer_finegrained_fp8 import FineGrainedFP8HfQuantizer
 
 from tests.interop.architectures import DECODER, Architecture
-from tests.interop.checkpoints import assert_same_weights
 from tests.interop.loading import (
     assert_loads_as_dequantized,
+    assert_warned_with_cause,
     changed_weights,
     load,
+    load_with_fp8_modules,
     warnings_about,
-    weights_in_use,
 )
 from tests.interop.recipes import FP8_ERROR, RECIPES
 from tests.support.tool import assert_mentions, read_report
@@ -58,17 +57,6 @@ def assert_right_weights_changed(loaded, source, name, bound):
     }
 
 
-def assert_warned_with_cause(tool, output):
-    """A warning that outlives the loader's defect fails here too. Returns the right weights."""
-    warnings = warnings_about("transformers", output)
-    assert warnings, "no warning names transformers"
-    assert re.search(r"--(scale|layout|format)|bfloat16", " ".join(warnings)), "no remedy is named"
-    restored = load(tool.dequantize(output)).state_dict()
-    with pytest.raises((AssertionError, AttributeError, RuntimeError)):
-        assert_same_weights(weights_in_use(load(output)), restored)
-    return restored
-
-
 @pytest.mark.parametrize(("name", "recipe"), SOUND)
 def test_loads_with_the_right_weights(tool, tiny, name, recipe):
     output = tool.quantize(tiny(name), *RECIPES[recipe].options)
@@ -93,13 +81,10 @@ def test_conv1d_model_is_refused(tool, tiny, recipe):
 
 
 @pytest.mark.parametrize("name", QUANTIZED)
-def test_fp8_layout_fits_the_modules_used_on_a_gpu(tool, tiny, monkeypatch, name):
-    """Without a GPU transformers dequantizes whatever has a scale, and ignores the skip list."""
-    monkeypatch.setattr(FineGrainedFP8HfQuantizer, "validate_environment", lambda *_, **__: None)
-    state = load(tool.quantize(tiny(name), "--layout", "fp8")).state_dict()
+def test_fp8_layout_fits_the_modules_used_on_a_gpu(tool, tiny, name):
+    state = load_with_fp8_modules(tool.quantize(tiny(name), "--layout", "fp8"))
     coded = {key for key, tensor in state.items() if tensor.dtype == torch.float8_e4m3fn}
     assert coded == {key for key in state if re.fullmatch(QUANTIZED[name], key)}
-    assert coded == {key.removesuffix("_scale_inv") for key in state if key.endswith("_scale_inv")}
 
 
 @pytest.mark.parametrize("recipe", ["row", "fp8"])

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import torch
 import transformers
+from llmcompressor import logger
 
 from tests.interop import peers
 from tests.interop.checkpoints import (
@@ -157,6 +158,7 @@ def main() -> None:
     real.add_argument("--windows", type=int, default=12, help=f"of {WINDOW_TOKENS} tokens each")
     tables.add_parser("generated", help="the search's gain on weights like the benchmark's")
     arguments = parser.parse_args()
+    logger.remove()  # it logs to stdout, where the table goes
 
     with tempfile.TemporaryDirectory() as work:
         tool = Tool(default_executable(), Path(work))
