@@ -1,0 +1,91 @@
+#include <fnmatch.h>
+
+#include "base/checked.h"
+#include "base/json.h"
+#include "base/json_edit.h"
+#include "base/names.h"
+#include "base/text.h"
+#include "unit.h"
+
+TEST(globs_match_as_fnmatch_does) {
+    uint64_t seed = 1;
+    for (int round = 0; round < 200000; round++) {
+        char glob[8] = {0};
+        char text[8] = {0};
+        for (size_t i = 1 + draw(&seed, 6); i--;)
+            glob[i] = "ab.*"[draw(&seed, 4)];
+        for (size_t i = draw(&seed, 8); i--;)
+            text[i] = "ab."[draw(&seed, 3)];
+        if (fp8_matches_any(text, fp8_label("x %s y", glob).text) != (fnmatch(glob, text, 0) == 0))
+            fail_msg("'%s' on '%s'", glob, text);
+    }
+}
+
+TEST(the_hash_is_fnv1a) {
+    assert_int_equal(fp8_hash(FP8_HASH_START, "foobar", 6), UINT64_C(0x85944171F73967E8));
+}
+
+TEST(names_survive_growth) {
+    Fp8Error error;
+    Fp8Arena arena = {.error = &error};
+    Fp8Names names = {0};
+    for (int i = 0; i < 5000; i++) {
+        const char *name = fp8_arena_print(&arena, "layer.%d.weight", i);
+        assert_true(fp8_names_put(&names, &arena, name, name));
+    }
+    for (int i = 0; i < 5000; i++) {
+        const Fp8Label stem = fp8_label("layer.%d.bias", i);
+        assert_string_equal(
+            fp8_names_get_joined(&names, stem.text, strlen(stem.text) - 4, "weight"),
+            fp8_label("layer.%d.weight", i).text);
+        assert_null(fp8_names_get(&names, stem.text));
+    }
+    fp8_arena_free(&arena);
+}
+
+TEST(control_characters_are_spelled_out) {
+    Fp8Text text = {0};
+    fp8_text_add_printable(&text, "a\033[2J\xC2\x9B\xFF \xC3\xA9\xED\xA0\x80");
+    assert_string_equal(fp8_text_string(&text), "a\\x1b[2J\\xc2\\x9b\\xff \xC3\xA9\\xed\\xa0\\x80");
+    fp8_text_free(&text);
+}
+
+TEST(json_that_cjson_would_misread_is_refused) {
+    static const char *const texts[] = {
+        "{\"a\\u0000b\":1}", "{\"a\":\"\\uZZZZx\"}", "{\"\xFF\":1}", "{} x", "[]",
+        "{\"a\":\x01 1}"};
+    for (size_t i = 0; i < FP8_COUNT(texts); i++) {
+        Fp8Error error;
+        cJSON *json;
+        assert_false(fp8_json_parse(&json, texts[i], strlen(texts[i]), "it", &error));
+        assert_non_null(strstr(error.message, "not valid JSON"));
+    }
+}
+
+TEST(an_edit_changes_one_member_only) {
+    static const struct {
+        const char *before, *parent, *value, *after;
+    } cases[] = {
+        {"{}", NULL, "1", "{\"k\": 1}"},
+        {"{\"a\":1.0}", NULL, "{\n  \"b\": 2\n}", "{\"a\":1.0,\"k\": {\"b\": 2}}"},
+        {"{\r\n\t\"a\": \"}\\\"\"\r\n}", NULL, "[\n]",
+         "{\r\n\t\"a\": \"}\\\"\",\r\n\t\"k\": [\r\n\t]\r\n}"},
+        {"{\"k\": null, \"a\": Infinity}", NULL, "2", "{\"k\": 2, \"a\": Infinity}"},
+        {"{\"k\": 1, \"a\": {\"k\": 2}, \"\\u006b\": 3}", NULL, NULL, "{ \"a\": {\"k\": 2}}"},
+        {"{\"k\": 1, \"a\": {\"k\": 2}}", "a", NULL, "{\"k\": 1, \"a\": {}}"},
+        {"{\"a\": 5}", "a", "1", "{\"a\": 5}"},
+    };
+    Fp8Error error;
+    Fp8Arena arena = {.error = &error};
+    for (size_t i = 0; i < FP8_COUNT(cases); i++)
+        assert_string_equal(
+            fp8_json_edit(&arena, cases[i].before, cases[i].parent, "k", cases[i].value),
+            cases[i].after);
+    fp8_arena_free(&arena);
+}
+
+RUN_TESTS(cmocka_unit_test(globs_match_as_fnmatch_does), cmocka_unit_test(the_hash_is_fnv1a),
+          cmocka_unit_test(names_survive_growth),
+          cmocka_unit_test(control_characters_are_spelled_out),
+          cmocka_unit_test(json_that_cjson_would_misread_is_refused),
+          cmocka_unit_test(an_edit_changes_one_member_only))
