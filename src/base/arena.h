@@ -9,12 +9,14 @@
 
 typedef struct {
     struct Fp8ArenaBlock *blocks;
-    size_t free_bytes;
+    size_t free_bytes, total_bytes;
     Fp8Error *error;
 } Fp8Arena;
 
 void *fp8_arena_alloc(Fp8Arena *arena, size_t count, size_t size);     // zeroed
 char *fp8_arena_copy(Fp8Arena *arena, const void *bytes, size_t size); // with a NUL added
+char *fp8_arena_string(Fp8Arena *arena, const char *string);
+char *fp8_arena_join(Fp8Arena *arena, const char *stem, size_t length, const char *suffix);
 FP8_PRINTF(2) char *fp8_arena_print(Fp8Arena *arena, const char *format, ...);
 void fp8_arena_free(Fp8Arena *arena);
 

@@ -12,6 +12,10 @@
 static const char *check_string(char **cursor) {
     char *at = *cursor + 1;
     while (*at && *at != '"') {
+        if ((unsigned char)*at < 0x80 && *at != '\\') {
+            at++;
+            continue;
+        }
         size_t length = fp8_utf8_length(at);
         *cursor = at;
         if (!length)

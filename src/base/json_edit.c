@@ -16,8 +16,8 @@ static const char *skip_space(const char *at) {
 }
 
 static const char *skip_string(const char *at) {
-    for (at++; *at != '"'; at++)
-        at += *at == '\\';
+    for (at = strpbrk(at + 1, "\"\\"); *at != '"';)
+        at = strpbrk(at + 2, "\"\\");
     return at + 1;
 }
 

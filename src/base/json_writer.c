@@ -1,33 +1,43 @@
 #include "base/json_writer.h"
 
-#include <inttypes.h>
 #include <math.h>
+
+static bool is_plain(char character) {
+    return character >= ' ' && character <= '~' && character != '"' && character != '\\';
+}
+
+// Returns how many bytes that took.
+static size_t add_special(Fp8Text *text, const char *at) {
+    const uint8_t *bytes = (const uint8_t *)at;
+    const size_t length = fp8_utf8_length(at);
+    // C1 controls are escaped too, since this text may go to a terminal.
+    const bool c1 = length == 2 && bytes[0] == 0xC2 && bytes[1] < 0xA0;
+    if (*at == '"' || *at == '\\')
+        fp8_text_append(text, (const char[]){'\\', *at}, 2);
+    else if (length > 1 && !c1)
+        fp8_text_append(text, at, length);
+    else
+        fp8_text_print(text, "\\u%04x", length ? bytes[c1] : 0xFFFD);
+    return length ? length : 1;
+}
 
 static void quote(Fp8Text *text, const char *string) {
     fp8_text_add(text, "\"");
-    const char *run = string;
     while (*string) {
-        const uint8_t byte = (uint8_t)*string;
-        const size_t length = fp8_utf8_length(string);
-        // C1 controls are escaped too, since this text may go to a terminal.
-        const bool c1 = length == 2 && byte == 0xC2 && (uint8_t)string[1] < 0xA0;
-        if (length && !c1 && byte >= 0x20 && byte != 0x7F && byte != '"' && byte != '\\') {
-            string += length;
-            continue;
-        }
+        const char *run = string;
+        while (is_plain(*string))
+            string++;
         fp8_text_append(text, run, (size_t)(string - run));
-        if (byte == '"' || byte == '\\')
-            fp8_text_print(text, "\\%c", byte);
-        else
-            fp8_text_print(text, "\\u%04x", !length ? 0xFFFD : c1 ? (uint8_t)string[1] : byte);
-        run = string += length ? length : 1;
+        if (*string)
+            string += add_special(text, string);
     }
-    fp8_text_append(text, run, (size_t)(string - run));
     fp8_text_add(text, "\"");
 }
 
 static void break_line(Fp8JsonWriter *json, int depth) {
-    fp8_text_print(json->text, "\n%*s", 2 * depth, "");
+    fp8_text_add(json->text, "\n");
+    for (int i = 0; i < depth; i++)
+        fp8_text_add(json->text, "  ");
 }
 
 static void begin_value(Fp8JsonWriter *json, const char *key) {
@@ -71,8 +81,13 @@ void fp8_json_string(Fp8JsonWriter *json, const char *key, const char *value) {
 }
 
 void fp8_json_count(Fp8JsonWriter *json, const char *key, uint64_t value) {
+    char digits[20];
+    char *first = digits + sizeof digits;
+    do
+        *--first = (char)('0' + value % 10);
+    while (value /= 10);
     begin_value(json, key);
-    fp8_text_print(json->text, "%" PRIu64, value);
+    fp8_text_append(json->text, first, (size_t)(digits + sizeof digits - first));
 }
 
 void fp8_json_counts(Fp8JsonWriter *json, const char *key, const uint64_t *values, size_t count) {

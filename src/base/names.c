@@ -64,6 +64,25 @@ uint64_t fp8_hash(uint64_t hash, const void *bytes, size_t size) {
     return hash;
 }
 
+// Eight bytes at a step, but for the start of a name that is longer than the buffer.
+static uint64_t hash_joined(const char *stem, size_t length, const char *suffix) {
+    enum { MOST = 256 };
+    uint64_t words[MOST / 8 + 1];
+    const size_t suffix_length = strlen(suffix);
+    const size_t of_suffix = suffix_length < MOST ? suffix_length : MOST;
+    const size_t of_stem = length < MOST - of_suffix ? length : MOST - of_suffix;
+    char *end = mempcpy(mempcpy(words, stem + length - of_stem, of_stem),
+                        suffix + suffix_length - of_suffix, of_suffix);
+    memset(end, 0, sizeof *words);
+    uint64_t hash = fp8_hash(FP8_HASH_START, stem, length - of_stem);
+    hash = fp8_hash(hash, suffix, suffix_length - of_suffix);
+    for (size_t i = 0; 8 * i < of_stem + of_suffix; i++) {
+        hash = (hash ^ words[i]) * UINT64_C(0x9E3779B97F4A7C15);
+        hash ^= hash >> 29;
+    }
+    return hash;
+}
+
 static Slot *find(const Fp8Names *names, uint64_t hash, const char *stem, size_t length,
                   const char *suffix) {
     for (size_t i = hash ^ hash >> 32;; i++) {
@@ -86,7 +105,7 @@ bool fp8_names_put(Fp8Names *names, Fp8Arena *arena, const char *name, const voi
                 *find(&larger, names->slots[i].hash, "", 0, names->slots[i].name) = names->slots[i];
         *names = larger;
     }
-    const uint64_t hash = fp8_hash(FP8_HASH_START, name, strlen(name));
+    const uint64_t hash = hash_joined("", 0, name);
     Slot *slot = find(names, hash, "", 0, name);
     names->count += !slot->name;
     *slot = (Slot){name, value, hash};
@@ -97,7 +116,7 @@ void *fp8_names_get_joined(const Fp8Names *names, const char *stem, size_t lengt
                            const char *suffix) {
     if (!names->count)
         return NULL;
-    const uint64_t hash = fp8_hash(fp8_hash(FP8_HASH_START, stem, length), suffix, strlen(suffix));
+    const uint64_t hash = hash_joined(stem, length, suffix);
     return (void *)find(names, hash, stem, length, suffix)->value;
 }
 

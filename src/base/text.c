@@ -7,7 +7,7 @@
 
 #include "base/checked.h"
 
-static bool reserve(Fp8Text *text, size_t more) {
+bool fp8_text_reserve(Fp8Text *text, size_t more) {
     if (text->failed || text->size + more < text->capacity)
         return !text->failed;
     const size_t capacity = fp8_max(2 * text->capacity, text->size + more + 256);
@@ -21,21 +21,8 @@ static bool reserve(Fp8Text *text, size_t more) {
     return true;
 }
 
-void fp8_text_append(Fp8Text *text, const void *bytes, size_t size) {
-    if (!reserve(text, size))
-        return;
-    if (size)
-        memcpy(text->bytes + text->size, bytes, size);
-    text->size += size;
-    text->bytes[text->size] = '\0';
-}
-
-void fp8_text_add(Fp8Text *text, const char *string) {
-    fp8_text_append(text, string, strlen(string));
-}
-
 void fp8_text_print(Fp8Text *text, const char *format, ...) {
-    for (size_t needed = 64; reserve(text, needed);) {
+    for (size_t needed = 64; fp8_text_reserve(text, needed);) {
         va_list arguments;
         va_start(arguments, format);
         const size_t room = text->capacity - text->size;

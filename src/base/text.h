@@ -2,6 +2,8 @@
 #ifndef FP8_BASE_TEXT_H
 #define FP8_BASE_TEXT_H
 
+#include <string.h>
+
 #include "base/arena.h"
 
 // Empty when zeroed.
@@ -11,8 +13,21 @@ typedef struct {
     bool failed;
 } Fp8Text;
 
-void fp8_text_append(Fp8Text *text, const void *bytes, size_t size);
-void fp8_text_add(Fp8Text *text, const char *string);
+bool fp8_text_reserve(Fp8Text *text, size_t more);
+
+static inline void fp8_text_append(Fp8Text *text, const void *bytes, size_t size) {
+    if (text->size + size >= text->capacity && !fp8_text_reserve(text, size))
+        return;
+    if (size)
+        memcpy(text->bytes + text->size, bytes, size);
+    text->size += size;
+    text->bytes[text->size] = '\0';
+}
+
+static inline void fp8_text_add(Fp8Text *text, const char *string) {
+    fp8_text_append(text, string, strlen(string));
+}
+
 FP8_PRINTF(2) void fp8_text_print(Fp8Text *text, const char *format, ...);
 
 // For terminals: control characters and broken UTF-8 are spelled \xNN.

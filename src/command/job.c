@@ -38,7 +38,7 @@ Fp8Job *fp8_job_create(int count, const char *const *arguments) {
     job->session = (Fp8Session){
         .settings = &job->settings, .runner = {.cancel = &job->cancel}, .report = &job->report};
     for (int i = 0; i < count; i++) {
-        const char *copy = fp8_arena_print(&job->arena, "%s", arguments[i]);
+        const char *copy = fp8_arena_string(&job->arena, arguments[i]);
         if (!copy || !FP8_APPEND(&job->arena, job->arguments, copy)) {
             fp8_job_free(job);
             return NULL;
@@ -121,7 +121,7 @@ static void run_inputs(Fp8Job *job) {
 static void close_report(Fp8Job *job, double start_seconds) {
     Fp8Report *report = &job->report;
     if (job->session.runner.engine && report->inputs.count)
-        fp8_engine_summarise(&report->device, job->session.runner.engine);
+        fp8_engine_finish(&report->device, job->session.runner.engine);
     if (*report->device.failure.text)
         (void)fp8_findings_add(&report->warnings, &job->arena, FP8_NOTE, NULL, NULL,
                                "the CPU took over from the GPU: %s", report->device.failure.text);

@@ -234,8 +234,8 @@ SETTER(set_threads) {
 SETTER(set_memory) {
     static const char units[] = "KMGT";
     char *rest;
-    double bytes = isdigit((unsigned char)*value) ? strtod(value, &rest) : 0;
-    if (!(bytes > 0))
+    double bytes = strtod(value, &rest);
+    if (!isdigit((unsigned char)*value) || !(bytes > 0))
         return false;
     const char *unit = *rest ? strchr(units, toupper((unsigned char)*rest)) : NULL;
     bytes = ldexp(bytes, unit ? 10 * (int)(unit - units + 1) : 0);

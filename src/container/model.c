@@ -55,8 +55,9 @@ bool fp8_model_add_file(Fp8Model *model, Fp8Checkpoint *checkpoint, Fp8File *fil
                         FP8_MAX_TENSORS) ||
                FP8_LOCATE(arena->error, model->path, NULL);
     for (size_t i = 0; i < file->tensors.count; i++) {
-        const Fp8Tensor *tensor = file->tensors.items[i];
+        Fp8Tensor *tensor = file->tensors.items[i];
         const Fp8Tensor *twin = fp8_names_get(&checkpoint->tensors, tensor->name);
+        tensor->is_duplicate = twin;
         if (twin ? !fp8_findings_add(&model->findings, arena, FP8_BROKEN, file->path, tensor->name,
                                      "it is a duplicate: %s holds a tensor of that name too; "
                                      "remove one, or download the model again",

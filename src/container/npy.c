@@ -23,8 +23,11 @@ static bool list(Fp8File *file, Fp8Arena *arena, const Fp8ReadOptions *options) 
             "of that size; use --to to name the output's type",
             header.dtype->name, options->dtype->name);
     file->lone = true;
-    const Fp8Tensor *tensor = fp8_file_add_tensor(
-        file, arena, &(Fp8Tensor){FP8_LONE_NAME, header.dtype, header.shape, file, data_offset, 0});
+    const Fp8Tensor *tensor = fp8_file_add_tensor(file, arena,
+                                                  &(Fp8Tensor){.name = FP8_LONE_NAME,
+                                                               .dtype = header.dtype,
+                                                               .shape = header.shape,
+                                                               .offset = data_offset});
     return tensor && fp8_source_expect(file->source, data_offset + tensor->bytes, false, error) &&
            (options->need == FP8_NEED_HEADERS || fp8_npy_normalise(file, &header, error));
 }

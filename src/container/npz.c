@@ -52,7 +52,9 @@ static bool read_member(Fp8NpyHeader *header, Fp8File *file, Fp8Arena *arena,
         !fp8_npy_parse(header, bytes, given, error))
         return FP8_LOCATE(error, NULL, name);
     const Fp8Tensor *tensor = fp8_file_add_tensor(
-        file, arena, &(Fp8Tensor){name, header->dtype, header->shape, file, offset, 0});
+        file, arena,
+        &(Fp8Tensor){
+            .name = name, .dtype = header->dtype, .shape = header->shape, .offset = offset});
     return tensor && (offset + tensor->bytes == member->size ||
                       FP8_FAIL(error, "its member's size does not fit its shape, so the archive is "
                                       "damaged or truncated; save it again") ||
@@ -63,8 +65,8 @@ static bool apply_sidecar(Fp8File *file, Fp8Arena *arena, const cJSON *json) {
     FP8_JSON_EACH (item, fp8_json_get(json, "metadata")) {
         if (!item->string || !cJSON_IsString(item))
             continue;
-        const Fp8Pair pair = {fp8_arena_print(arena, "%s", item->string),
-                              fp8_arena_print(arena, "%s", item->valuestring)};
+        const Fp8Pair pair = {fp8_arena_string(arena, item->string),
+                              fp8_arena_string(arena, item->valuestring)};
         if (!pair.key || !pair.value || !FP8_APPEND(arena, file->metadata, pair))
             return false;
     }

@@ -21,8 +21,8 @@ static bool read_metadata(Fp8File *file, Fp8Arena *arena, const cJSON *metadata)
         if (!cJSON_IsString(item))
             return FP8_FAIL(arena->error, "the __metadata__ entry %s is not a string: " DAMAGED,
                             item->string);
-        const Fp8Pair pair = {fp8_arena_print(arena, "%s", item->string),
-                              fp8_arena_print(arena, "%s", item->valuestring)};
+        const Fp8Pair pair = {fp8_arena_string(arena, item->string),
+                              fp8_arena_string(arena, item->valuestring)};
         if (!pair.key || !pair.value || !FP8_APPEND(arena, file->metadata, pair))
             return false;
     }
@@ -45,7 +45,7 @@ static bool read_entry(Fp8File *file, Fp8Arena *arena, const cJSON *entry, uint6
         !fp8_json_size(&begin, offsets->child) || !fp8_json_size(&end, offsets->child->next) ||
         end < begin)
         return FP8_FAIL(error, "its data_offsets are not a range of bytes: " DAMAGED);
-    tensor.name = fp8_arena_print(arena, "%s", entry->string);
+    tensor.name = fp8_arena_string(arena, entry->string);
     tensor.offset = data_start + begin;
     if (!tensor.name || !fp8_shape_from_json(&tensor.shape, fp8_json_get(entry, "shape"), error))
         return false;

@@ -79,9 +79,12 @@ static bool list_indexed_shards(Fp8Strings *shards, Reader *reader, const cJSON 
 }
 
 static bool check_entry(Reader *reader, const cJSON *entry) {
-    if (!cJSON_IsString(entry) || !fp8_path_stays_inside(entry->valuestring))
+    Fp8Tensor *tensor = fp8_names_get(&reader->checkpoint->tensors, entry->string);
+    const char *name = cJSON_IsString(entry) ? entry->valuestring : "";
+    if (tensor)
+        tensor->is_indexed = true;
+    if ((tensor && fp8_equal(tensor->file->name, name)) || !fp8_path_stays_inside(name))
         return true;
-    const Fp8Tensor *tensor = fp8_names_get(&reader->checkpoint->tensors, entry->string);
     const char *shard = shard_of(reader, entry);
     if (!shard)
         return false;
@@ -98,16 +101,13 @@ static bool check_entry(Reader *reader, const cJSON *entry) {
 
 static bool check_index(Reader *reader, const cJSON *map) {
     const Fp8Checkpoint *checkpoint = reader->checkpoint;
-    Fp8Model *model = reader->model;
-    Fp8Names listed = {0};
     FP8_JSON_EACH (entry, map)
-        if (!fp8_names_put(&listed, model->arena, entry->string, entry) ||
-            !check_entry(reader, entry))
+        if (!check_entry(reader, entry))
             return false;
     for (size_t i = 0; i < checkpoint->files.count; i++)
         for (size_t k = 0; k < checkpoint->files.items[i]->tensors.count; k++) {
             const Fp8Tensor *tensor = checkpoint->files.items[i]->tensors.items[k];
-            if (!fp8_names_get(&listed, tensor->name) &&
+            if (!tensor->is_indexed && !tensor->is_duplicate &&
                 !add_index_finding(reader, FP8_FAULT, tensor->name,
                                    "the index does not list it, though it is in",
                                    tensor->file->name, "fp8conv convert rebuilds the index"))
@@ -233,12 +233,14 @@ const char *fp8_shards_rewrite_index(Fp8Arena *arena, const Fp8Document *index,
                         tensors.items[i]->file->name + folder_length);
     fp8_json_close(&json, '}');
     const char *map = fp8_text_finish(&text, arena);
-    // Starting at the brace drops a BOM, which loaders refuse.
-    const char *edited = strchr(index->text, '{');
-    if (map && !cJSON_IsObject(fp8_json_get(index->json, "metadata")))
+    // Starting at the brace drops a BOM, which loaders refuse. The map is emptied first, so that
+    // the other edits have little to pass over.
+    const char *edited =
+        map ? fp8_json_edit(arena, strchr(index->text, '{'), NULL, "weight_map", "{}") : NULL;
+    if (edited && !cJSON_IsObject(fp8_json_get(index->json, "metadata")))
         edited = fp8_json_edit(arena, edited, NULL, "metadata", "{}");
-    if (map && edited)
+    if (edited)
         edited = fp8_json_edit(arena, edited, "metadata", "total_size",
                                fp8_label("%" PRIu64, total).text);
-    return map && edited ? fp8_json_edit(arena, edited, NULL, "weight_map", map) : NULL;
+    return edited ? fp8_json_edit(arena, edited, NULL, "weight_map", map) : NULL;
 }

@@ -230,8 +230,8 @@ static bool gather(Detector *self, Fp8TensorReader *read) {
             return false;
         for (size_t k = 0; k < file->tensors.count; k++) {
             Fp8Tensor *tensor = file->tensors.items[k];
-            if (fp8_names_get(&checkpoint->tensors, tensor->name) != tensor)
-                continue; // a duplicate, which has its finding
+            if (tensor->is_duplicate)
+                continue;
             self->has_legacy_marker |= fp8_ends_with(tensor->name, "scaled_fp8");
             if (!FP8_APPEND(self->arena, self->tensors, tensor) ||
                 (fp8_ends_with(tensor->name, FP8_COMFY_SUFFIX) &&

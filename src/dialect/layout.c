@@ -92,7 +92,7 @@ bool fp8_layout_fits_shape(const Fp8Layout *layout, const Fp8Recipe *recipe,
 bool fp8_layout_describe(Fp8Weight *weight, Fp8Storage *storage, Fp8Arena *arena,
                          const Fp8Layout *layout, const Fp8Recipe *recipe) {
     const Fp8Scheme *scheme = recipe->scheme;
-    const Fp8Dtype *bytes = fp8_dtype_named("u8");
+    const Fp8Dtype *bytes = fp8_dtype_in_safetensors("U8");
     const Fp8Shape scalar = layout->for_tensor_cores ? (Fp8Shape){0} : (Fp8Shape){1, {1}};
     const uint64_t cols = fp8_shape_cols(&weight->shape);
     weight->layout = layout->name;
@@ -107,8 +107,11 @@ bool fp8_layout_describe(Fp8Weight *weight, Fp8Storage *storage, Fp8Arena *arena
     fp8_weight_set_block(weight, recipe->block);
 
     *storage = (Fp8Storage){
-        .codes = {weight->name, fp8_dtype_of(scheme->element), weight->shape, NULL, 0, 0},
-        .scales = {.name = fp8_arena_print(arena, "%s%s", weight->name, layout->scale_suffix),
+        .codes = {.name = weight->name,
+                  .dtype = fp8_dtype_of(scheme->element),
+                  .shape = weight->shape},
+        .scales = {.name = fp8_arena_join(arena, weight->name, strlen(weight->name),
+                                          layout->scale_suffix),
                    .dtype = recipe->scale_format == FP8_E8M0 ? bytes
                                                              : fp8_dtype_of(recipe->scale_format),
                    .shape =
@@ -119,10 +122,12 @@ bool fp8_layout_describe(Fp8Weight *weight, Fp8Storage *storage, Fp8Arena *arena
         shape->rank = (uint32_t)fp8_max(shape->rank, 1);
         shape->dims[shape->rank - 1] = fp8_packed_bytes(scheme->element, cols);
         storage->codes.dtype = bytes;
-        storage->codes.name = fp8_arena_print(arena, "%s%s", weight->name, layout->packed_suffix);
+        storage->codes.name =
+            fp8_arena_join(arena, weight->name, strlen(weight->name), layout->packed_suffix);
     }
     if (scheme->has_outer &&
-        !(storage->outer.name = fp8_arena_print(arena, "%s%s", weight->name, layout->outer_suffix)))
+        !(storage->outer.name =
+              fp8_arena_join(arena, weight->name, strlen(weight->name), layout->outer_suffix)))
         return false;
     return storage->codes.name && storage->scales.name;
 }

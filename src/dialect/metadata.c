@@ -95,7 +95,7 @@ static bool read_own(Fp8OwnEntry *entry, Fp8Arena *arena, const cJSON *json) {
             !fp8_layout_fits_shape(entry->layout, recipe, &dense.shape))
             return fail_damaged(arena->error);
         Fp8Weight *weight = FP8_NEW(arena, Fp8Weight, 1);
-        if (!weight || !(weight->name = fp8_arena_print(arena, "%s", item->string)) ||
+        if (!weight || !(weight->name = fp8_arena_string(arena, item->string)) ||
             !FP8_APPEND(arena, entry->weights, weight))
             return false;
         weight->shape = dense.shape;
@@ -118,8 +118,8 @@ static bool add_layer(Fp8Names *layers, Fp8Arena *arena, const char *module, con
     const char *format = cJSON_IsTrue(fp8_json_get(layer, "convrot")) ? "convrot"
                          : cJSON_IsString(layer)                      ? layer->valuestring
                                                  : fp8_json_get_string(layer, "format");
-    module = fp8_arena_print(arena, "%s", module);
-    format = fp8_arena_print(arena, "%s", format);
+    module = fp8_arena_string(arena, module);
+    format = fp8_arena_string(arena, format);
     return module && format && fp8_names_put(layers, arena, module, format);
 }
 

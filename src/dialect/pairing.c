@@ -87,7 +87,7 @@ static bool find_scales(const Spelling **found, Fp8Weight *weight, Fp8Arena *are
                             weight->scales.tensor->name, scales->name);
         *found = spelling;
         weight->scales = fp8_plane_of(scales);
-        const char *own_name = fp8_arena_print(arena, "%.*s%s", (int)stem, name, spelling->name);
+        const char *own_name = fp8_arena_join(arena, name, stem, spelling->name);
         if (!own_name)
             return false;
         weight->name = own_name;

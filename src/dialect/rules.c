@@ -103,7 +103,7 @@ static const Fp8Rule *rule_by_name(Fp8Rules *rules, const char *name) {
         return rule;
     rule = match_name(rules, dotted);
     // Failing to remember a verdict costs only time.
-    const char *key = experts ? fp8_arena_print(rules->arena, "%s", dotted) : NULL;
+    const char *key = experts ? fp8_arena_string(rules->arena, dotted) : NULL;
     if (key)
         (void)fp8_names_put(&rules->verdicts, rules->arena, key, rule);
     return rule;
@@ -165,8 +165,7 @@ void *fp8_fusion_join(Fp8Names *groups, Fp8Arena *arena, Fp8FusionKey key, const
     void *first = fp8_fusion_find(groups, key);
     if (first || !key.label)
         return first ? first : (void *)value;
-    const char *text =
-        fp8_arena_print(arena, "%.*s%s", (int)key.prefix_length, key.name, key.label);
+    const char *text = fp8_arena_join(arena, key.name, key.prefix_length, key.label);
     return text && fp8_names_put(groups, arena, text, value) ? (void *)value : NULL;
 }
 

@@ -33,10 +33,10 @@ char *fp8_path_trim(Fp8Arena *arena, const char *path) {
 char *fp8_path_resolve(Fp8Arena *arena, const char *path) {
     char resolved[PATH_MAX];
     if (realpath(path, resolved))
-        return fp8_arena_print(arena, "%s", resolved);
+        return fp8_arena_string(arena, resolved);
     const char *parent = fp8_path_parent(arena, path);
     if (parent && fp8_equal(parent, path))
-        return fp8_arena_print(arena, "%s", path);
+        return fp8_arena_string(arena, path);
     const char *folder = parent ? fp8_path_resolve(arena, parent) : NULL;
     const char *name = fp8_base_name(path);
     if (!folder)
@@ -44,7 +44,7 @@ char *fp8_path_resolve(Fp8Arena *arena, const char *path) {
     if (fp8_equal(name, ".."))
         return fp8_path_parent(arena, folder);
     char *joined = fp8_path_join(arena, folder, fp8_equal(name, ".") ? "" : name);
-    return joined && realpath(joined, resolved) ? fp8_arena_print(arena, "%s", resolved) : joined;
+    return joined && realpath(joined, resolved) ? fp8_arena_string(arena, resolved) : joined;
 }
 
 bool fp8_path_is_within(const char *path, const char *folder) {
@@ -84,7 +84,7 @@ bool fp8_folder_list(Fp8Strings *names, Fp8Arena *arena, const char *path) {
             break;
         if (fp8_matches_any(entry->d_name, ". .."))
             continue;
-        const char *name = fp8_arena_print(arena, "%s", entry->d_name);
+        const char *name = fp8_arena_string(arena, entry->d_name);
         ok = name && FP8_APPEND(arena, *names, name);
     }
     if (folder)

@@ -11,9 +11,9 @@ bool fp8_findings_add(Fp8Findings *findings, Fp8Arena *arena, Fp8Severity severi
     va_start(arguments, format);
     vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
-    const Fp8Finding finding = {severity, fp8_arena_print(arena, "%s", file ? file : ""),
-                                fp8_arena_print(arena, "%s", tensor ? tensor : ""),
-                                fp8_arena_print(arena, "%s", message)};
+    const Fp8Finding finding = {severity, fp8_arena_string(arena, file ? file : ""),
+                                fp8_arena_string(arena, tensor ? tensor : ""),
+                                fp8_arena_string(arena, message)};
     return finding.file && finding.tensor && finding.message &&
            FP8_APPEND(arena, *findings, finding);
 }

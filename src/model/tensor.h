@@ -22,6 +22,8 @@ typedef struct {
     Fp8Shape shape;
     Fp8File *file;
     uint64_t offset, bytes; // from the start of the file
+    bool is_indexed;
+    bool is_duplicate; // an earlier tensor of the checkpoint has its name
 } Fp8Tensor;
 
 typedef FP8_LIST(Fp8Tensor *) Fp8Tensors;

@@ -67,9 +67,11 @@ const Fp8Weight *fp8_builder_bytes(Fp8Builder *builder, const Fp8Tensor *tensor)
 }
 
 // Two rounds of a multiplicative mix, since FNV's upper bits follow the name's end only weakly.
-uint64_t fp8_noise_key(uint64_t seed, const char *name) {
+uint64_t fp8_noise_key(const Fp8Recipe *recipe, const char *name) {
+    if (!recipe->stochastic)
+        return 0;
     uint64_t key =
-        fp8_hash(FP8_HASH_START, name, strlen(name)) + seed * UINT64_C(0x9E3779B97F4A7C15);
+        fp8_hash(FP8_HASH_START, name, strlen(name)) + recipe->seed * UINT64_C(0x9E3779B97F4A7C15);
     key = (key ^ key >> 30) * UINT64_C(0xBF58476D1CE4E5B9);
     key = (key ^ key >> 27) * UINT64_C(0x94D049BB133111EB);
     return key ^ key >> 31;

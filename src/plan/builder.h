@@ -58,6 +58,6 @@ bool fp8_can_keep_codes(const Fp8Weight *weight, const Fp8Recipe *recipe);
 bool fp8_can_repack(const Fp8Task *task, const Fp8Recipe *recipe);
 bool fp8_emit_repack(Fp8Builder *builder, const Fp8Task *task);
 
-uint64_t fp8_noise_key(uint64_t seed, const char *name);
+uint64_t fp8_noise_key(const Fp8Recipe *recipe, const char *name); // 0 unless it is stochastic
 
 #endif

@@ -8,7 +8,7 @@ static Fp8Format default_scale_format(const Fp8Layout *layout, const Fp8Dtype *d
 
 static bool add_marker(Fp8Builder *builder, Fp8Item *item, const char *name) {
     Fp8Arena *arena = builder->arena;
-    const char *bytes = fp8_arena_print(arena, "%s", fp8_comfy_marker(&builder->plan->recipe).text);
+    const char *bytes = fp8_arena_string(arena, fp8_comfy_marker(&builder->plan->recipe).text);
     name = fp8_arena_print(arena, "%.*s" FP8_COMFY_SUFFIX, (int)fp8_module_length(name), name);
     if (!bytes || !name)
         return false;
@@ -71,7 +71,7 @@ static bool emit_slice(Fp8Builder *builder, Fp8Item *item, const char *name, con
                     .search = recipe.search,
                     .stochastic = recipe.stochastic,
                     .refuses_nonfinite = !request->saturates_nonfinite,
-                    .noise_key = fp8_noise_key(recipe.seed, name),
+                    .noise_key = fp8_noise_key(&recipe, name),
                     .item = item};
     fp8_weight_set_block(out, recipe.block);
     const bool repacks = fp8_can_repack(&task, &recipe);

@@ -84,7 +84,7 @@ bool fp8_emit_wide(Fp8Builder *builder, Fp8Item *item) {
                                     : FP8_OVERFLOW_SATURATE,
                     .stochastic = request->command == FP8_CONVERT && request->recipe.stochastic,
                     .endless = weight->codes.tensor->file->endless,
-                    .noise_key = fp8_noise_key(request->recipe.seed, item->name),
+                    .noise_key = fp8_noise_key(&request->recipe, item->name),
                     .item = item};
     if (!task.out.weight || (is_swiglu && !fp8_swiglu_prepare(&task, builder, item)))
         return false;

@@ -28,7 +28,7 @@ static bool name_output(Conversion *self, const Fp8Container *container) {
     return fp8_destination_name(&self->destination, &self->arena, self->session->settings,
                                 record->input, container) &&
            (record->output =
-                fp8_arena_print(self->session->report->arena, "%s", self->destination.path));
+                fp8_arena_string(self->session->report->arena, self->destination.path));
 }
 
 static bool reads_data(const Fp8Settings *settings) {

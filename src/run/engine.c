@@ -36,8 +36,8 @@ struct Fp8Engine {
     pthread_cond_t changed;
     _Atomic GpuState state;
     Fp8Error gpu_error;
-    bool was_ready, has_starter;
-    pthread_t starter;
+    bool was_ready, has_helper;
+    pthread_t helper; // opens the GPUs, and later closes them
     Fp8Gpu *gpus[FP8_MAX_GPUS];
     Fp8Slot slots[];
 };
@@ -62,6 +62,19 @@ static void *open_gpus(void *argument) {
     return NULL;
 }
 
+static void *close_gpus(void *argument) {
+    Fp8Engine *engine = argument;
+    for (size_t i = 0; i < engine->threads; i++) {
+        fp8_gpu_detach(engine->slots[i].gpu);
+        engine->slots[i].gpu = NULL;
+    }
+    for (size_t i = 0; i < FP8_MAX_GPUS; i++) {
+        fp8_gpu_close(engine->gpus[i]);
+        engine->gpus[i] = NULL;
+    }
+    return NULL;
+}
+
 static void use_huge_pages(const Fp8Engine *engine) {
     (void)madvise(engine->mapping, engine->mapped_bytes, MADV_HUGEPAGE);
 }
@@ -69,8 +82,8 @@ static void use_huge_pages(const Fp8Engine *engine) {
 static void start_gpus(Fp8Engine *engine) {
     engine->state = GPU_STARTING;
     use_huge_pages(engine);
-    engine->has_starter = pthread_create(&engine->starter, NULL, open_gpus, engine) == 0;
-    if (!engine->has_starter)
+    engine->has_helper = pthread_create(&engine->helper, NULL, open_gpus, engine) == 0;
+    if (!engine->has_helper)
         open_gpus(engine);
 }
 
@@ -109,20 +122,17 @@ bool fp8_engine_open(Fp8Engine **engine, const Fp8EngineOptions *options, Fp8Err
     return true;
 }
 
-static void join_starter(Fp8Engine *engine) {
-    if (engine->has_starter)
-        pthread_join(engine->starter, NULL);
-    engine->has_starter = false;
+static void join_helper(Fp8Engine *engine) {
+    if (engine->has_helper)
+        pthread_join(engine->helper, NULL);
+    engine->has_helper = false;
 }
 
 void fp8_engine_close(Fp8Engine *engine) {
     if (!engine)
         return;
-    join_starter(engine);
-    for (size_t i = 0; i < engine->threads; i++)
-        fp8_gpu_detach(engine->slots[i].gpu);
-    for (size_t i = 0; i < FP8_MAX_GPUS; i++)
-        fp8_gpu_close(engine->gpus[i]);
+    join_helper(engine);
+    close_gpus(engine);
     if (engine->mapping)
         munmap(engine->mapping, engine->mapped_bytes);
     pthread_cond_destroy(&engine->changed);
@@ -231,8 +241,8 @@ static Fp8Label reason_for(const Fp8Engine *engine, bool used_gpu) {
                               : "the CPU finished before the GPU was ready");
 }
 
-void fp8_engine_summarise(Fp8EngineSummary *summary, Fp8Engine *engine) {
-    join_starter(engine);
+void fp8_engine_finish(Fp8EngineSummary *summary, Fp8Engine *engine) {
+    join_helper(engine);
     *summary = (Fp8EngineSummary){.threads = engine->threads,
                                   .buffer_bytes = engine->threads * engine->room};
     uint64_t on_cpu = 0;
@@ -261,4 +271,6 @@ void fp8_engine_summarise(Fp8EngineSummary *summary, Fp8Engine *engine) {
     if (engine->options.device == FP8_DEVICE_AUTO && engine->was_ready &&
         engine->state == GPU_FAILED)
         summary->failure = summary->reason;
+    engine->has_helper =
+        engine->gpus[0] && pthread_create(&engine->helper, NULL, close_gpus, engine) == 0;
 }

@@ -67,6 +67,7 @@ typedef struct {
     uint64_t buffer_bytes, gpu_bytes;
 } Fp8EngineSummary;
 
-void fp8_engine_summarise(Fp8EngineSummary *summary, Fp8Engine *engine);
+// Ends the engine's work. The GPUs are released in the background, which takes a while.
+void fp8_engine_finish(Fp8EngineSummary *summary, Fp8Engine *engine);
 
 #endif

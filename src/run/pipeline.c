@@ -218,7 +218,7 @@ static void watch(Pipeline *pipeline) {
 }
 
 static bool run_workers(Pipeline *pipeline, size_t count) {
-    Worker *workers = calloc(count, sizeof *workers);
+    Worker *workers = calloc(fp8_max(count, 1), sizeof *workers);
     if (!workers)
         return FP8_FAIL_MEMORY(pipeline->error);
     pthread_attr_t attributes;
