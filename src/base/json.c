@@ -75,15 +75,17 @@ bool fp8_json_parse(cJSON **json, const char *text, size_t size, const char *wha
     const bool exhausted = !*json && errno == ENOMEM;
     if (!cJSON_IsObject(*json)) {
         if (!fault)
-            fault = *json ? "it is not an object" : "its syntax is broken";
+            fault = *json ? "it is not an object" : size ? "its syntax is broken" : "it is empty";
+        size_t line = 1;
+        for (const char *at = copy; at < stop; at++)
+            line += *at == '\n';
         cJSON_Delete(*json);
         *json = NULL;
-        (void)(exhausted
-                   ? FP8_FAIL_MEMORY(error)
-                   : FP8_FAIL(
-                         error,
-                         "%s is not valid JSON: %s, at byte %td; repair it or download it again",
-                         what, fault, stop - copy));
+        (void)(exhausted ? FP8_FAIL_MEMORY(error)
+                         : FP8_FAIL(error,
+                                    "%s is not valid JSON: %s, at line %zu, byte %td; repair it or "
+                                    "download it again",
+                                    what, fault, line, stop - copy));
     }
     free(copy);
     return *json;

@@ -88,7 +88,7 @@ static void choose_extent(Box *box) {
             const uint32_t k = from_end ? rank - 1 - i : i;
             const uint64_t extent = fp8_min(box->shape.dims[k], fp8_divide_up(wanted, covered));
             box->extent[k] = fp8_max(box->extent[k], extent);
-            covered *= extent;
+            covered *= fp8_max(extent, 1);
         }
     }
 }

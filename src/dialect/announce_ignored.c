@@ -6,13 +6,16 @@
 
 #define WRAPPERS "model.* language_model.* transformer.* bert.* roberta.* distilbert.*"
 
-// Heads that are tied to an embedding, and so missing from the file, by a tensor that betrays them.
+// Modules that a file does not name, by a tensor that betrays them: heads tied to an embedding.
 static const struct {
     const char *glob, *module;
-} tied_heads[] = {
+} unnamed[] = {
     {"*", "lm_head"},
     {"*cls.predictions.*", "cls.predictions.decoder"},
     {"lm_head.dense.*", "lm_head.decoder"},
+    {"head.dense.*", "decoder"},
+    {"predictions.dense.*", "predictions.decoder"},
+    {"generator_predictions.*", "generator_lm_head"},
     {"vocab_transform.*", "vocab_projector"},
     {"model.encoder.conv1.*", "proj_out"},
 };
@@ -71,6 +74,13 @@ static bool add_wide(Builder *self, const Fp8WideWeight *wide, bool with_pattern
     const bool is_module = module < strlen(name) && wide->weight->shape.rank == 2;
     if (is_module && !add_name(self, name, module))
         return false;
+    // transformers renames Phi-MoE's router and GraniteMoE's experts.
+    if (with_patterns && fp8_ends_with(name, ".block_sparse_moe.gate.weight") &&
+        !add_pattern(self, "mlp.router", strlen("mlp.router"), false))
+        return false;
+    if (fp8_ends_with(name, ".block_sparse_moe.input_linear.weight") &&
+        !add_name(self, name, module - strlen(".input_linear")))
+        return false;
     if (!with_patterns)
         return !experts || add_name(self, name, experts);
     if (parent)
@@ -80,13 +90,13 @@ static bool add_wide(Builder *self, const Fp8WideWeight *wide, bool with_pattern
            add_pattern(self, name, module, false);
 }
 
-static bool add_tied_heads(Builder *self, const Fp8Outcome *outcome, bool with_patterns) {
+static bool add_unnamed(Builder *self, const Fp8Outcome *outcome, bool with_patterns) {
     const Fp8Weights *weights = &outcome->contents->weights;
-    for (size_t row = 0; row < FP8_COUNT(tied_heads); row++) {
-        const char *module = tied_heads[row].module;
+    for (size_t row = 0; row < FP8_COUNT(unnamed); row++) {
+        const char *module = unnamed[row].module;
         bool wanted = false;
         for (size_t i = 0; !wanted && i < weights->count; i++)
-            wanted = fp8_matches_any(weights->items[i]->name, tied_heads[row].glob);
+            wanted = fp8_matches_any(weights->items[i]->name, unnamed[row].glob);
         for (size_t i = 0; wanted && i < outcome->quantized.count; i++) {
             const char *name = outcome->quantized.items[i]->name;
             wanted = !fp8_starts_with(name, module) || !fp8_equal(name + strlen(module), ".weight");
@@ -113,7 +123,7 @@ bool fp8_announce_ignored(Fp8Strings *ignored, Fp8Arena *arena, const Fp8Outcome
     for (size_t i = 0; i < outcome->wide.count; i++)
         if (!add_wide(&self, &outcome->wide.items[i], with_patterns))
             return false;
-    if (!add_tied_heads(&self, outcome, with_patterns))
+    if (!add_unnamed(&self, outcome, with_patterns))
         return false;
     for (size_t i = 0; self.patterns.count && i < outcome->quantized.count; i++) {
         const char *name = outcome->quantized.items[i]->name;

@@ -9,11 +9,11 @@ enum {
     RAGGED_BLOCKS = 1 << 3,
     RAGGED_FUSED = 1 << 4,
     NOT_BF16 = 1 << 5,
-    T5 = 1 << 6,
-    DIFFUSERS_MODEL = 1 << 7,
-    FORCED = 1 << 8,
-    OTHER_SCALE_TYPE = 1 << 9,
-    ODD_EXPERTS = 1 << 10,
+
+    DIFFUSERS_MODEL = 1 << 6,
+    FORCED = 1 << 7,
+    OTHER_SCALE_TYPE = 1 << 8,
+    ODD_EXPERTS = 1 << 9,
 };
 
 #define CT "compressed-tensors"
@@ -21,47 +21,55 @@ enum {
 static const struct {
     const char *layouts;
     const char *recipes; // globs on a fixed format's name, or else on the value of --scale
-    unsigned facts;      // all must hold
+    const char *model_types;
+    unsigned facts; // all must hold
     const char *message;
 } warnings[] = {
-    {"*", "*", DIFFUSERS_MODEL,
+    {"*", "*", "*", DIFFUSERS_MODEL,
      "diffusers loads none of these layouts into its own models; for ComfyUI, quantize this "
      "component into one file with --layout comfyui"},
-    {"native comfyui", "*", IN_FOLDER,
+    {"native comfyui", "*", "*", IN_FOLDER,
      "transformers, vLLM and SGLang cannot load a folder in this layout; for them use --format "
      "e4m3, mxfp8, mxfp4 or nvfp4 with --layout compressed-tensors"},
-    {CT " fp8", "*", IN_FOLDER | FORCED,
+    {CT " fp8", "*", "*", IN_FOLDER | FORCED,
      "--include quantized what is no linear layer, so transformers will load it as garbage, with "
      "no "
      "error; leave it wide, or use --layout native"},
-    {CT, "block:* group:* mxfp8", IN_FOLDER | EXPERTS_QUANTIZED,
+    {CT, "block:* group:* mxfp8", "*", IN_FOLDER | EXPERTS_QUANTIZED,
      "transformers refuses experts in this recipe; use --scale row, --layout fp8 or --format "
      "mxfp4"},
-    {CT, "nvfp4", IN_FOLDER | EXPERTS_QUANTIZED,
+    {CT, "nvfp4", "*", IN_FOLDER | EXPERTS_QUANTIZED,
      "transformers drops the global scale of NVFP4 experts and loads garbage, with no error; for "
      "it "
      "use --format mxfp4 or --scale row"},
-    {CT, "mxfp4 nvfp4", IN_FOLDER | EXPERTS_WIDE,
+    {CT, "mxfp4 nvfp4", "*", IN_FOLDER | EXPERTS_WIDE,
      "transformers drops wide experts from a 4-bit model and loads garbage, with no error; for it "
      "use --format e4m3 --scale row"},
-    {CT, "mxfp4 nvfp4", IN_FOLDER | T5,
-     "transformers refuses a 4-bit T5; use --format mxfp8, or e4m3 with --scale row"},
-    {CT, "mxfp8 mxfp4 nvfp4", IN_FOLDER | NOT_BF16,
+    {CT, "mxfp4 nvfp4", "*t5 falcon gpt_bigcode mamba phimoe", IN_FOLDER,
+     "transformers refuses this architecture in 4 bits; use --format mxfp8, or e4m3 with --scale "
+     "row"},
+    {CT, "*", "llama4*", IN_FOLDER,
+     "transformers drops Llama 4's stacked experts in this layout and loads garbage, with no "
+     "error; use --layout fp8"},
+    {"fp8", "*", "falcon", IN_FOLDER,
+     "on a GPU, transformers drops Falcon's scales in this layout and loads garbage, with no "
+     "error; use --layout compressed-tensors with --scale row"},
+    {CT, "mxfp8 mxfp4 nvfp4", "*", IN_FOLDER | NOT_BF16,
      "transformers restores these weights as bfloat16 whatever the model's type; load it with "
      "dtype=bfloat16, or use --format e4m3"},
-    {CT, "group:*", IN_FOLDER,
+    {CT, "group:*", "*", IN_FOLDER,
      "vLLM and SGLang refuse FP8 with a scale per group; use --scale row, --scale block or "
      "--format mxfp8"},
-    {CT, "*", IN_FOLDER | OTHER_SCALE_TYPE,
+    {CT, "*", "*", IN_FOLDER | OTHER_SCALE_TYPE,
      "transformers rounds these scales to the model's type, which adds a little error; leave out "
      "--scale-type, or for FP8 blocks use --layout fp8"},
-    {"fp8", "*", IN_FOLDER | RAGGED_BLOCKS,
+    {"fp8", "*", "*", IN_FOLDER | RAGGED_BLOCKS,
      "some sizes are no multiple of the block, so transformers will refuse the model or misread it "
      "with no error; use --layout compressed-tensors with --scale row or block"},
-    {CT " fp8", "block:*", IN_FOLDER | RAGGED_FUSED,
+    {CT " fp8", "block:*", "*", IN_FOLDER | RAGGED_FUSED,
      "vLLM refuses fused layers whose sizes are no multiple of the block; use --layout "
      "compressed-tensors with --scale row"},
-    {"*", "*", ODD_EXPERTS,
+    {"*", "*", "*", ODD_EXPERTS,
      "the experts stay wide, since no loader takes them quantized in the way this model stacks "
      "them; --layout native quantizes them for storage"},
 };
@@ -87,8 +95,7 @@ static unsigned facts_of_weight(const Fp8Weight *weight, const Fp8Recipe *recipe
 
 static unsigned facts_of(const Fp8Outcome *outcome) {
     const cJSON *config = outcome->contents->checkpoint->config.json;
-    unsigned facts = (outcome->forced_name ? FORCED : 0) |
-                     (fp8_ends_with(outcome->contents->config.model_type, "t5") ? T5 : 0);
+    unsigned facts = outcome->forced_name ? FORCED : 0;
     if (config)
         facts |= fp8_json_get(config, "_diffusers_version") || fp8_json_get(config, "_class_name")
                      ? DIFFUSERS_MODEL
@@ -116,6 +123,7 @@ bool fp8_announce_warnings(Fp8Findings *findings, Fp8Arena *arena, const Fp8Outc
         if ((facts & warnings[i].facts) == warnings[i].facts &&
             fp8_matches_any(outcome->layout->name, warnings[i].layouts) &&
             fp8_matches_any(key.text, warnings[i].recipes) &&
+            fp8_matches_any(outcome->contents->config.model_type, warnings[i].model_types) &&
             !fp8_findings_add(findings, arena, FP8_NOTE, outcome->contents->checkpoint->component,
                               warnings[i].facts & FORCED ? outcome->forced_name : NULL, "%s",
                               warnings[i].message))

@@ -91,8 +91,11 @@ static bool check_modules(Fp8Findings *findings, Fp8Arena *arena, const Fp8Conte
         const char *fault = NULL;
         if (weight->layout && surely_lists(ignored, module))
             fault = "it is quantized, but the config's ignore list names it; take it off that list";
-        if (fp8_dtype_is_wide(weight->codes.tensor->dtype) && !fp8_rule_for(&rules, weight) &&
-            !may_list(ignored, module) && (targets_all || surely_lists(targets, module)))
+        // The fp8 layout's loaders pass over the head by themselves.
+        const bool is_head = targets && fp8_equal(module, "lm_head");
+        if (fp8_dtype_is_wide(weight->codes.tensor->dtype) &&
+            (is_head || !fp8_rule_for(&rules, weight)) && !may_list(ignored, module) &&
+            (targets_all || surely_lists(targets, module)))
             fault = "it is wide, but the config's ignore list lacks it, so loaders will expect a "
                     "scale; add it to that list";
         if (fault && !fp8_findings_add(findings, arena, FP8_FAULT, fp8_weight_path(weight),

@@ -44,7 +44,7 @@ static bool claim(Detector *self, Fp8Weight *weight) {
     Fp8Plane *planes[] = {&weight->codes, &weight->scales, &weight->outer};
     for (size_t i = 0; i < FP8_COUNT(planes); i++) {
         const Fp8Tensor *tensor = planes[i]->tensor;
-        if (tensor && fp8_names_get(&self->owners, tensor->name)) {
+        if (i && tensor && fp8_names_get(&self->owners, tensor->name)) {
             planes[i]->tensor = NULL;
             (void)FP8_FAIL(self->arena->error,
                            "its layout is ambiguous: its scale %s belongs to "

@@ -9,6 +9,9 @@
     "visual vision_tower vision_model vision_encoder embed_vision embed_audio audio_tower " \
     "audio_encoder multi_modal_projector mm_projector vpm resampler"
 
+// Model types whose loaders take experts only as one stack.
+#define STACKED_ONLY "qwen3_vl_moe* llama4* gpt_oss"
+
 // The first match counts.
 static const Fp8Rule by_name[] = {
     {"bias", FP8_ROLE_NOT_LINEAR, "*.bias *_bias", NULL, NULL},
@@ -184,6 +187,7 @@ Fp8Stack fp8_stack_of(const Fp8Contents *contents, const Fp8Weight *weight) {
     Fp8Shape gate_up;
     Fp8Shape down;
     if (!length || weight->shape.rank != 3 ||
+        fp8_matches_any(contents->config.model_type, STACKED_ONLY) ||
         !stack_shape(&gate_up, contents, weight->name, ".gate_up_proj") ||
         !stack_shape(&down, contents, weight->name, ".down_proj") ||
         gate_up.dims[1] != 2 * down.dims[2] || gate_up.dims[2] != down.dims[1])

@@ -17,8 +17,8 @@ void fp8_weight_set_block(Fp8Weight *weight, Fp8Block block) {
     weight->matrix_rows =
         fp8_max(1, stacked ? shape->dims[shape->rank - 2] : fp8_shape_rows(shape));
     weight->stated_block = block;
-    weight->block.rows = fp8_min(block.rows, weight->matrix_rows);
-    weight->block.cols = fp8_min(block.cols, fp8_max(1, fp8_shape_cols(shape)));
+    weight->block.rows = fp8_max(1, fp8_min(block.rows, weight->matrix_rows));
+    weight->block.cols = fp8_max(1, fp8_min(block.cols, fp8_shape_cols(shape)));
     weight->scales.cols = fp8_max(1, fp8_divide_up(fp8_shape_cols(shape), weight->block.cols));
 }
 

@@ -139,7 +139,7 @@ bool fp8_plan_compare(Fp8Plan *plan, Fp8Arena *arena, const Fp8Input inputs[2],
                            b.entries.items[0]->operand.weight->codes.tensor->file->lone);
     for (size_t i = 0; i < a.entries.count; i++) {
         const Entry *entry = a.entries.items[i];
-        Entry *other = nameless ? b.entries.items[0] : fp8_names_get(&b.by_name, entry->name);
+        Entry *other = fp8_names_get(&b.by_name, nameless ? b.entries.items[0]->name : entry->name);
         Fp8Item *item = add_item(&builder, entry, other ? FP8_COMPARED : FP8_MISSING);
         if (!item || (other && !add_comparison(&builder, item, entry, other)))
             return false;

@@ -13,10 +13,10 @@
     X(DROPPED, "dropped")                                                                       \
     X(QUANTIZED, "quantized")                                                                   \
     X(REQUANTIZED, "requantized")                                                               \
-    X(REPACKED, "repacked") X(DEQUANTIZED, "dequantized") X(CONVERTED, "converted")             \
-        X(SWIGLUED, "swiglu") X(LISTED, "listed") X(CHECKED, "checked") X(COMPARED, "compared") \
-            X(MISSING, "missing") X(EXTRA, "extra") X(MISSHAPEN, "misshapen")                   \
-                X(DIFFERS, "differs")
+    X(REPACKED, "repacked")                                                                     \
+    X(DEQUANTIZED, "dequantized") X(CONVERTED, "converted") X(SWIGLUED, "swiglu")               \
+        X(LISTED, "listed") X(CHECKED, "checked") X(COMPARED, "compared") X(MISSING, "missing") \
+            X(EXTRA, "extra") X(MISSHAPEN, "misshapen") X(DIFFERS, "differs")
 
 typedef enum {
 #define FP8_ACTION_ENUM(name, text) FP8_##name,
