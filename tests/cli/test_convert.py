@@ -81,7 +81,8 @@ def test_a_folder(tool):
     output = tool.convert(TINY_LLAMA, "--to=f16")
     expected = {name: cast(tensor, "F16") for name, tensor in read_folder(TINY_LLAMA).items()}
     assert_same_tensors(read_folder(output), expected)
-    assert fingerprint(output).keys() == fingerprint(TINY_LLAMA).keys()
+    assert fingerprint(output)["config.json"] == fingerprint(TINY_LLAMA)["config.json"]
+    assert_mentions(" ".join(read_report(output)["warnings"]), "config.json")
 
 
 @pytest.mark.parametrize("option", ["--layout=native", "--layout=fp8", "--format=nvfp4"])

@@ -34,6 +34,7 @@ def entries_but_reports(folder):
         ("quantize --format nvfp4", "nvfp4"),
         ("quantize --format e5m2", "e5m2"),
         ("convert --to f16", "f16"),
+        ("convert --to e4m3", "e4m3"),
         ("convert", "converted"),
         ("swiglu", "swiglu"),
     ],

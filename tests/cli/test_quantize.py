@@ -69,6 +69,22 @@ def test_zero_subnormal_and_huge_blocks(tool, recipe, dtype):
     check_both_ways(tool, {"odd.weight": awkward_weight(dtype), "zero.weight": zeros}, recipe)
 
 
+@pytest.mark.parametrize("options", ["--search", "--scale-type=pow2", "--format=mxfp4"])
+@pytest.mark.parametrize(("dtype", "largest"), [("F16", 65504), ("BF16", 3.39e38), ("F32", 3.4e38)])
+def test_the_largest_value_comes_back_finite(tool, options, dtype, largest):
+    source = tool.write({"w.weight": Tensor.of(dtype, [[largest, -largest] + [1] * 30])})
+    restored = read_file(tool.dequantize(tool.quantize(source, options)))["w.weight"]
+    assert restored.exact_values()[0, :2] == pytest.approx([largest, -largest], rel=0.25)
+
+
+@pytest.mark.parametrize("layout", ["compressed-tensors", "comfyui"])
+def test_nvfp4_of_a_tensor_so_small_that_its_outer_scale_would_overflow(tool, layout):
+    recipe = Recipe(layout, format="nvfp4")
+    source = tool.write({"w.weight": Tensor.of("F32", np.full((16, 16), 1e-44))})
+    stored = read_file(tool.quantize(source, *recipe.options))
+    assert 0 < oracle.load(stored, "w.weight", recipe, 16).factors().min() < 1e-30
+
+
 def test_scale_too_large_for_its_type_stays_finite(tool):
     source = tool.write({"w.weight": Tensor.of("F32", [[1e30, 1]])})
     output = tool.quantize(source, "--layout", "native", "--scale-type", "f16")

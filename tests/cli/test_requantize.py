@@ -5,6 +5,7 @@ import pytest
 
 from tests.support import dialects, oracle
 from tests.support.dialects import MODULE, all_dialects
+from tests.support.minifloat import E4M3
 from tests.support.model_folder import fingerprint, read_config, read_folder, read_model
 from tests.support.oracle import Recipe
 from tests.support.tensor import Tensor, assert_same_tensor, assert_same_tensors
@@ -79,6 +80,21 @@ def test_e4m3_to_fnuz_keeps_every_value(tool):
     restored = read_model(tool.dequantize(output, "--to=f32"))[WEIGHT]
     assert (restored.values() == DIALECTS["fp8-block-F32"].values[WEIGHT]).all()
     assert by_name(report)[WEIGHT]["rel_l2"] == 0
+
+
+def test_stacked_experts_are_split_with_their_scales(tool):
+    experts, tensors, expected = "model.layers.0.mlp.experts", {}, {}
+    for stack, shape in ("gate_up", (2, 256, 384)), ("down", (2, 384, 128)):
+        quantized = dialects.random_quantized(E4M3, "block", "F32", shape)
+        tensors[f"{experts}.{stack}_proj"] = Tensor(E4M3.dtype, quantized.codes)
+        tensors[f"{experts}.{stack}_proj_scale_inv"] = quantized.scales
+        parts = stack.split("_")
+        for part, values in zip(parts, np.split(quantized.values(), len(parts), 1), strict=True):
+            expected |= {f"{experts}.{e}.{part}_proj.weight": values[e] for e in range(2)}
+    stacked = dialects.Checkpoint(tensors, expected)
+    source = dialects.with_fp8_config(stacked, weight_block_size=[128, 128]).write(tool.cwd / "m")
+    output = tool.quantize(source, "--layout=fp8")
+    assert_same_tensors(read_model(tool.dequantize(output, "--to=f32")), stacked.expected("F32"))
 
 
 def test_the_old_config_is_replaced(tool):

@@ -70,6 +70,7 @@ def test_version(tool):
         ("quantize M --max-error -1", "--max-error"),
         ("quantize M --max-error nan", "--max-error"),
         ("quantize M --measure", "--dry-run"),
+        ("quantize M --search --round stochastic", "--search --round"),
         ("quantize M --include nothing*", "nothing*"),
         ("quantize M --exclude nothing*", "nothing*"),
         ("quantize M --only nothing*", "nothing*"),
@@ -114,7 +115,7 @@ def test_inspect_shows_the_layout_and_logical_shape(tool):
     output = tool.quantize(TINY_LLAMA, "--format", "mxfp4")
     entry = by_name(tool.json("inspect", output))["model.layers.0.mlp.down_proj.weight"]
     assert (entry["layout"], entry["shape"]) == ("compressed-tensors", [128, 256])
-    assert_mentions(tool.run("inspect", output).stdout, "compressed-tensors", "e2m1")
+    assert_mentions(tool.run("inspect", output).stdout, "compressed-tensors", "mxfp4")
 
 
 def sparse_model(path, rows):
