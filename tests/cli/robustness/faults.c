@@ -44,6 +44,7 @@ typedef struct {
 static Rule rules[MAX_RULES];
 static int rule_count;
 static long log_file = -1;
+static _Thread_local bool spared __attribute__((tls_model("initial-exec")));
 
 __attribute__((constructor)) static void read_rules(void) {
     static char text[4096];
@@ -111,7 +112,8 @@ static bool fails_on_path(const char *call, const char *path, size_t *amount) {
 
 static bool fails(const char *call, int file, size_t *amount) {
     char path[PATH_MAX];
-    return rule_count > 0 && fails_on_path(call, file < 0 ? "" : path_of(path, file), amount);
+    return rule_count > 0 && !spared &&
+           fails_on_path(call, file < 0 ? "" : path_of(path, file), amount);
 }
 
 static bool call_fails(const char *call, int file) {
@@ -216,6 +218,14 @@ int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*
     if (call_fails("thread", -1))
         return errno;
     return NEXT(pthread_create)(thread, attributes, body, argument);
+}
+
+// A sanitizer calls this in each new thread, and aborts if the allocation inside it fails.
+int pthread_getattr_np(pthread_t thread, pthread_attr_t *attributes) {
+    spared = true;
+    const int result = NEXT(pthread_getattr_np)(thread, attributes);
+    spared = false;
+    return result;
 }
 
 void *malloc(size_t size) {

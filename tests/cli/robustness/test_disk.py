@@ -84,8 +84,9 @@ def test_a_failure_harms_nothing_and_can_be_resumed(
 
 def test_a_failed_rename_leaves_the_earlier_output(tool, either_scene, faults):
     scene = either_scene
-    rules = NO_EXCHANGE, fail_once("rename", errno.EIO, f"{scene.output}$")
-    scene.assert_failed(faults.into(tool, *rules).refuse(*scene.arguments), BROKEN)
+    # An earlier output that was set aside can return only if the next rename works.
+    rule = (fail_once if scene.earlier else fail)("rename", errno.EIO, f"{scene.output}$")
+    scene.assert_failed(faults.into(tool, NO_EXCHANGE, rule).refuse(*scene.arguments), BROKEN)
 
 
 def test_a_kill_between_two_renames_loses_no_output(tool, scene, faults):

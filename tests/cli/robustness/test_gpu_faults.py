@@ -1,8 +1,11 @@
 """Several GPUs, and GPUs that fail, played by the stand-in driver of tests/kernels/fake_gpu."""
 
+import numpy as np
 import pytest
 
-from tests.cli.robustness.scene import shard, write_sparse_file
+from tests.cli.robustness.scene import WEIGHT, shard, weights, write_sparse_file
+from tests.support.safetensors_file import write_file
+from tests.support.tensor import Tensor
 from tests.support.tool import assert_mentions, read_report
 
 FAILURES = {
@@ -39,7 +42,7 @@ def working_devices(launches):
 
 @pytest.mark.parametrize("devices", ["1", "0,1"])
 def test_the_gpus_named_do_the_work(gpu_tool, launches, devices):
-    source = write_sparse_file(gpu_tool.cwd / "in.safetensors", (1 << 13, 1 << 12))
+    source = write_sparse_file(gpu_tool.cwd / "in.safetensors", (1 << 11, 1 << 12))
     output = gpu_tool.quantize(source, "--device", f"cuda:{devices}", "--memory", "2M")
     assert working_devices(launches) == set(devices.split(","))
     assert read_report(output)["device"]["gpu_share"] == 1
@@ -65,14 +68,18 @@ def test_a_gpu_that_was_asked_for_fails_the_run(gpu_tool, either_scene, failure)
     scene.assert_published()
 
 
-@pytest.mark.parametrize("failure", FAILURES)
-def test_under_auto_the_cpu_finishes(gpu_tool, failure):
-    variables, cause = FAILURES[failure]
-    source = write_sparse_file(gpu_tool.cwd / "in.safetensors", (1 << 13, 1 << 12))
-    # Slow enough on the CPU for a GPU to repay its start.
-    slow = gpu_tool.using("--search", "--threads", "1", FP8CONV_CPU="scalar", **variables)
-    output = slow.quantize(source)
-    report = read_report(output)
-    assert_mentions(" ".join([report["device"]["reason"], *report["warnings"]]), cause)
-    expected = gpu_tool.quantize(source, "--search", "--device", "cpu", to="expected")
+@pytest.fixture(scope="module")
+def long_job(module_tool):
+    """Options and an input with enough work for one thread that a GPU repays its start."""
+    options = "--format=mxfp8", "--search", "--threads=1", "--memory=1M"
+    rows = np.tile(weights((64, 4096)).stored, (128, 1))
+    source = write_file(module_tool.cwd / "in.safetensors", {WEIGHT: Tensor("BF16", rows)})
+    return options, source, module_tool.quantize(source, *options, "--device", "cpu")
+
+
+@pytest.mark.parametrize("failure", ["out of memory", "in a kernel", "in a copy"])
+def test_under_auto_the_cpu_finishes(gpu_tool, long_job, failure):
+    (variables, cause), (options, source, expected) = FAILURES[failure], long_job
+    output = gpu_tool.using(**variables).quantize(source, *options)
+    assert_mentions(" ".join(read_report(output)["warnings"]), cause)
     assert output.read_bytes() == expected.read_bytes()
