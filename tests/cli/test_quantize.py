@@ -150,7 +150,7 @@ def test_defaults(tool, options, recipe):
     assert read_report(output)["recipe"]["layout"] == recipe.layout
 
 
-def test_other_tensors_are_copied_in_their_order(tool):
+def test_other_tensors_are_copied(tool):
     tensors = {
         "z.position_ids": Tensor.of("I64", [[1, 2], [3, 4]]),
         **linear_layers([(3, 5)]),
@@ -160,10 +160,15 @@ def test_other_tensors_are_copied_in_their_order(tool):
     }
     output = read_file(tool.quantize(tool.write(tensors)))
     assert_same_tensors(output, oracle.quantize(tensors, ["layer_3x5.weight"], Recipe()))
-    assert [name for name in output if name in ("z.position_ids", "mask")] == [
-        "z.position_ids",
-        "mask",
-    ]
+
+
+@pytest.mark.parametrize("recipe", [Recipe(), Recipe(format="nvfp4")], ids=str)
+def test_tensors_keep_their_order(tool, recipe):
+    tensors = random_tensors({"z.weight": (8, 32), "norm": (8,), "a.weight": (8, 32), "b": (8,)})
+    quantized = tool.quantize(tool.write(tensors), *recipe.options)
+    stems = [name.partition("_")[0] for name in read_file(quantized)]
+    assert list(dict.fromkeys(stems)) == list(tensors)
+    assert list(read_file(tool.dequantize(quantized))) == list(tensors)
 
 
 @pytest.mark.parametrize("recipe", [Recipe(), Recipe("native", "row", "e3m2")], ids=str)
