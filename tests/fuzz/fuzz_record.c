@@ -14,7 +14,7 @@ static void alter_record(const uint8_t *mask, size_t mask_size, bool reseal) {
     REQUIRE(glob(".out.partial/*.record", 0, NULL, &found) == 0);
     uint8_t record[MAX_RECORD_BYTES];
     FILE *file = fopen(found.gl_pathv[0], "rb");
-    size_t size = fread(record, 1, sizeof record, file);
+    const size_t size = fread(record, 1, sizeof record, file);
     fclose(file);
     for (size_t i = 0; i < size && i < mask_size; i++)
         record[i] ^= mask[i];
@@ -23,7 +23,7 @@ static void alter_record(const uint8_t *mask, size_t mask_size, bool reseal) {
     if (reseal)
         memcpy(record, &checksum, sizeof checksum);
     // A mask longer than the record cuts it.
-    fuzz_write(found.gl_pathv[0], record, mask_size > size ? mask_size % size : size);
+    fuzz_write(found.gl_pathv[0], record, mask_size > size ? mask_size % (size + 1) : size);
     globfree(&found);
 }
 

@@ -48,10 +48,12 @@ static _Thread_local bool spared __attribute__((tls_model("initial-exec")));
 
 __attribute__((constructor)) static void read_rules(void) {
     static char text[4096];
-    if (!getenv("FAULTS") || !getenv("FAULT_LOG"))
+    const char *given = getenv("FAULTS");
+    const char *log = getenv("FAULT_LOG");
+    if (!given || !log)
         return;
-    snprintf(text, sizeof text, "%s", getenv("FAULTS"));
-    log_file = open(getenv("FAULT_LOG"), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
+    snprintf(text, sizeof text, "%s", given);
+    log_file = open(log, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
     char *rest = text;
     while (rest && *rest && rule_count < MAX_RULES) {
         Rule *rule = &rules[rule_count++];
@@ -104,7 +106,8 @@ static bool fails_on_path(const char *call, const char *path, size_t *amount) {
     for (Rule *rule = rules; rule < rules + rule_count; rule++) {
         if (strcmp(rule->call, call) != 0 || !strstr(path, rule->path))
             continue;
-        if ((rule->seen += (long)*amount) > rule->after && act(rule, path, amount))
+        const long seen = atomic_fetch_add(&rule->seen, (long)*amount) + (long)*amount;
+        if (seen > rule->after && act(rule, path, amount))
             return true;
     }
     return false;
