@@ -150,20 +150,31 @@ def test_a_report_with_nowhere_to_go_fails_at_once(tool, scene):
 
 
 HINDRANCES = {
-    "short reads": [limit("read", 4099, "/model")],
-    "short writes": [UNMAPPED, limit("write", 4099, ".partial")],
-    "interrupted reads": [fail_every_other("read", errno.EINTR, "model/")],
-    "interrupted writes": [UNMAPPED, fail_every_other("write", errno.EINTR, ".partial")],
-    "no mapping": [fail("map", errno.ENODEV, ".partial")],
-    "no atomic exchange, as on NFS": [NO_EXCHANGE],
-    "no figure for free space": [fail("space", errno.ENOSYS)],
+    "short reads": limit("read", 4099, "/model"),
+    "short writes": limit("write", 4099, ".partial"),
+    "interrupted reads": fail_every_other("read", errno.EINTR, "model/"),
+    "interrupted writes": fail_every_other("write", errno.EINTR, ".partial"),
+    "no atomic exchange, as on NFS": NO_EXCHANGE,
+    "no figure for free space": fail("space", errno.ENOSYS),
 }
 
 
 @pytest.mark.parametrize("hindrance", HINDRANCES)
-def test_what_is_no_failure_changes_no_byte(tool, either_scene, faults, hindrance):
-    faults.into(tool, *HINDRANCES[hindrance]).run(*either_scene.arguments)
-    either_scene.assert_published()
+def test_what_is_no_failure_changes_no_byte(tool, scene, faults, hindrance):
+    scene.add_earlier_output()
+    rule = HINDRANCES[hindrance]
+    faults.into(tool, rule).run(*scene.arguments)
+    assert faults.struck(rule.split()[0])
+    scene.assert_published()
+
+
+@pytest.mark.parametrize("rule", [UNMAPPED, fail("map", errno.ENODEV, ".partial")])
+def test_a_large_output_needs_no_mapping(tool, faults, rule):
+    source = write_sparse_file(tool.cwd / "in.safetensors", (1 << 13, 1 << 10))
+    output = faults.into(tool, rule).quantize(source, "--threads", 4, to="unmapped")
+    if not faults.struck(rule.split()[0]):
+        pytest.skip("output is not mapped on this file system")
+    assert output.read_bytes() == tool.quantize(source, "--threads", 4).read_bytes()
 
 
 def test_a_read_only_cache(tool, scene):

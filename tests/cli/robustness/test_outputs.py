@@ -112,7 +112,7 @@ def test_force_does_not_follow_links_out_of_the_earlier_output(tool, scene):
 
 def test_clearing_the_work_folder_does_not_follow_a_link(tool, scene):
     scene.work.symlink_to(scene.source)
-    tool.attempt(*scene.arguments)
+    assert_mentions(tool.refuse(*scene.arguments), scene.work.name)
     assert fingerprint(scene.source) == scene.original
 
 

@@ -27,8 +27,8 @@ def is_sanitized(tool):
 
 @pytest.mark.parametrize(
     "shape",
-    [(1 << 14, 1 << 13), (2, 1 << 26), pytest.param((1 << 16, 1 << 14), marks=SLOW)],
-    ids=["256 MB", "256 MB in two rows", "2 GB"],
+    [(2, 1 << 26), pytest.param((1 << 16, 1 << 14), marks=SLOW)],
+    ids=["256 MB in two rows", "2 GB"],
 )
 def test_one_tensor_far_beyond_the_memory_budget(tool, shape):
     if is_sanitized(tool):

@@ -86,8 +86,7 @@ def test_a_dangling_link(tool, scene, name):
 
 def test_a_link_that_leads_back_into_the_folder(tool, scene):
     (scene.source / "loop").symlink_to(".")
-    result = tool.attempt(*scene.arguments)
-    assert result.returncode in (0, 1)
+    assert_mentions(tool.attempt(*scene.arguments).stderr, "loop")
     assert not (scene.output / "loop/loop").exists()
 
 
