@@ -110,6 +110,14 @@ def test_wide_experts_among_packed_weights_draw_a_warning(tool, tiny):
     assert_warned_with_cause(tool, output)
 
 
+@pytest.mark.parametrize(
+    ("name", "pattern"),
+    [("llama", "*.embed_tokens.weight"), ("mixtral", "*.gate.weight"), ("gpt2", "*.c_*.weight")],
+)
+def test_including_what_is_not_linear_draws_a_warning(tool, tiny, name, pattern):
+    assert_warned_with_cause(tool, tool.quantize(tiny(name), "--include", pattern))
+
+
 def test_included_head_loads(tool, tiny):
     output = tool.quantize(tiny("llama"), "--include", "lm_head.weight")
     loaded = assert_loads_as_dequantized(tool, output)
