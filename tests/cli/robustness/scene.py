@@ -4,6 +4,8 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
 from tests.support.llama import Llama, random_weights
 from tests.support.model_folder import fingerprint, shard_name, split_evenly, write_folder
 from tests.support.safetensors_file import header_for, write_file
@@ -35,9 +37,9 @@ def write_sparse_file(path: Path, shape: tuple[int, int]) -> Path:
     rows, columns = shape
     with path.open("wb") as file:
         file.write(header_for({WEIGHT: ("BF16", shape)}))
-        file.write(weights((1, columns), 1).stored.tobytes())
+        file.write(np.resize(weights((1, 4096), 1).stored, columns).tobytes())
         file.seek(2 * columns * (rows - 2), os.SEEK_CUR)
-        file.write(weights((1, columns), 2).stored.tobytes())
+        file.write(np.resize(weights((1, 4096), 2).stored, columns).tobytes())
     return path
 
 
