@@ -104,7 +104,10 @@ static void run_inputs(Fp8Job *job) {
                                                  : fp8_session_convert(&job->session, record);
         const bool hopeless = !ok && (job->cancel.requested || job->error.system_error == ENODEV);
         if (!ok) {
-            fp8_error_locate(&job->error, job->error.status == FP8_MISUSE ? NULL : record->input,
+            fp8_error_locate(&job->error,
+                             job->error.status == FP8_MISUSE || job->error.system_error == ENODEV
+                                 ? NULL
+                                 : record->input,
                              NULL);
             record_failure(job);
         }

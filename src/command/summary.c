@@ -10,7 +10,8 @@ void fp8_display_finding(Fp8Text *text, const char *prefix, const char *file, co
     Fp8Text line = {0};
     fp8_finding_spell(&line, file, tensor, message);
     fp8_text_add(text, prefix);
-    fp8_text_add_printable(text, line.failed ? message : fp8_text_string(&line));
+    fp8_text_add_printable(text, fp8_text_string(&line));
+    text->failed |= line.failed;
     fp8_text_add(text, "\n");
     fp8_text_free(&line);
 }

@@ -45,8 +45,23 @@ static bool is_gzip(const uint8_t *head, size_t size) {
     return size >= 4 && memcmp(head, "\x1F\x8B\x08", 3) == 0 && head[3] < 0x20;
 }
 
+// Raw values may start like anything.
+static bool is_exactly_as_described(Fp8Source *source, const Fp8ReadOptions *options,
+                                    Fp8Error *error) {
+    if (!options->dtype || !options->shape || fp8_source_is_stream(source))
+        return false;
+    Fp8Tensor tensor = {.dtype = options->dtype, .shape = *options->shape};
+    uint64_t size;
+    return fp8_tensor_size(&tensor, error) && fp8_source_size(source, &size, error) &&
+           size == tensor.bytes;
+}
+
 static bool recognise(Fp8File *file, const Fp8ReadOptions *options, bool may_be_gzip,
                       Fp8Error *error) {
+    if (is_exactly_as_described(file->source, options, error)) {
+        file->container = &fp8_raw;
+        return true;
+    }
     uint8_t head[FP8_PEEK_BYTES + 1] = {0};
     size_t size;
     if (!fp8_source_read_some(file->source, head, FP8_PEEK_BYTES, 0, true, &size, error))

@@ -21,9 +21,10 @@ static const struct {
 };
 
 // The end of a module's name, or with `covers_children` of its parent's.
-typedef struct {
+typedef struct Pattern {
     const char *tail;
     bool covers_children, hits_quantized;
+    const struct Pattern *parent; // if there is one, this is needed only where that cannot be used
 } Pattern;
 
 typedef struct {
@@ -41,18 +42,33 @@ static bool add_name(Builder *self, const char *name, size_t length) {
            FP8_APPEND(self->arena, *self->ignored, copy);
 }
 
-static bool add_pattern(Builder *self, const char *name, size_t length, bool covers_children) {
+// NULL if memory ran out.
+static const Pattern *add_pattern(Builder *self, const char *name, size_t length, Pattern kind) {
     const char *end = name + length;
     while (fp8_matches_any(name, WRAPPERS) && strchr(name, '.') < end)
         name = strchr(name, '.') + 1;
-    if (fp8_names_get_joined(&self->patterns_by_tail, name, (size_t)(end - name), ""))
-        return true;
-    Pattern *pattern = FP8_NEW(self->arena, Pattern, 1);
-    if (!pattern || !(pattern->tail = fp8_arena_copy(self->arena, name, (size_t)(end - name))))
-        return false;
-    pattern->covers_children = covers_children;
+    Pattern *pattern =
+        fp8_names_get_joined(&self->patterns_by_tail, name, (size_t)(end - name), "");
+    if (pattern)
+        return pattern;
+    pattern = FP8_NEW(self->arena, Pattern, 1);
+    if (!pattern || !(kind.tail = fp8_arena_copy(self->arena, name, (size_t)(end - name))))
+        return NULL;
+    *pattern = kind;
     return fp8_names_put(&self->patterns_by_tail, self->arena, pattern->tail, pattern) &&
-           FP8_APPEND(self->arena, self->patterns, pattern);
+                   FP8_APPEND(self->arena, self->patterns, pattern)
+               ? pattern
+               : NULL;
+}
+
+// Loaders drop some of the wrappers within a tower.
+static bool add_tower_member(Builder *self, const char *name, size_t module) {
+    size_t inner = fp8_tower_length(name);
+    const Pattern *tower = add_pattern(self, name, inner, (Pattern){.covers_children = true});
+    while (fp8_tower_length(name + inner + 1))
+        inner += 1 + fp8_tower_length(name + inner + 1);
+    return tower && (inner + 1 >= module || add_pattern(self, name + inner + 1, module - inner - 1,
+                                                        (Pattern){.parent = tower}));
 }
 
 static void mark_hit(const Builder *self, const char *name, size_t length) {
@@ -70,24 +86,26 @@ static bool add_wide(Builder *self, const Fp8WideWeight *wide, bool with_pattern
     const char *name = wide->weight->name;
     const size_t module = fp8_module_length(name);
     const size_t experts = fp8_ends_with(name, "bias") ? 0 : fp8_experts_length(name);
-    const size_t parent = wide->role == FP8_ROLE_TOWER ? fp8_tower_length(name) : experts;
+
     const bool is_module = module < strlen(name) && wide->weight->shape.rank == 2;
     if (is_module && !add_name(self, name, module))
         return false;
     // transformers renames Phi-MoE's router and GraniteMoE's experts.
     if (with_patterns && fp8_ends_with(name, ".block_sparse_moe.gate.weight") &&
-        !add_pattern(self, "mlp.router", strlen("mlp.router"), false))
+        !add_pattern(self, "mlp.router", strlen("mlp.router"), (Pattern){0}))
         return false;
     if (fp8_ends_with(name, ".block_sparse_moe.input_linear.weight") &&
         !add_name(self, name, module - strlen(".input_linear")))
         return false;
     if (!with_patterns)
         return !experts || add_name(self, name, experts);
-    if (parent)
-        return add_pattern(self, name, parent, true);
+    if (wide->role == FP8_ROLE_TOWER)
+        return add_tower_member(self, name, is_module ? module : 0);
+    if (experts)
+        return add_pattern(self, name, experts, (Pattern){.covers_children = true});
     // No loader takes an embedding table for a linear layer, or renames a top-level head.
     return !is_module || fp8_matches_any(name, "lm_head.weight *embed_tokens.weight") ||
-           add_pattern(self, name, module, false);
+           add_pattern(self, name, module, (Pattern){0});
 }
 
 static bool add_unnamed(Builder *self, const Fp8Outcome *outcome, bool with_patterns) {
@@ -105,7 +123,8 @@ static bool add_unnamed(Builder *self, const Fp8Outcome *outcome, bool with_patt
             return false;
     }
     const bool wrapped = fp8_json_get(outcome->contents->checkpoint->config.json, "text_config");
-    return !with_patterns || !wrapped || add_pattern(self, "lm_head", strlen("lm_head"), false);
+    return !with_patterns || !wrapped ||
+           add_pattern(self, "lm_head", strlen("lm_head"), (Pattern){0});
 }
 
 static const char *spell(Fp8Arena *arena, const Pattern *pattern) {
@@ -133,9 +152,11 @@ bool fp8_announce_ignored(Fp8Strings *ignored, Fp8Arena *arena, const Fp8Outcome
             mark_hit(&self, name, fp8_tower_length(name));
     }
     for (size_t i = 0; i < self.patterns.count; i++) {
-        const char *text = spell(arena, self.patterns.items[i]);
-        if (!text ||
-            (!self.patterns.items[i]->hits_quantized && !FP8_APPEND(arena, *ignored, text)))
+        const Pattern *pattern = self.patterns.items[i];
+        if (pattern->hits_quantized || (pattern->parent && !pattern->parent->hits_quantized))
+            continue;
+        const char *text = spell(arena, pattern);
+        if (!text || !FP8_APPEND(arena, *ignored, text))
             return false;
     }
     fp8_strings_sort(ignored);

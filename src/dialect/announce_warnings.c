@@ -14,6 +14,8 @@ enum {
     FORCED = 1 << 7,
     OTHER_SCALE_TYPE = 1 << 8,
     ODD_EXPERTS = 1 << 9,
+    WIDE_IN_ENCODER = 1 << 10,
+    VIT_NAMES = 1 << 11,
 };
 
 #define CT "compressed-tensors"
@@ -32,7 +34,8 @@ static const struct {
      "transformers, vLLM and SGLang cannot load a folder in this layout; for them use --format "
      "e4m3, mxfp8, mxfp4 or nvfp4 with --layout compressed-tensors"},
     {CT " fp8", "*", "*", IN_FOLDER | FORCED,
-     "--include quantized what is no linear layer, so transformers will load it as garbage, with "
+     "--include quantized what its loaders keep wide, so transformers will load it as garbage, "
+     "with "
      "no "
      "error; leave it wide, or use --layout native"},
     {CT, "block:* group:* mxfp8", "*", IN_FOLDER | EXPERTS_QUANTIZED,
@@ -51,6 +54,9 @@ static const struct {
     {CT, "*", "llama4*", IN_FOLDER,
      "transformers drops Llama 4's stacked experts in this layout and loads garbage, with no "
      "error; use --layout fp8"},
+    {CT, "*", "*", IN_FOLDER | WIDE_IN_ENCODER | VIT_NAMES,
+     "transformers renames this model's layers, so it misses the wide ones in the ignore list and "
+     "loads garbage, with no error; quantize every layer, or use --layout fp8"},
     {"fp8", "*", "falcon", IN_FOLDER,
      "on a GPU, transformers drops Falcon's scales in this layout and loads garbage, with no "
      "error; use --layout compressed-tensors with --scale row"},
@@ -61,8 +67,8 @@ static const struct {
      "vLLM and SGLang refuse FP8 with a scale per group; use --scale row, --scale block or "
      "--format mxfp8"},
     {CT, "*", "*", IN_FOLDER | OTHER_SCALE_TYPE,
-     "transformers rounds these scales to the model's type, which adds a little error; leave out "
-     "--scale-type, or for FP8 blocks use --layout fp8"},
+     "transformers rounds these scales to the model's type, which adds a little error; give that "
+     "type as --scale-type, or for FP8 blocks use --layout fp8"},
     {"fp8", "*", "*", IN_FOLDER | RAGGED_BLOCKS,
      "some sizes are no multiple of the block, so transformers will refuse the model or misread it "
      "with no error; use --layout compressed-tensors with --scale row or block"},
@@ -83,6 +89,7 @@ static unsigned facts_of_weight(const Fp8Weight *weight, const Fp8Recipe *recipe
                                 weight->scales.format != weight->original->format &&
                                 weight->original->bits == 16;
     return (fp8_experts_length(weight->name) ? EXPERTS_QUANTIZED : 0) |
+           (strstr(weight->name, ".attention.attention.") ? VIT_NAMES : 0) |
            ((rows_ragged && rows > block.rows) || (cols % block.cols && cols > block.cols)
                 ? RAGGED_BLOCKS
                 : 0) |
@@ -105,6 +112,8 @@ static unsigned facts_of(const Fp8Outcome *outcome) {
     for (size_t i = 0; i < outcome->wide.count; i++) {
         const Fp8WideWeight *wide = &outcome->wide.items[i];
         const char *name = wide->weight->name;
+        if (wide->role == FP8_ROLE_LINEAR && strstr(name, "encoder.layer."))
+            facts |= WIDE_IN_ENCODER;
         if (fp8_experts_length(name) && fp8_ends_with(name, ".weight"))
             facts |= EXPERTS_WIDE;
         else if (fp8_experts_length(name) && wide->weight->shape.rank == 3 &&

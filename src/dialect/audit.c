@@ -67,8 +67,10 @@ static bool surely_lists(const ModuleList *list, const char *module) {
 static bool may_list(const ModuleList *list, const char *module) {
     bool found = list->has_unread_pattern || surely_lists(list, module);
     for (size_t i = 0; !found && i < list->fragments.count; i++)
-        found =
-            strstr(module, list->fragments.items[i]) || strpbrk(list->fragments.items[i], "*\\$");
+        found = strstr(module, list->fragments.items[i]) ||
+                fp8_matches_any(module, list->fragments.items[i]) ||
+                strpbrk(list->fragments.items[i], "\\$?[") ||
+                fp8_starts_with(list->fragments.items[i], ".*");
     return found;
 }
 
@@ -91,6 +93,9 @@ static bool check_modules(Fp8Findings *findings, Fp8Arena *arena, const Fp8Conte
         const char *fault = NULL;
         if (weight->layout && surely_lists(ignored, module))
             fault = "it is quantized, but the config's ignore list names it; take it off that list";
+        if (weight->layout && !targets_all && !may_list(targets, module) &&
+            !fp8_names_get(&targets->exact, "Embedding"))
+            fault = "it is quantized, but none of the config's targets matches it; add it to them";
         // The fp8 layout's loaders pass over the head by themselves.
         const bool is_head = targets && fp8_equal(module, "lm_head");
         if (fp8_dtype_is_wide(weight->codes.tensor->dtype) &&
@@ -108,11 +113,14 @@ static bool check_modules(Fp8Findings *findings, Fp8Arena *arena, const Fp8Conte
 static bool check_ignore_list(Fp8Findings *findings, Fp8Arena *arena, const Fp8Contents *contents) {
     const cJSON *json = contents->config.quantization;
     const bool by_targets = fp8_equal(contents->config.method, "compressed-tensors");
-    if (!by_targets && !fp8_matches_any(contents->config.method, "fp8 fbgemm_fp8"))
+    if (!by_targets && !fp8_matches_any(contents->config.method, "fp8 fbgemm_fp8 modelopt"))
         return true;
+    if (fp8_json_get(json, "quantized_layers"))
+        return true; // ModelOpt's mixed precision lists what is quantized instead
     ModuleList ignored = {0};
     ModuleList targets = {0};
-    bool ok = add_entries(&ignored, arena, fp8_json_get(json, "ignore"), false) &&
+    bool ok = add_entries(&ignored, arena, fp8_json_get(json, "ignore"), !by_targets) &&
+              add_entries(&ignored, arena, fp8_json_get(json, "exclude_modules"), true) &&
               add_entries(&ignored, arena, fp8_json_get(json, "modules_to_not_convert"), true) &&
               add_entries(&ignored, arena, fp8_json_get(json, "ignored_layers"), true);
     FP8_JSON_EACH (group, fp8_json_get(json, "config_groups"))
@@ -121,6 +129,64 @@ static bool check_ignore_list(Fp8Findings *findings, Fp8Arena *arena, const Fp8C
     free_list(&ignored);
     free_list(&targets);
     return ok;
+}
+
+// The activation scale that a config's static scheme needs beside each weight; else NULL.
+static const char *activation_scale_wanted(const Fp8Config *config) {
+    const cJSON *groups = fp8_json_get(config->quantization, "config_groups");
+    if (!fp8_equal(config->method, "compressed-tensors"))
+        return fp8_equal(fp8_json_get_string(config->quantization, "activation_scheme"), "static")
+                   ? ".input_scale"
+                   : NULL;
+    if (!groups || !groups->child || groups->child->next)
+        return NULL;
+    const cJSON *activations = fp8_json_get(groups->child, "input_activations");
+    if (fp8_equal(fp8_json_get_string(activations, "dynamic"), "local"))
+        return ".input_global_scale";
+    return cJSON_IsFalse(fp8_json_get(activations, "dynamic")) ? ".input_scale" : NULL;
+}
+
+// Each method's loaders know one spelling, and pass over any other.
+static const char *spelling_fault(const Fp8Config *config, const Fp8Weight *weight) {
+    const char *scales = weight->scales.tensor->name;
+    const bool four_bits = weight->codes.format == FP8_E2M1;
+    const bool named_packed = fp8_ends_with(weight->codes.tensor->name, "_packed");
+    const char *format = fp8_json_get_string(config->quantization, "format");
+    if (fp8_equal(config->method, "compressed-tensors") && fp8_matches_any(format, "*-quantized") &&
+        four_bits != !!strstr(format, "pack"))
+        return "its width is not that of the config's format";
+    const bool misspelt =
+        fp8_equal(config->method, "compressed-tensors")
+            ? !fp8_ends_with(scales, "_scale") || four_bits != named_packed
+        : fp8_equal(config->method, "modelopt")
+            ? !fp8_ends_with(scales, "_scale") || named_packed
+            : cJSON_IsArray(fp8_json_get(config->quantization, "weight_block_size")) &&
+                  fp8_ends_with(scales, "_scale");
+    return misspelt ? "its tensors are not named as the config's method names them, so loaders "
+                      "will miss its scale"
+                    : NULL;
+}
+
+static bool check_spellings(Fp8Findings *findings, Fp8Arena *arena, const Fp8Contents *contents) {
+    const Fp8Names *tensors = &contents->checkpoint->tensors;
+    const char *wanted = activation_scale_wanted(&contents->config);
+    for (size_t i = 0; i < contents->weights.count; i++) {
+        const Fp8Weight *weight = contents->weights.items[i];
+        const size_t module = fp8_module_length(weight->name);
+        if (!weight->scales.tensor || weight->obscured)
+            continue;
+        const char *fault = spelling_fault(&contents->config, weight);
+        if (!fault && wanted && module < strlen(weight->name) &&
+            !fp8_names_get_joined(tensors, weight->name, module, wanted) &&
+            !fp8_names_get_joined(tensors, weight->name, module, ".activation_scale"))
+            fault = "the config has static activations, but its input scale is missing";
+        if (fault &&
+            !fp8_findings_add(findings, arena, FP8_FAULT, fp8_weight_path(weight), weight->name,
+                              "%s; correct the config, or rewrite the model with fp8conv quantize",
+                              fault))
+            return false;
+    }
+    return true;
 }
 
 static bool check_partners(Fp8Findings *findings, Fp8Arena *arena, const Fp8Contents *contents) {
@@ -162,5 +228,6 @@ bool fp8_audit(Fp8Findings *findings, Fp8Arena *arena, const Fp8Contents *conten
         return false;
     // ComfyUI fuses nothing.
     return check_ignore_list(findings, arena, contents) &&
+           check_spellings(findings, arena, contents) &&
            (contents->has_comfy_layers || check_partners(findings, arena, contents));
 }

@@ -68,6 +68,9 @@ static bool read_method(Fp8Config *config, Fp8Findings *findings, Fp8Arena *aren
         return FP8_APPEND(arena, config->announced, (Fp8Announced){block, 8});
     if (fp8_equal(method, "fp8"))
         return FP8_APPEND(arena, config->announced, (Fp8Announced){FP8_PER_TENSOR, 8});
+    if (*algorithm && !strcasestr(algorithm, "mixed"))
+        return FP8_APPEND(arena, config->announced,
+                          (Fp8Announced){{0, 0}, strcasestr(algorithm, "fp4") ? 4 : 8});
     if (fp8_equal(method, "fbgemm_fp8"))
         return FP8_APPEND(arena, config->announced, (Fp8Announced){FP8_PER_ROW, 8});
     return fp8_matches_any(method, "modelopt mxfp4 mxfp8 fp8conv") ||

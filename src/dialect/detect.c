@@ -6,11 +6,12 @@
 
 enum { LARGEST_MARKER_BYTES = 4096 };
 
-#define LEGACY_MARKER "scaled_fp8 *.scaled_fp8"
+#define LEGACY_MARKER "scaled_fp8"
+#define MARKERS LEGACY_MARKER " *." LEGACY_MARKER " *" FP8_COMFY_SUFFIX
 #define COMPANIONS                                                                           \
     "*input_scale *.input_global_scale *.scale_input *activation_scale *.output_scale "      \
     "*.input_scale_ub *.k_scale *.v_scale *.q_scale *.kv_scale *.prob_scale *.weight_shape " \
-    "*_zero_point *" FP8_COMFY_SUFFIX " " LEGACY_MARKER
+    "*_zero_point"
 #define SCALES "*weight_scale *_scale_inv *weight_scale_2 *weight_global_scale *.scale_weight"
 
 // Tensors that show that codes times scales are not the model's weights.
@@ -29,7 +30,8 @@ typedef struct {
     Fp8Names owners; // from a tensor's name to its weight
     Fp8Names comfy_layers;
     Fp8Tensors tensors;
-    bool has_scaled, has_legacy_marker;
+    Fp8Strings legacy_markers;
+    bool has_scaled, has_own, telltale_noted;
 } Detector;
 
 static bool obscure(Detector *self, Fp8Weight *weight) {
@@ -81,6 +83,7 @@ static bool read_metadata(Detector *self, const Fp8File *file) {
             return false;
         if (!weight->codes.tensor || fp8_names_get(&self->owners, weight->codes.tensor->name))
             continue;
+        self->has_own = true;
         if ((!paired && !obscure(self, weight)) || !claim(self, weight))
             return false;
     }
@@ -147,41 +150,78 @@ static bool check_orphan(Detector *self, Fp8Weight *orphan) {
         codes->dtype->name);
 }
 
-// A tensor that no weight has claimed.
-static bool classify(Detector *self, Fp8Weight *weight, bool *telltale_noted) {
-    const Fp8Tensor *tensor = weight->codes.tensor;
-    const bool quantized =
-        self->has_scaled || self->has_legacy_marker || self->contents->config.quantization;
-    const bool usual = fp8_ends_with(tensor->name, ".weight");
-    for (size_t i = 0; !usual && !*telltale_noted && i < FP8_COUNT(telltales); i++)
-        if ((*telltale_noted = fp8_matches_any(tensor->name, telltales[i].globs)))
-            return fp8_findings_add(
-                self->findings, self->arena, FP8_OBSCURED, tensor->file->path, tensor->name,
-                "it shows that the weights %s, which fp8conv cannot undo; start "
-                "from the original model",
-                telltales[i].what);
-    if (!usual && fp8_matches_any(tensor->name, SCALES))
-        return check_orphan(self, weight);
-    weight->companion = !usual && quantized && fp8_matches_any(tensor->name, COMPANIONS);
-    const bool packed =
-        !usual && tensor->dtype->bits == 8 &&
-        fp8_matches_any(tensor->name, "*.weight_packed *_proj_blocks *_weight.blocks");
-    const bool bytes_for_floats =
-        usual && self->contents->config.quantization && tensor->dtype->bits == 8;
-    if (weight->companion || !(packed || bytes_for_floats || fp8_dtype_is_fp8(tensor->dtype)))
+// A scale by a name that no known layout uses, beside FP8 codes that seem to have none.
+static bool check_stranger(Detector *self, const Fp8Tensor *tensor) {
+    const char *last = strrchr(tensor->name, '.');
+    if (!last || !strstr(last, "scale"))
         return true;
-    // ComfyUI lists each layer that has a scale, and its files cast biases and the like plainly.
-    const bool plain_cast =
-        !packed && (!quantized || self->comfy_layers.count || !tensor->bytes ||
-                    tensor->shape.rank < 2 || (self->has_legacy_marker && tensor->shape.rank > 2));
-    if (plain_cast) {
-        weight->layout = tensor->dtype->format ? "plain" : NULL;
+    const Fp8Tensor *codes =
+        fp8_names_get_joined(&self->contents->checkpoint->tensors, tensor->name,
+                             (size_t)(last - tensor->name), ".weight");
+    return !codes || !fp8_dtype_is_fp8(codes->dtype) || fp8_names_get(&self->owners, codes->name) ||
+           fp8_findings_add(self->findings, self->arena, FP8_OBSCURED, codes->file->path,
+                            codes->name,
+                            "its layout is ambiguous: %s looks like its scale, but no known layout "
+                            "has that name; if it "
+                            "multiplies the codes, rename it to weight_scale",
+                            tensor->name);
+}
+
+static bool is_quantized(const Detector *self) {
+    return self->has_scaled || self->legacy_markers.count || self->contents->config.quantization;
+}
+
+// A tensor that is no module's weight.
+static bool classify_other(Detector *self, Fp8Weight *weight) {
+    const Fp8Tensor *tensor = weight->codes.tensor;
+    for (size_t i = 0; !self->telltale_noted && i < FP8_COUNT(telltales); i++)
+        if ((self->telltale_noted = fp8_matches_any(tensor->name, telltales[i].globs)))
+            return fp8_findings_add(self->findings, self->arena, FP8_OBSCURED, tensor->file->path,
+                                    tensor->name,
+                                    "it shows that the weights %s, which fp8conv cannot undo; "
+                                    "start from the original model",
+                                    telltales[i].what);
+    if (fp8_matches_any(tensor->name, SCALES))
+        return check_orphan(self, weight);
+    // fp8conv writes no activation scales, so in its files such names are the model's own.
+    weight->companion =
+        is_quantized(self) && (fp8_matches_any(tensor->name, MARKERS) ||
+                               (!self->has_own && fp8_matches_any(tensor->name, COMPANIONS)));
+    return weight->companion || check_stranger(self, tensor);
+}
+
+static bool should_have_scale(const Detector *self, const Fp8Tensor *tensor) {
+    // ComfyUI lists each layer that has one, and casts biases and convolutions plainly.
+    if (self->comfy_layers.count || !tensor->bytes || tensor->shape.rank < 2)
+        return false;
+    for (size_t i = 0; i < self->legacy_markers.count; i++) {
+        const char *marker = self->legacy_markers.items[i];
+        if (strncmp(tensor->name, marker, strlen(marker) - strlen(LEGACY_MARKER)) == 0)
+            return tensor->shape.rank == 2;
+    }
+    return !self->legacy_markers.count && is_quantized(self);
+}
+
+// A tensor that no weight has claimed.
+static bool classify(Detector *self, Fp8Weight *weight) {
+    const Fp8Tensor *tensor = weight->codes.tensor;
+    const bool usual = fp8_ends_with(tensor->name, ".weight");
+    if (!usual && !classify_other(self, weight))
+        return false;
+    if (weight->companion || tensor->dtype->bits != 8 ||
+        (!usual && fp8_matches_any(tensor->name, SCALES)))
+        return true;
+    const bool is_fp8 = fp8_dtype_is_fp8(tensor->dtype);
+    const bool may_be_codes = is_fp8 || (usual && self->contents->config.quantization);
+    if (!fp8_matches_any(tensor->name, "*.weight_packed *_proj_blocks *_weight.blocks") &&
+        !(may_be_codes && should_have_scale(self, tensor))) {
+        weight->layout = is_fp8 ? "plain" : NULL;
         return true;
     }
-    (void)FP8_FAIL(self->arena->error,
-                   "it is quantized but its scale is missing, so its values "
-                   "cannot be known; name the whole model folder if this is one "
-                   "shard, or download it again");
+    (void)FP8_FAIL(
+        self->arena->error,
+        "it is quantized but its scale is missing, so its values cannot be known; name the whole "
+        "model folder if this is one shard, or download it again");
     return obscure(self, weight);
 }
 
@@ -201,11 +241,22 @@ static const Fp8Dtype *prevailing_dtype(const Fp8Weights *weights) {
 }
 
 static bool finish(Detector *self) {
-    const Fp8Contents *contents = self->contents;
+    Fp8Contents *contents = self->contents;
     const Fp8Dtype *prevailing = prevailing_dtype(&contents->weights);
     for (size_t i = 0; i < contents->weights.count; i++) {
         Fp8Weight *weight = contents->weights.items[i];
         const Fp8Tensor *scales = weight->scales.tensor;
+        if (weight->shape.rank == 3 &&
+            !fp8_names_put(&contents->stacks, self->arena, weight->name, weight))
+            return false;
+        if (scales && self->comfy_layers.count &&
+            !fp8_names_get_joined(&self->comfy_layers, weight->name,
+                                  fp8_module_length(weight->name), "") &&
+            !fp8_findings_add(self->findings, self->arena, FP8_FAULT, fp8_weight_path(weight),
+                              weight->name,
+                              "ComfyUI's metadata does not list it, so ComfyUI will not apply its "
+                              "scale; quantize it again"))
+            return false;
         if (weight->layout && !weight->original)
             weight->original = contents->config.dtype ? contents->config.dtype
                                : scales && scales->dtype->bits == 16 && scales->dtype->format
@@ -232,14 +283,16 @@ static bool gather(Detector *self, Fp8TensorReader *read) {
             Fp8Tensor *tensor = file->tensors.items[k];
             if (tensor->is_duplicate)
                 continue;
-            self->has_legacy_marker |= fp8_ends_with(tensor->name, "scaled_fp8");
+            if (fp8_ends_with(tensor->name, LEGACY_MARKER) &&
+                !FP8_APPEND(self->arena, self->legacy_markers, tensor->name))
+                return false;
             if (!FP8_APPEND(self->arena, self->tensors, tensor) ||
                 (fp8_ends_with(tensor->name, FP8_COMFY_SUFFIX) &&
                  !read_comfy_marker(self, tensor, read)))
                 return false;
         }
     }
-    self->contents->has_comfy_layers = self->comfy_layers.count || self->has_legacy_marker;
+    self->contents->has_comfy_layers = self->comfy_layers.count || self->legacy_markers.count;
     return true;
 }
 
@@ -252,12 +305,11 @@ bool fp8_detect(Fp8Contents *contents, Fp8Findings *findings, Fp8Arena *arena,
     for (size_t i = 0; i < self.tensors.count; i++)
         if (!pair(&self, self.tensors.items[i]))
             return false;
-    bool telltale_noted = false;
+
     for (size_t i = 0; i < self.tensors.count; i++) {
         const Fp8Tensor *tensor = self.tensors.items[i];
         Fp8Weight *weight = fp8_names_get(&self.owners, tensor->name);
-        if (!weight &&
-            (!(weight = plain_weight(arena, tensor)) || !classify(&self, weight, &telltale_noted)))
+        if (!weight && (!(weight = plain_weight(arena, tensor)) || !classify(&self, weight)))
             return false;
         if (weight->codes.tensor == tensor && !FP8_APPEND(arena, contents->weights, weight))
             return false;

@@ -8,6 +8,7 @@ typedef struct {
     const Fp8Checkpoint *checkpoint;
     Fp8Config config;
     Fp8Weights weights; // every tensor is in exactly one; in the order of their codes
+    Fp8Names stacks;    // those of three dimensions, by name
     bool has_comfy_layers;
 } Fp8Contents;
 

@@ -183,6 +183,11 @@ bool fp8_pair_foreign(Fp8Weight *weight, Fp8Arena *arena, const Fp8Contents *con
     if (!read_formats(weight, spelling, error) ||
         (comfy_format && !apply_comfy(weight, comfy_format, error)))
         return false;
+    if (weight->scales.format == FP8_E8M0 && contents->has_comfy_layers && !comfy_format &&
+        !*spelling->codes)
+        return FP8_FAIL(error, "its layout is ambiguous: the file is ComfyUI's, whose MX scales "
+                               "are tiled, but its metadata "
+                               "does not list this layer; " START_OVER);
     if (weight->outer.tensor && !weight->outer_divides && !comfy_format &&
         !fp8_equal(method, "modelopt"))
         return FP8_FAIL(error, "its layout is ambiguous: ModelOpt and ComfyUI both name NVFP4 like "

@@ -42,7 +42,7 @@ static const Fp8Rule by_name[] = {
     {"Conv1D, which loaders do not take for a linear layer", FP8_ROLE_NOT_LINEAR,
      "*.c_attn.* *.c_proj.* *.c_fc.* *.q_attn.*", "? gpt2 openai-gpt imagegpt decision_transformer",
      NULL},
-    {"kept in f32 by T5", FP8_ROLE_LINEAR, "*.DenseReluDense.wo.*", NULL, "fp8"},
+    {"kept in f32 by T5", FP8_ROLE_NOT_LINEAR, "*.DenseReluDense.wo.*", NULL, "fp8"},
     {"adapter", FP8_ROLE_LINEAR, "*.lora_* *.lora.*", NULL, NULL},
     {"autoencoder", FP8_ROLE_LINEAR, ".first_stage_model.* .vae.*", NULL, NULL},
 };
@@ -174,11 +174,11 @@ void *fp8_fusion_join(Fp8Names *groups, Fp8Arena *arena, Fp8FusionKey key, const
 
 static bool stack_shape(Fp8Shape *shape, const Fp8Contents *contents, const char *name,
                         const char *part) {
-    const Fp8Tensor *tensor =
-        fp8_names_get_joined(&contents->checkpoint->tensors, name, fp8_experts_length(name), part);
-    if (tensor)
-        *shape = tensor->shape;
-    return tensor && shape->rank == 3 && tensor->dtype->format;
+    const Fp8Weight *weight =
+        fp8_names_get_joined(&contents->stacks, name, fp8_experts_length(name), part);
+    if (weight)
+        *shape = weight->shape;
+    return weight && weight->codes.format && !weight->restores_transposed;
 }
 
 // Only [E, 2I, H] with [E, H, I] is known to be rows of gate, then rows of up.

@@ -1,31 +1,22 @@
-// A file system lets one thread at a time write() to a file, at a fraction of what memory can take.
-// Threads that find it busy copy into a shared mapping instead, where that is safe.
+// A file system lets one thread at a time write() to a file, at a fraction of what memory can take,
+// so large files are written through a mapping where that is safe.
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
 #include <sys/uio.h>
-#include <sys/vfs.h>
-#include <unistd.h>
 
 #include "base/checked.h"
 #include "io/descriptor.h"
+#include "io/mapping.h"
 #include "io/sink.h"
 
-#ifndef MADV_POPULATE_WRITE
-#define MADV_POPULATE_WRITE 23
-#endif
-
-enum { RESERVE_FROM_BYTES = 4 << 20, HUGE_PAGE_BYTES = 2 << 20, VECTOR_LENGTH = 64 };
+enum { RESERVE_FROM_BYTES = 4 << 20, VECTOR_LENGTH = 64 };
 
 typedef struct {
     Fp8Sink base;
     int fd;
     const Fp8Outline *outline;
     Fp8Digest *digest;
-    uint8_t *mapping; // NULL if there is none
-    atomic_bool writing;
+    Fp8Mapping *mapping; // NULL if there is none
     atomic_uint_least64_t written, sum, weighted_sum;
 } Sink;
 
@@ -50,20 +41,6 @@ static bool write_vector(Sink *self, const Fp8Extent *extents, size_t count, Fp8
     return true;
 }
 
-// Populating first turns what would be a SIGBUS into a plain refusal.
-static bool copy_to_mapping(Sink *self, const Fp8Extent *extents, size_t count) {
-    const uint64_t page = (uint64_t)sysconf(_SC_PAGESIZE);
-    const uint64_t begin = extents->offset / page * page;
-    const uint64_t end = extents[count - 1].offset + extents[count - 1].size;
-    if (madvise(self->mapping + begin, end - begin, MADV_POPULATE_WRITE) != 0)
-        return false;
-    for (size_t i = 0; i < count; i++)
-        memcpy(self->mapping + extents[i].offset, extents[i].bytes, extents[i].size);
-    // The data stays in the page cache; this only keeps it out of our resident set.
-    (void)madvise(self->mapping + begin, end - begin, MADV_DONTNEED);
-    return true;
-}
-
 static bool sink_write(Fp8Sink *sink, const Fp8Extent *extents, size_t count, Fp8Error *error) {
     Sink *self = (Sink *)sink;
     Fp8Digest digest = {0};
@@ -74,14 +51,8 @@ static bool sink_write(Fp8Sink *sink, const Fp8Extent *extents, size_t count, Fp
     }
     self->sum += digest.sum;
     self->weighted_sum += digest.weighted_sum;
-
-    const bool busy = atomic_exchange(&self->writing, true);
-    if (busy && self->mapping && copy_to_mapping(self, extents, count))
-        return true;
-    const bool ok = write_vector(self, extents, count, error);
-    if (!busy)
-        self->writing = false;
-    return ok;
+    return (self->mapping && fp8_mapping_write(self->mapping, extents, count)) ||
+           write_vector(self, extents, count, error);
 }
 
 static bool sink_finish(Fp8Sink *sink, Fp8Error *error) {
@@ -96,21 +67,12 @@ static bool sink_finish(Fp8Sink *sink, Fp8Error *error) {
 
 static void sink_close(Fp8Sink *sink) {
     Sink *self = (Sink *)sink;
-    if (self->mapping)
-        munmap(self->mapping, self->outline->bytes);
+    fp8_mapping_close(self->mapping);
     free(self);
 }
 
-// Local file systems that overwrite in place, so that reserved space really is reserved.
-static bool mapping_is_safe(int fd) {
-    struct statfs status;
-    return fstatfs(fd, &status) == 0 &&
-           (status.f_type == EXT4_SUPER_MAGIC || status.f_type == XFS_SUPER_MAGIC ||
-            status.f_type == TMPFS_MAGIC || status.f_type == OVERLAYFS_SUPER_MAGIC);
-}
-
-bool fp8_placed_sink_open(Fp8Sink **sink, int fd, const Fp8Outline *outline, Fp8Digest *digest,
-                          Fp8Error *error) {
+bool fp8_placed_sink_open(Fp8Sink **sink, int fd, const Fp8Outline *outline, uint64_t mapped_bytes,
+                          Fp8Digest *digest, Fp8Error *error) {
     Sink *self = malloc(sizeof *self);
     if (!self)
         return FP8_FAIL_MEMORY(error);
@@ -124,12 +86,6 @@ bool fp8_placed_sink_open(Fp8Sink **sink, int fd, const Fp8Outline *outline, Fp8
     if (fallocate(fd, 0, 0, (off_t)outline->bytes) != 0)
         return (errno != ENOSPC && errno != EDQUOT && errno != EFBIG && errno != EIO) ||
                FP8_FAIL_SYSTEM(error, errno, "cannot reserve its space");
-    void *mapping = mapping_is_safe(fd)
-                        ? mmap(NULL, outline->bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0)
-                        : MAP_FAILED;
-    if (mapping != MAP_FAILED) {
-        (void)madvise(mapping, outline->bytes, MADV_HUGEPAGE);
-        self->mapping = mapping;
-    }
+    self->mapping = mapped_bytes ? fp8_mapping_open(fd, outline->bytes, mapped_bytes) : NULL;
     return true;
 }

@@ -16,10 +16,11 @@ struct Fp8Sink {
     void (*close)(Fp8Sink *sink);
 };
 
-// For an empty regular file, from any number of threads. `digest` may be NULL; else it is set when
-// the sink is finished. On failure `*sink` may still need closing.
-bool fp8_placed_sink_open(Fp8Sink **sink, int fd, const Fp8Outline *outline, Fp8Digest *digest,
-                          Fp8Error *error);
+// For an empty regular file, from any number of threads. It keeps about `mapped_bytes` of the file
+// resident; with 0 it maps none. `digest` may be NULL; else it is set when the sink is finished. On
+// failure `*sink` may still need closing.
+bool fp8_placed_sink_open(Fp8Sink **sink, int fd, const Fp8Outline *outline, uint64_t mapped_bytes,
+                          Fp8Digest *digest, Fp8Error *error);
 
 // For anything, from one thread at a time. Bytes that come early wait in a spool.
 bool fp8_ordered_sink_open(Fp8Sink **sink, int fd, const Fp8Outline *outline, unsigned threads,

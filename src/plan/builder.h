@@ -53,8 +53,9 @@ bool fp8_review_plan(Fp8Builder *builder);
 bool fp8_swiglu_select(Fp8Builder *builder, size_t first_item);
 bool fp8_swiglu_prepare(Fp8Task *task, Fp8Builder *builder, const Fp8Item *item);
 
-// repack.c. `task` is the one that would quantize; its output's planes are described.
+// repack.c. `task` is the one that would quantize, and has its output's blocks.
 bool fp8_can_keep_codes(const Fp8Weight *weight, const Fp8Recipe *recipe);
+bool fp8_find_unshared(Fp8Builder *builder, size_t first_item);
 bool fp8_can_repack(const Fp8Task *task, const Fp8Recipe *recipe);
 bool fp8_emit_repack(Fp8Builder *builder, const Fp8Task *task);
 

@@ -10,6 +10,7 @@ typedef struct {
     Fp8Operand operand;
     Fp8Shape shape; // dense
     size_t checkpoint;
+    Fp8Wish wish;
     bool matched;
 } Entry;
 
@@ -29,22 +30,20 @@ static bool add_entry(Side *side, Fp8Arena *arena, const char *component, Entry 
            fp8_names_put(&side->by_name, arena, copy->name, copy);
 }
 
-static bool has_tensor(const Fp8Input *input, const char *name) {
+static bool has_stack(const Fp8Input *input, const char *name) {
     bool found = false;
     for (size_t i = 0; i < input->model.checkpoints.count; i++)
-        found |= fp8_names_get(&input->contents[i].checkpoint->tensors, name) ||
-                 fp8_names_get_joined(&input->contents[i].checkpoint->tensors, name, strlen(name),
-                                      "_packed");
+        found |= fp8_names_get(&input->contents[i].stacks, name) != NULL;
     return found;
 }
 
 static bool add_weight(Side *side, Fp8Arena *arena, const Fp8Contents *contents, size_t checkpoint,
-                       const Fp8Weight *weight, const Fp8Input *other) {
+                       const Fp8Weight *weight, Fp8Wish wish, const Fp8Input *other) {
     const char *component = contents->checkpoint->component;
     const Fp8Stack stack = fp8_stack_of(contents, weight);
     Entry entry = {
-        weight->name, {.weight = weight}, fp8_weight_dense_shape(weight), checkpoint, false};
-    if (!stack.parts || stack.experts > FP8_MAX_TENSORS || has_tensor(other, weight->name))
+        weight->name, {.weight = weight}, fp8_weight_dense_shape(weight), checkpoint, wish, false};
+    if (!stack.parts || stack.experts > FP8_MAX_TENSORS || has_stack(other, weight->name))
         return add_entry(side, arena, component, entry);
     entry.shape = (Fp8Shape){2, {weight->shape.dims[1] / stack.parts, weight->shape.dims[2]}};
     for (uint64_t slice = 0; slice < stack.experts * stack.parts; slice++) {
@@ -63,8 +62,7 @@ static bool list_side(Side *side, Fp8Arena *arena, const Fp8Input *input, const 
             const Fp8Weight *weight = input->contents[i].weights.items[k];
             const Fp8Wish wish = fp8_patterns_apply(request, weight);
             if (!weight->companion &&
-                (!(wish.dropped || wish.excluded) || weight->codes.tensor->file->lone) &&
-                !add_weight(side, arena, &input->contents[i], i, weight, other))
+                !add_weight(side, arena, &input->contents[i], i, weight, wish, other))
                 return false;
         }
     return true;
@@ -120,8 +118,30 @@ static Fp8Item *add_item(Fp8Builder *builder, const Entry *entry, Fp8Action acti
         item->name = entry->name;
         item->shape = entry->shape;
         item->is_later_slice = entry->operand.row;
+        item->reason = action == FP8_MISSING ? "the second input lacks it"
+                       : action == FP8_EXTRA ? "the first input lacks it"
+                                             : NULL;
     }
     return item;
+}
+
+// A stack's name and its slices' differ, so a pattern may name either side.
+static bool is_wanted(const Entry *a, const Entry *b) {
+    return !a->wish.excluded && !b->wish.excluded && !(a->wish.dropped && b->wish.dropped);
+}
+
+// A lone array takes the name of the other side's only tensor.
+static void pair_nameless(const Side *side, const Side *other) {
+    const Entry *only = NULL;
+    size_t wanted = 0;
+    for (size_t i = 0; i < other->entries.count; i++)
+        if (is_wanted(other->entries.items[i], other->entries.items[i])) {
+            only = other->entries.items[i];
+            wanted++;
+        }
+    if (wanted == 1 && side->entries.count == 1 &&
+        side->entries.items[0]->operand.weight->codes.tensor->file->lone)
+        side->entries.items[0]->name = only->name;
 }
 
 bool fp8_plan_compare(Fp8Plan *plan, Fp8Arena *arena, const Fp8Input inputs[2],
@@ -134,27 +154,25 @@ bool fp8_plan_compare(Fp8Plan *plan, Fp8Arena *arena, const Fp8Input inputs[2],
         !list_side(&b, arena, &inputs[1], &inputs[0], request) ||
         !fp8_builder_start_output(&builder, "", NULL))
         return false;
-    const bool nameless = a.entries.count == 1 && b.entries.count == 1 &&
-                          (a.entries.items[0]->operand.weight->codes.tensor->file->lone ||
-                           b.entries.items[0]->operand.weight->codes.tensor->file->lone);
+    pair_nameless(&a, &b);
+    pair_nameless(&b, &a);
     for (size_t i = 0; i < a.entries.count; i++) {
         const Entry *entry = a.entries.items[i];
-        Entry *other = fp8_names_get(&b.by_name, nameless ? b.entries.items[0]->name : entry->name);
+        Entry *other = fp8_names_get(&b.by_name, entry->name);
+        if (b.entries.count == 1 && b.entries.items[0]->name == entry->name)
+            other = b.entries.items[0];
+        if (other)
+            other->matched = true;
+        if (!is_wanted(entry, other ? other : entry))
+            continue;
         Fp8Item *item = add_item(&builder, entry, other ? FP8_COMPARED : FP8_MISSING);
         if (!item || (other && !add_comparison(&builder, item, entry, other)))
             return false;
-        if (other)
-            other->matched = true;
-        else
-            item->reason = "the second input lacks it";
     }
     for (size_t i = 0; i < b.entries.count; i++) {
-        if (b.entries.items[i]->matched)
-            continue;
-        Fp8Item *item = add_item(&builder, b.entries.items[i], FP8_EXTRA);
-        if (!item)
+        const Entry *entry = b.entries.items[i];
+        if (!entry->matched && is_wanted(entry, entry) && !add_item(&builder, entry, FP8_EXTRA))
             return false;
-        item->reason = "the first input lacks it";
     }
     return true;
 }

@@ -39,7 +39,7 @@ static bool share_scale(Fp8Builder *builder, Fp8Task *task) {
         fp8_fusion_join(&builder->leaders, builder->arena, fp8_fusion_key(out->name), task);
     if (!leader)
         return false;
-    if (leader == task || leader->out.weight->scales.format != out->scales.format)
+    if (leader == task)
         return true;
     task->leader = leader;
     while (leader->next_partner)
@@ -75,6 +75,11 @@ static bool emit_slice(Fp8Builder *builder, Fp8Item *item, const char *name, con
                     .item = item};
     fp8_weight_set_block(out, recipe.block);
     const bool repacks = fp8_can_repack(&task, &recipe);
+    const Fp8Task *leader = builder->leaders.count && !repacks
+                                ? fp8_fusion_find(&builder->leaders, fp8_fusion_key(name))
+                                : NULL;
+    if (leader)
+        recipe.scale_format = leader->out.weight->scales.format;
     if (!recipe.scale_format)
         recipe.scale_format =
             default_scale_format(layout, repacks ? in->scales.tensor->dtype : out->original);

@@ -8,15 +8,18 @@
 #include "plan/input.h"
 #include "plan/request.h"
 
-#define FP8_ACTION_LIST(X)                                                                      \
-    X(COPIED, "copied")                                                                         \
-    X(DROPPED, "dropped")                                                                       \
-    X(QUANTIZED, "quantized")                                                                   \
-    X(REQUANTIZED, "requantized")                                                               \
-    X(REPACKED, "repacked")                                                                     \
-    X(DEQUANTIZED, "dequantized") X(CONVERTED, "converted") X(SWIGLUED, "swiglu")               \
-        X(LISTED, "listed") X(CHECKED, "checked") X(COMPARED, "compared") X(MISSING, "missing") \
-            X(EXTRA, "extra") X(MISSHAPEN, "misshapen") X(DIFFERS, "differs")
+#define FP8_ACTION_LIST(X)                                                                \
+    X(COPIED, "copied")                                                                   \
+    X(DROPPED, "dropped")                                                                 \
+    X(QUANTIZED, "quantized")                                                             \
+    X(REQUANTIZED, "requantized")                                                         \
+    X(REPACKED, "repacked")                                                               \
+    X(DEQUANTIZED, "dequantized")                                                         \
+    X(CONVERTED, "converted")                                                             \
+    X(SWIGLUED, "swiglu")                                                                 \
+    X(LISTED, "listed")                                                                   \
+    X(CHECKED, "checked") X(COMPARED, "compared") X(MISSING, "missing") X(EXTRA, "extra") \
+        X(MISSHAPEN, "misshapen") X(DIFFERS, "differs")
 
 typedef enum {
 #define FP8_ACTION_ENUM(name, text) FP8_##name,
@@ -35,8 +38,9 @@ typedef struct {
     Fp8Action action;
     const char *reason; // may be NULL
     Fp8Role role;
-    bool left_wide; // by quantize
-    bool by_user;   // a pattern decided, not a default
+    bool must_round; // again, since its partners have other outer scales
+    bool left_wide;  // by quantize
+    bool by_user;    // a pattern decided, not a default
     const Fp8Dtype *dtype_out;
     uint64_t bytes_out;
     Fp8Stats stats;      // filled by fp8_plan_gather

@@ -20,11 +20,46 @@ bool fp8_can_keep_codes(const Fp8Weight *weight, const Fp8Recipe *recipe) {
     return wanted == weight->scales.format || (!scheme->group && (!wanted || wanted == FP8_F32));
 }
 
+typedef struct {
+    uint32_t bits;
+    bool differs;
+} OuterScale;
+
+// Engines apply one outer scale to layers that they fuse. This is the only data that planning
+// reads.
+bool fp8_find_unshared(Fp8Builder *builder, size_t first_item) {
+    const Fp8Plan *plan = builder->plan;
+    Fp8Names groups = {0};
+    if (!plan->recipe.scheme->has_outer || !builder->layout->for_engines)
+        return true;
+    for (size_t i = first_item; i < plan->items.count; i++) {
+        const Fp8Item *item = plan->items.items[i];
+        const Fp8Tensor *outer = item->weight->outer.tensor;
+        if (item->action != FP8_QUANTIZED && item->action != FP8_REQUANTIZED)
+            continue;
+        OuterScale *own = FP8_NEW(builder->arena, OuterScale, 1);
+        if (!own || (outer && !fp8_source_read(outer->file->source, &own->bits, outer->bytes,
+                                               outer->offset, true, builder->arena->error)))
+            return false;
+        OuterScale *first =
+            fp8_fusion_join(&groups, builder->arena, fp8_fusion_key(item->name), own);
+        if (!first)
+            return false;
+        first->differs |= first->bits != own->bits;
+    }
+    for (size_t i = first_item; i < plan->items.count; i++) {
+        const OuterScale *group =
+            fp8_fusion_find(&groups, fp8_fusion_key(plan->items.items[i]->name));
+        plan->items.items[i]->must_round = group && group->differs;
+    }
+    return true;
+}
+
 bool fp8_can_repack(const Fp8Task *task, const Fp8Recipe *recipe) {
     const Fp8Weight *in = task->in.weight;
     const Fp8Weight *out = task->out.weight;
-    if (!fp8_can_keep_codes(in, recipe) || in->block.cols != out->block.cols ||
-        out->block.rows != fp8_min(in->block.rows, task->rows))
+    if (task->item->must_round || !fp8_can_keep_codes(in, recipe) ||
+        in->block.cols != out->block.cols || out->block.rows != fp8_min(in->block.rows, task->rows))
         return false;
     // Blocks must also start in the same rows, where the task is a slice or matrices are stacked.
     return in->matrix_rows == out->matrix_rows || in->block.rows % task->rows == 0 ||

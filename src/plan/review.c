@@ -33,26 +33,41 @@ static bool review_nothing_quantized(const Fp8Builder *builder) {
            FP8_LOCATE(builder->arena->error, builder->input->model.path, largest->name);
 }
 
-static bool review_dequantize(const Fp8Builder *builder, size_t changed) {
+static bool review_plain_casts(const Fp8Builder *builder) {
     size_t plain = 0;
-    size_t remaining = 0;
     for (size_t i = 0; i < builder->plan->items.count; i++) {
         const Fp8Item *item = builder->plan->items.items[i];
-        plain += item->action == FP8_DEQUANTIZED && !item->weight->scales.tensor &&
-                 !item->weight->codes.tensor->file->lone;
-        remaining += item->action == FP8_COPIED && item->weight->scales.tensor;
+        const Fp8File *file = item->weight->codes.tensor->file;
+        if ((item->action != FP8_DEQUANTIZED && item->action != FP8_REQUANTIZED) ||
+            item->weight->scales.tensor || file->lone)
+            continue;
+        plain++;
+        if (!builder->input->model.is_folder && item->shape.rank == 2 &&
+            fp8_matches_any(fp8_base_name(file->path), "*-0*-of-0*"))
+            return FP8_FAIL(builder->arena->error,
+                            "its scale is missing from this shard, and may lie in another; name "
+                            "the whole "
+                            "model folder, or for a plain cast use fp8conv convert") ||
+                   FP8_LOCATE(builder->arena->error, file->path, item->name);
     }
+    return !plain || note(builder, fp8_label("%zu FP8 tensors have no scale and are taken for "
+                                             "plain casts; if this is one shard, "
+                                             "name the whole model folder instead",
+                                             plain)
+                                       .text);
+}
+
+static bool review_dequantize(const Fp8Builder *builder, size_t changed) {
+    bool remaining = false;
+    for (size_t i = 0; i < builder->plan->items.count; i++)
+        remaining |= builder->plan->items.items[i]->action == FP8_COPIED &&
+                     builder->plan->items.items[i]->weight->scales.tensor;
     if (!changed && builder->request->selected.count)
-        return FP8_FAIL_USAGE(builder->arena->error, "--select has no quantized tensor to work on; "
-                                                     "name wide ones with --include") ||
+        return FP8_FAIL_USAGE(
+                   builder->arena->error,
+                   "--select has no quantized tensor to work on; name wide ones with --include") ||
                FP8_LOCATE(builder->arena->error, builder->input->model.path, NULL);
     return (changed || note(builder, "nothing is quantized, so the tensors are only copied")) &&
-           (!plain ||
-            note(builder,
-                 fp8_label("%zu FP8 tensors have no scale and are taken for plain casts; if "
-                           "this is one shard, name the whole model folder instead",
-                           plain)
-                     .text)) &&
            (!remaining || !changed || !builder->input->model.is_folder ||
             note(builder, "some weights stay quantized, so the config is kept, though it no longer "
                           "describes the others"));
@@ -71,7 +86,7 @@ static bool review_type(const Fp8Builder *builder) {
 }
 
 bool fp8_review_plan(Fp8Builder *builder) {
-    if (!review_type(builder))
+    if (!review_type(builder) || !review_plain_casts(builder))
         return false;
     size_t counts[FP8_ACTION_COUNT] = {0};
     for (size_t i = 0; i < builder->plan->items.count; i++)

@@ -2,7 +2,8 @@
 #include "plan/builder.h"
 #include "plan/patterns.h"
 
-#define MISFIT "its shape is no multiple of the group"
+#define MISFIT "a dimension is no multiple of the group"
+#define OVER_LIMIT "error above --keep-above"
 
 typedef struct {
     Fp8Builder *builder;
@@ -40,12 +41,11 @@ static void decide_quantize(Selector *self, Fp8Item *item, Fp8Wish wish) {
         leave_wide(item, "tied to another tensor");
     else if (!weight->codes.tensor->bytes)
         leave_wide(item, "empty");
-    else if (weight->restores_transposed)
-        leave_wide(item, "stored transposed");
+
     else if (!fp8_layout_fits_shape(builder->layout, &builder->plan->recipe, &item->shape))
         leave_wide(item, MISFIT);
     else if (self->kept_wide && fp8_names_get(self->kept_wide, weight->name))
-        leave_wide(item, "error above --keep-above");
+        leave_wide(item, OVER_LIMIT);
 }
 
 static void decide_dequantize(Fp8Item *item, Fp8Wish wish) {
@@ -97,6 +97,11 @@ static bool decide(Selector *self, Fp8Item *item) {
     if (wish.dropped || (weight->companion && request->command != FP8_CONVERT)) {
         item->action = FP8_DROPPED;
         item->reason = wish.dropped ? "--only" : "belongs to the input's quantization";
+    } else if (request->command == FP8_QUANTIZE && weight->restores_transposed) {
+        return FP8_FAIL(error, "it is MXFP4 already, in the only quantized form of these experts "
+                               "that a loader takes; to "
+                               "quantize it otherwise, run fp8conv dequantize first") ||
+               fail_for(error, item);
     } else if (request->command == FP8_QUANTIZE) {
         decide_quantize(self, item, wish);
     } else if (request->command == FP8_DEQUANTIZE) {
@@ -125,7 +130,7 @@ static bool join_partners(Fp8Builder *builder, size_t first) {
         const bool quantized = item->action == FP8_QUANTIZED || item->action == FP8_REQUANTIZED;
         const Fp8Item *partner =
             quantized ? fp8_fusion_find(&wide, fp8_selection_key(item->name)) : NULL;
-        if (partner && !item->by_user)
+        if (partner && (!item->by_user || fp8_equal(partner->reason, OVER_LIMIT)))
             leave_wide(item, "fused with a tensor that stays wide");
         else if (partner && builder->layout->for_engines &&
                  !fp8_findings_add(&builder->plan->notes, arena, FP8_NOTE, NULL, item->name,
@@ -175,7 +180,8 @@ static bool select_checkpoint(Fp8Builder *builder, size_t index) {
         keep_companions(builder->plan, first, request);
     if (request->command == FP8_SWIGLU)
         return fp8_swiglu_select(builder, first);
-    return request->command != FP8_QUANTIZE || join_partners(builder, first);
+    return request->command != FP8_QUANTIZE ||
+           (join_partners(builder, first) && fp8_find_unshared(builder, first));
 }
 
 // An input's own blocks are the default where its codes can then be kept.

@@ -23,12 +23,15 @@ static bool add_survey(Fp8Builder *builder, Fp8Item *item, Fp8Plane plane, uint6
                        uint64_t cols) {
     if (!plane.tensor || !plane.format || !fp8_codec(plane.format).nan_code)
         return true;
-    return fp8_builder_add_task(builder,
-                                &(Fp8Task){.kind = FP8_TASK_SURVEY,
-                                           .rows = plane.tiled ? rows : 1,
-                                           .cols = plane.tiled ? cols : rows * cols,
-                                           .in = {.weight = fp8_builder_bare(builder, plane)},
-                                           .item = item});
+    return fp8_builder_add_task(
+        builder,
+        &(Fp8Task){.kind = FP8_TASK_SURVEY,
+                   .rows = plane.tiled ? rows : 1,
+                   .cols = plane.tiled ? cols : rows * cols,
+                   .in = {.weight = fp8_builder_bare(builder, plane)},
+                   .factor = plane.tiled ? -1 : 0, // so that all but the negative ones are flagged
+
+                   .item = item});
 }
 
 bool fp8_plan_verify(Fp8Plan *plan, Fp8Arena *arena, const Fp8Input *input) {
@@ -58,7 +61,8 @@ static bool judge_values(Fp8Findings *findings, Fp8Arena *arena, const Fp8Task *
     const Fp8Weight *weight = task->item->weight;
     const Fp8Tensor *tensor = task->in.weight->codes.tensor;
     const uint64_t nonfinite = task->stats.nonfinite;
-    if (tensor == weight->codes.tensor) {
+    const bool is_activation_scale = weight->companion && fp8_ends_with(tensor->name, "_scale");
+    if (tensor == weight->codes.tensor && !is_activation_scale) {
         // Buffers such as attention masks may hold -Inf on purpose.
         const bool is_weight = weight->layout || weight->companion || tensor->file->lone ||
                                fp8_matches_any(tensor->name, "*weight *.bias") ||
@@ -70,7 +74,9 @@ static bool judge_values(Fp8Findings *findings, Fp8Arena *arena, const Fp8Task *
                                               nonfinite, weight->layout ? "codes" : "values");
     }
     // ComfyUI gives a group of zeros a scale of zero.
-    const uint64_t nonpositive = task->in.weight->codes.tiled ? 0 : task->flagged;
+    const uint64_t nonpositive = task->in.weight->codes.tiled
+                                     ? task->elements_done - task->flagged - nonfinite
+                                     : task->flagged;
     return (!nonfinite ||
             fp8_findings_add(findings, arena, FP8_FAULT, tensor->file->path, tensor->name,
                              "%" PRIu64 " of these scales are not finite (NaN or Inf); download or "
@@ -101,7 +107,7 @@ static bool judge_shared_scale(Fp8Findings *findings, Fp8Arena *arena, Fp8Names 
     return fp8_findings_add(
         findings, arena, is_outer ? FP8_FAULT : FP8_NOTE, tensor->file->path, tensor->name,
         "it is %g, and that of the fused partner %s is %g, so vLLM will %s; "
-        "fp8conv quantize gives partners one scale",
+        "quantize the original model again",
         fp8_float(task->amax_bits), first->item->name, fp8_float(first->amax_bits),
         is_outer ? "scale one of them wrongly" : "round such layers a second time");
 }

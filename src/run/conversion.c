@@ -108,6 +108,20 @@ static bool note_nonfinite(Conversion *self) {
     return true;
 }
 
+static bool note_ruined(Conversion *self) {
+    const double ruinous = 0.5; // four times the error of the coarsest format
+    for (size_t i = 0; self->request.recipe.scheme && i < self->plan.items.count; i++) {
+        const Fp8Item *item = self->plan.items.items[i];
+        if (fp8_relative_error(&item->stats) > ruinous)
+            return fp8_findings_add(&self->plan.notes, &self->arena, FP8_NOTE,
+                                    fp8_weight_path(item->weight), item->name,
+                                    "most of it is lost: its relative L2 error is %.3g; use a "
+                                    "finer --scale, or --keep-above",
+                                    fp8_relative_error(&item->stats));
+    }
+    return true;
+}
+
 static bool execute(Conversion *self) {
     Fp8Session *session = self->session;
     const Fp8Settings *settings = session->settings;
@@ -127,7 +141,8 @@ static bool execute(Conversion *self) {
         return false;
     const size_t first_row = report->rows.count;
     bool over = false;
-    if (!note_nonfinite(self) || !fp8_report_add_findings(report, &model->findings, FP8_BROKEN) ||
+    if (!note_nonfinite(self) || !note_ruined(self) ||
+        !fp8_report_add_findings(report, &model->findings, FP8_BROKEN) ||
         !fp8_report_add_findings(report, &self->plan.notes, FP8_BROKEN) ||
         !fp8_report_add_rows(report, &self->plan, runs) ||
         (settings->has_max_error &&

@@ -75,6 +75,12 @@ bool fp8_destination_name(Fp8Destination *destination, Fp8Arena *arena, const Fp
         return inside && derive(destination, arena, request, inside, container, is_folder, NULL);
     }
     const Fp8Container *by_name = names_folder ? NULL : fp8_container_for_path(output);
+    if (!request->container && !names_folder &&
+        fp8_matches_any(output, "*.gguf *.pt *.pth *.ckpt *.onnx *.h5"))
+        return FP8_FAIL_USAGE(arena->error,
+                              "fp8conv does not write the format that %s stands for; use "
+                              ".safetensors, .npy, .npz or .raw",
+                              output);
     // /dev/stdout is a link to whatever standard output is, which may be a plain file.
     destination->is_direct =
         standard || fp8_is_special_file(output) || fp8_matches_any(output, "/dev/stdout /dev/fd/*");
@@ -141,19 +147,25 @@ static bool check_overlap(const char *path, Fp8Arena *arena, const Fp8Model *inp
     return true;
 }
 
-// Weights with their config, or nothing that this run would not write again.
-static bool looks_like_model(const Fp8Strings *names, Fp8Arena *arena, const Fp8Model *input) {
+// Weights with their config, or nothing that this run would not write again. Subfolders that the
+// input lacks, such as .git or src, mean that more than a model lives there.
+static bool looks_like_model(const char *path, const Fp8Strings *names, Fp8Arena *arena,
+                             const Fp8Model *input) {
     bool weights = false;
     bool described = false;
     bool familiar = true;
     for (size_t i = 0; i < names->count; i++) {
         const char *name = names->items[i];
+        const char *own = fp8_path_join(arena, path, name);
         const char *twin = fp8_path_join(arena, input->path, name);
-        const bool shard = fp8_has_extension(name, ".safetensors");
-        weights |= shard || fp8_equal(name, "model_index.json");
+        struct stat status;
+        if (!own || !twin || fp8_equal(name, ".git") ||
+            (lstat(own, &status) == 0 && S_ISDIR(status.st_mode) && !fp8_is_folder(twin)))
+            return false;
+        weights |= fp8_has_extension(name, ".safetensors") || fp8_equal(name, "model_index.json");
         described |=
             fp8_matches_any(name, "config.json model_index.json") || fp8_is_index_name(name);
-        familiar &= shard || (twin && fp8_path_exists(twin));
+        familiar &= fp8_path_exists(twin);
     }
     return weights && (described || familiar);
 }
@@ -168,10 +180,10 @@ static bool check_existing(const Fp8Destination *destination, Fp8Arena *arena,
     if (is_folder && destination->container)
         return FP8_FAIL(arena->error,
                         "it is a folder, and the output is one file; choose another -o");
-    if (names.count && !looks_like_model(&names, arena, input))
-        return FP8_FAIL(arena->error,
-                        "the folder exists and is not a model, so even -f will not replace it; "
-                        "choose another -o, or remove it yourself");
+    if (names.count && !looks_like_model(path, &names, arena, input))
+        return FP8_FAIL(arena->error, "the folder exists and is not a model, or holds more than "
+                                      "one does, so even -f will not replace it; "
+                                      "choose another -o, or remove it yourself");
     if ((!is_folder || names.count) && !settings->force && !settings->resume && !settings->dry_run)
         return FP8_FAIL(arena->error,
                         "the output exists; use -f to replace it, or choose another -o");

@@ -13,6 +13,7 @@ enum {
     HUGE_PAGE = 2 << 20,
     LARGEST_BUFFER = 8 << 20,
     CPU_PIECE_BYTES = 1 << 20, // stays in the L2 cache from reading to writing
+    GPU_PIECE_BYTES = 3 << 20,
     USUAL_MEMORY = 256 << 20,
     MOST_USUAL_THREADS = 32,
     FEWEST_GPU_THREADS = 4, // since each waits for its own copies
@@ -20,7 +21,7 @@ enum {
 
 // What the CPU must have ahead of it for a GPU to pay: docs/performance.md has the method.
 #define CPU_SECONDS_PER_ELEMENT 0.8e-9
-#define SECONDS_THAT_REPAY_A_GPU 0.3
+#define SECONDS_THAT_REPAY_A_GPU 0.5
 
 typedef enum { GPU_OFF, GPU_STARTING, GPU_READY, GPU_FAILED } GpuState;
 
@@ -154,7 +155,7 @@ size_t fp8_engine_room(const Fp8Engine *engine) {
 
 size_t fp8_engine_piece_bytes(const Fp8Engine *engine, bool for_device) {
     const bool for_gpu = for_device && engine->state == GPU_READY;
-    return fp8_min(engine->room / 4 * 3, for_gpu ? SIZE_MAX : CPU_PIECE_BYTES);
+    return fp8_min(engine->room / 4 * 3, for_gpu ? GPU_PIECE_BYTES : CPU_PIECE_BYTES);
 }
 
 void fp8_engine_expect(Fp8Engine *engine, uint64_t bytes, double cost) {

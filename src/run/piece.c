@@ -176,7 +176,11 @@ bool fp8_piece_advance(Fp8Position *position, const Fp8Piece *piece) {
 
 bool fp8_piece_holds_blocks(Fp8Task *task, size_t room) {
     const Fp8Block block = task->out.weight->block;
-    if (block.rows * block.cols > LARGEST_BLOCK_IN_PIECE)
+    const uint64_t input_period = rows_in_matrix(&task->in, 0);
+    const bool splits_block = input_period < task->rows &&
+                              input_period != task->out.weight->matrix_rows &&
+                              input_period % block.rows;
+    if (splits_block || block.rows * block.cols > LARGEST_BLOCK_IN_PIECE)
         return false;
     Fp8Piece piece = {.task = task, .pass = FP8_PASS_MAIN};
     const Fp8Block step = granule(&piece);

@@ -14,6 +14,7 @@ typedef struct {
     const Fp8Runner *runner;
     Fp8Stage *stage;
     uint64_t total_bytes;    // 0 if unknown
+    uint64_t mapped_bytes;   // of each output
     pthread_mutex_t reading; // held from taking a load to having read it, if an input is a stream
 
     pthread_mutex_t lock; // guards the rest, and the tasks' figures
@@ -86,7 +87,7 @@ static bool open_track(const Pipeline *pipeline, Fp8Track *track, Fp8Error *erro
                                          fp8_engine_threads(pipeline->runner->engine),
                                          pipeline->runner->cancel, error)
                  : fp8_placed_sink_open(
-                       &track->sink, track->fd, &output->outline,
+                       &track->sink, track->fd, &output->outline, pipeline->mapped_bytes,
                        fp8_stage_keeps_record(pipeline->stage, output) ? &output->digest : NULL,
                        error);
         if (!ok && track->sink)
@@ -250,7 +251,11 @@ static bool run_workers(Pipeline *pipeline, size_t count) {
 static double cost_per_element(const Fp8Task *task) {
     if (task->kind != FP8_TASK_CONVERT && task->kind != FP8_TASK_QUANTIZE)
         return 0;
-    return (task->search ? 16 : 1) + task->stochastic + 3 * (task->swiglu != NULL);
+    // Scales of 8 bits leave a search few candidates.
+    const double search = !task->search                                           ? 1
+                          : fp8_codec(task->out.weight->scales.format).width == 8 ? 5
+                                                                                  : 25;
+    return search + task->stochastic + 3 * (task->swiglu != NULL);
 }
 
 static bool prepare(Pipeline *pipeline, Fp8Arena *arena, const Fp8Plan *plan, size_t *threads) {
@@ -260,6 +265,7 @@ static bool prepare(Pipeline *pipeline, Fp8Arena *arena, const Fp8Plan *plan, si
     if (!(schedule->tracks = FP8_NEW(arena, Fp8Track, plan->outputs.count)))
         return false;
     double cost = 0;
+    size_t shards = 0;
     bool endless = false;
     for (size_t i = 0; i < plan->outputs.count; i++) {
         Fp8Output *output = plan->outputs.items[i];
@@ -279,6 +285,7 @@ static bool prepare(Pipeline *pipeline, Fp8Arena *arena, const Fp8Plan *plan, si
                 cost += cost_per_element(task) * (double)(task->rows * task->cols);
             }
         }
+        shards += output->is_shard;
         schedule->tracks[schedule->count++] =
             (Fp8Track){.output = output,
                        .in_order = schedule->reads_stream ||
@@ -292,6 +299,11 @@ static bool prepare(Pipeline *pipeline, Fp8Arena *arena, const Fp8Plan *plan, si
                                                     : pipeline->total_bytes / BYTES_PER_THREAD +
                                                           fp8_max(1, schedule->count / 2));
     schedule->most_active = fp8_min(*threads, FP8_MOST_ACTIVE_TRACKS);
+    // Plain writes cost less, as long as few threads wait for each file.
+    const size_t files = fp8_max(1, fp8_min(shards, schedule->most_active));
+    pipeline->mapped_bytes = *threads > 2 * files && !schedule->reads_stream
+                                 ? *threads * fp8_engine_room(engine) / 4 * 3 / files
+                                 : 0;
     fp8_engine_expect(engine, pipeline->total_bytes, cost);
     return true;
 }

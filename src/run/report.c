@@ -1,5 +1,7 @@
 #include "run/report.h"
 
+#include <stdlib.h>
+
 // Keeps NULL, and clears `*ok` if memory ran out.
 static const char *copy_of(Fp8Report *report, const char *text, bool *ok) {
     const char *copy = text ? fp8_arena_copy(report->arena, text, strlen(text)) : NULL;
@@ -105,15 +107,29 @@ bool fp8_report_add_findings(Fp8Report *report, const Fp8Findings *findings, Fp8
     return true;
 }
 
+static int worst_first(const void *a, const void *b) {
+    const Fp8Row *x = *(const Fp8Row *const *)a;
+    const Fp8Row *y = *(const Fp8Row *const *)b;
+    return fp8_row_error(x) != fp8_row_error(y) ? (fp8_row_error(x) > fp8_row_error(y) ? -1 : 1)
+                                                : strcmp(x->name, y->name);
+}
+
 bool fp8_report_check_budget(Fp8Report *report, size_t first, double limit, bool *over) {
+    FP8_LIST(const Fp8Row *) offenders = {0};
     for (size_t i = first; i < report->rows.count; i++) {
         const Fp8Row *row = report->rows.items[i];
-        const double error = fp8_relative_error(&row->stats);
-        if (!row->measured || error <= limit)
-            continue;
-        *over = true;
+        if (row->measured && fp8_row_error(row) > limit &&
+            !FP8_APPEND(report->arena, offenders, row))
+            return false;
+    }
+    *over = offenders.count;
+    if (offenders.count)
+        qsort(offenders.items, offenders.count, sizeof(Fp8Row *), worst_first);
+    for (size_t i = 0; i < offenders.count; i++) {
+        const Fp8Row *row = offenders.items[i];
         if (!fp8_findings_add(&report->errors, report->arena, FP8_FAULT, row->file, row->name,
-                              "its relative L2 error %.4g is above --max-error %g", error, limit))
+                              "its relative L2 error %.4g is above --max-error %g",
+                              fp8_row_error(row), limit))
             return false;
     }
     return true;

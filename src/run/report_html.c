@@ -9,7 +9,7 @@ enum {
     MOST_LAYERS = 128,
     MOST_KINDS = 24,
     MOST_TENSORS = 25,
-    MOST_REMARKS = 30,
+    MOST_REMARKS = 6,
     LONGEST_TEXT = 600
 };
 
@@ -30,6 +30,7 @@ static const char head[] =
     "table{border-collapse:collapse;width:100%;font-variant-numeric:tabular-nums}\n"
     "th,td{padding:.2rem .5rem;border-bottom:1px solid var(--faint);text-align:right}\n"
     "td+td{white-space:nowrap}th:first-child,td:first-child{text-align:left}\n"
+    "table{display:block;overflow-x:auto}td:first-child{width:100%;min-width:12rem}\n"
     "td svg{width:12rem;height:.8rem}rect{fill:var(--bar)}circle{fill:var(--mark)}\n"
     "line{stroke:var(--faint)}text{fill:currentColor;font-size:12px}\n"
     "</style></head><body>\n";
@@ -67,13 +68,17 @@ static void add_tile(Fp8Text *page, const char *title, Fp8Label value) {
 static void add_totals(Fp8Text *page, const Fp8Report *report, const Fp8Totals *totals) {
     fp8_text_print(page, "<h1>fp8conv %s: <span%s>%s</span></h1>\n<p>", report->command,
                    report->verdict == FP8_VERDICT_OK ? "" : " class=\"bad\"",
-                   fp8_verdict_name(report->verdict));
+                   report->verdict == FP8_VERDICT_OVER_BUDGET ? "over budget"
+                                                              : fp8_verdict_name(report->verdict));
     for (size_t i = 0; i < fp8_min(report->inputs.count, 3); i++) {
         const Fp8InputRecord *input = report->inputs.items[i];
         fp8_text_add(page, i ? "<br>" : "");
         add_escaped(page, input->input);
         fp8_text_add(page, input->output ? " &rarr; " : "");
         add_escaped(page, input->output ? input->output : "");
+        fp8_text_add(page, input->output && (report->dry_run || input->verdict != FP8_VERDICT_OK)
+                               ? " (not written)"
+                               : "");
     }
     if (report->inputs.count > 3)
         fp8_text_print(page, "<br>and %zu more", report->inputs.count - 3);
@@ -83,6 +88,8 @@ static void add_totals(Fp8Text *page, const Fp8Report *report, const Fp8Totals *
     fp8_text_add(page, "</p>\n<h2>Totals</h2><dl>");
     add_tile(page, "Input", fp8_size_label(totals->bytes_in));
     add_tile(page, "Output", fp8_size_label(totals->bytes_out));
+    if (report->recipe.layout)
+        add_tile(page, "Left wide", fp8_size_label(totals->bytes_left_wide));
     add_tile(page, "Tensors measured",
              fp8_label("%zu of %zu", totals->measured, report->rows.count));
     add_tile(page, "Relative L2 error", fp8_label("%.4g", fp8_relative_error(&totals->stats)));
@@ -121,6 +128,8 @@ static void add_layer_chart(Fp8Text *page, const Fp8Groups *layers) {
         fp8_text_add(page, "<p class=\"note\">No numbered layer has an error to show.</p>\n");
         return;
     }
+    const double decade = pow(10, floor(log10(top / GRID_LINES)));
+    top = GRID_LINES * decade * ceil(top / GRID_LINES / decade);
     fp8_text_add(page,
                  "<p class=\"note\">Relative L2 error. A bar is the layer as a whole, and a dot "
                  "its worst tensor.</p>"

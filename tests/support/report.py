@@ -57,5 +57,11 @@ def assert_figures(entry: Mapping[str, Any], expected: Mapping[str, float | None
     for key, wanted in expected.items():
         found = entry[key]
         exact = found is None or not isinstance(wanted, float)
-        agrees = found == wanted if exact else math.isclose(found, wanted or 0, rel_tol=TOLERANCE)
+        # Decibels are a logarithm, so a relative tolerance on the error is an absolute one on them.
+        slack = 20 * math.log10(1 + TOLERANCE) if key == "snr_db" else 0
+        agrees = (
+            found == wanted
+            if exact
+            else math.isclose(found, wanted or 0, rel_tol=TOLERANCE, abs_tol=slack)
+        )
         assert agrees, f"{key} of {entry.get('name', 'the totals')} is {found}, not {wanted}"
