@@ -1,5 +1,7 @@
 """compare, and the error budgets: --max-error, --keep-above and --measure."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -166,3 +168,51 @@ def test_measure_predicts_each_recipe_and_writes_no_model(tool):
         worst = max(entry.get("rel_l2", 0) for entry in report["tensors"])
         real = {key: report["totals"][key] for key in ("rel_l2", "bytes_out")}
         assert_figures(measured, real | {"worst_rel_l2": worst})
+
+
+@pytest.mark.parametrize("swapped", [False, True])
+@pytest.mark.parametrize(
+    ("option", "parts"),
+    [
+        ("--only=*gate_up_proj*", "0.gate 0.up 1.gate 1.up"),
+        ("--only=*.1.up_proj.weight", "1.up"),
+        ("--exclude=*gate_up_proj*", "0.down 1.down"),
+    ],
+)
+def test_a_pattern_may_name_a_stack_or_its_slices(tool, option, parts, swapped):
+    experts = "model.layers.0.mlp.experts"
+    shapes = {f"{experts}.gate_up_proj": (2, 64, 48), f"{experts}.down_proj": (2, 48, 32)}
+    model = write_folder(tool.cwd / "model", [random_tensors(shapes)], {"model_type": "qwen3_moe"})
+    sides = [model, tool.quantize(model)]
+    entries = by_name(tool.json("compare", *(sides[::-1] if swapped else sides), option))
+    assert entries.keys() == {f"{experts}.{part}_proj.weight" for part in parts.split()}
+
+
+@pytest.mark.parametrize("swapped", [False, True])
+def test_a_lone_array_matches_the_one_tensor_that_is_selected(tool, swapped):
+    tensors = random_tensors({"a": (2, 3), "b": (2, 3), "c": (2, 3)}, "F32")
+    np.save(tool.cwd / "b.npy", tensors["b"].stored)
+    sides = ["b.npy", tool.write(tensors)]
+    arguments = ["compare", *(sides[::-1] if swapped else sides), "--max-error=0"]
+    tool.run(*arguments, "--only=b")
+    tool.run(*arguments, "--only=c", status=CHECK_FAILED)
+
+
+def test_the_worst_tensors_over_budget_come_first(tool):
+    tensors = random_tensors({f"fc{number}.weight": (2, 16) for number in range(100)})
+    errors = {
+        name: oracle.quantize_one(tensor, Recipe()).figures(tensor)["rel_l2"]
+        for name, tensor in tensors.items()
+    }
+    ranked = sorted(errors, key=errors.get, reverse=True)
+    options = ["-o", "out", "--max-error=0.001"]
+    message = tool.refuse("quantize", tool.write(tensors), *options, status=CHECK_FAILED)
+    assert re.findall(r"fc\d+\.weight", message)[:10] == ranked[:10]
+    assert [error["tensor"] for error in read_report(tool.cwd / "out")["errors"]] == ranked
+
+
+def test_keep_above_takes_included_partners_along(tool):
+    tensors = random_tensors({f"attn.{part}_proj.weight": (32, 32) for part in "qkvo"})
+    tensors["attn.v_proj.weight"] = Tensor.of("BF16", [[448] + [272] * 31] * 32)
+    output = tool.quantize(tool.write(tensors), "--keep-above=0.04", "--include=*_proj*")
+    assert quantized_names(output) == {"attn.o_proj.weight"}

@@ -256,3 +256,16 @@ def test_content_decides_and_not_the_name(tool):
 def test_a_header_length_that_looks_like_a_magic_number(tool, length):
     header = b'{"x":{"dtype":"U8","shape":[1],"data_offsets":[0,1]}}'.ljust(length)
     assert read_both_ways(tool, struct.pack("<Q", length) + header + b"\7")["x"].stored == 7
+
+
+@pytest.mark.parametrize(
+    "start",
+    [b"\x1f\x8b\x08\x00", bytes(8) + b'{"', b"\x93NUMPY\1\0", b"PK\3\4"],
+    ids=["gzip", "safetensors", "npy", "npz"],
+)
+def test_raw_of_exactly_the_given_size_may_start_like_anything(tool, start):
+    content = start + MATRIX.tobytes()[len(start) :]
+    (tool.cwd / "input").write_bytes(content)
+    output = tool.convert(tool.cwd / "input", "--dtype=f32", "--shape=3x5")
+    expected = Tensor("F32", np.frombuffer(content, "<f4").reshape(3, 5))
+    assert_same_tensors(read_file(output), {"tensor": expected})

@@ -1,10 +1,12 @@
 """The same bytes on every instruction set, thread count and memory budget, from files and pipes."""
 
+import numpy as np
 import pytest
 
 from tests.support.model_folder import fingerprint
 from tests.support.report import assert_figures, figures_of
 from tests.support.samples import awkward_weight, linear_layers
+from tests.support.tensor import Tensor
 from tests.support.tiny_llama import TINY_LLAMA
 from tests.support.tool import MISUSE, by_name, parse_strictly, read_report
 
@@ -83,3 +85,35 @@ def test_dequantize(tool, source, options):
 def test_folders(tool, settings):
     expected = fingerprint(tool.quantize(TINY_LLAMA, "--format=nvfp4"))
     assert fingerprint(tool.quantize(TINY_LLAMA, "--format=nvfp4", *settings, to="b")) == expected
+
+
+@pytest.fixture(scope="module")
+def large_source(module_tool):
+    """60 MB, so that threads share each output's pages, and a small budget keeps few of them."""
+    random = np.random.RandomState(0)
+    shapes = [(3001, 4112), (3, 16), (5, 1_000_016), (130, 48), (12_007, 1040), (1, 16)]
+    tensors = {}
+    for number, shape in enumerate(shapes):
+        # Either sign, and magnitudes from 2^-7 to 2.
+        bits = random.randint(2**16, size=shape, dtype="<u2") & 0x83FF | 0x3C00
+        tensors[f"fc{number}.weight"] = Tensor("BF16", bits)
+        tensors[f"fc{number}.bias"] = Tensor("BF16", bits[:, 0])
+    path = module_tool.write(tensors, to="large")
+    yield path
+    path.unlink()
+
+
+@pytest.mark.parametrize("options", ["--scale=row", "--layout=fp8", "--format=nvfp4"])
+def test_many_threads_write_one_large_file(tool, large_source, options):
+    source = large_source
+    for command, *recipe in ["quantize", options], ["dequantize"]:
+        expected, output = tool.cwd / f"{command}d.safetensors", tool.cwd / "many.safetensors"
+        tool.run(command, source, *recipe, "--threads=1", "-o", expected)
+        for settings in "--threads=8", "--threads=8 --memory=2M", "--threads=3 --memory=1M":
+            tool.run(command, source, *recipe, *settings.split(), "-o", output)
+            identical = output.read_bytes() == expected.read_bytes()
+            assert identical, f"{command} {settings}"
+            output.unlink()
+        source = expected
+    for path in tool.cwd.iterdir():
+        path.unlink()

@@ -5,12 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.support import dialects
+from tests.support import dialects, oracle
 from tests.support.dialects import MODULE, all_dialects, fp8_layer
-from tests.support.model_folder import fingerprint, read_config, read_model
+from tests.support.llama import random_tensors
+from tests.support.model_folder import fingerprint, read_config, read_model, shard_name
 from tests.support.safetensors_file import from_bytes, read_metadata
 from tests.support.tensor import Tensor, assert_same_tensors
-from tests.support.tool import assert_mentions
+from tests.support.tool import CHECK_FAILED, assert_mentions, by_name
 
 DIALECTS = all_dialects()
 WEIGHT = f"{MODULE}.weight"
@@ -159,3 +160,74 @@ def test_nvfp4_that_could_be_modelopt_or_comfyui(tool):
     whole_tiles = whole_tiles.changed("weight_scale", lambda t: Tensor(t.dtype, t.stored[:128]))
     message = tool.refuse("dequantize", whole_tiles.write(tool.cwd / "model"))
     assert_mentions(message, MODULE, "ModelOpt", "ComfyUI")
+
+
+@pytest.mark.parametrize("command", ["quantize", "dequantize"])
+def test_a_scale_by_an_unknown_name_is_not_passed_over(tool, command):
+    layer = fp8_layer("tensor", "BF16", (), "qscale_weight", qscale_act=dialects.ACTIVATION_SCALE)
+    source = layer.write(tool.cwd / "model")
+    assert_mentions(tool.refuse(command, source, "-o", "out"), WEIGHT, "qscale_weight")
+    tool.run("verify", source, status=CHECK_FAILED)
+
+
+@pytest.mark.parametrize("command", ["quantize", "dequantize"])
+def test_codes_without_a_scale_are_a_plain_cast_except_in_a_shard(tool, command):
+    source = DIALECTS["plain-e4m3"].write(tool.cwd / "model")
+    assert_mentions(tool.run(command, source, "-q").stderr, "warning", "plain cast")
+    shard = source.rename(tool.cwd / shard_name(1, 2))
+    assert_mentions(tool.refuse(command, shard), shard.name, "fc.weight", "scale", "folder")
+
+
+def test_mx_scales_that_a_comfyui_file_does_not_list(tool):
+    layer = fp8_layer("group:32", "U8", shape=(128, 128))
+    listed = dialects.with_comfy_marker(layer, in_header=True, format="mxfp8")
+    tool.run("verify", listed.write(tool.cwd / "listed"))
+    tensors = {f"model.diffusion_model.{name}": tensor for name, tensor in listed.tensors.items()}
+    source = replace(listed, tensors=tensors).write(tool.cwd / "model")
+    assert_mentions(tool.refuse("dequantize", source), WEIGHT, "ambiguous", "ComfyUI")
+    tool.run("verify", source, status=CHECK_FAILED)
+
+
+def test_a_legacy_comfyui_marker_holds_for_its_own_prefix(tool):
+    encoder = dialects.comfy_legacy("text_encoders.t5xxl.transformer.", 0)
+    checkpoint = dialects.merged(encoder, DIALECTS["plain-e4m3"])
+    source = checkpoint.write(tool.cwd / "model")
+    tool.run("verify", source)
+    assert_same_tensors(read_model(tool.dequantize(source)), checkpoint.expected("BF16"))
+    lost = checkpoint.changed("scale_weight", lambda _: None).write(tool.cwd / "lost")
+    assert_mentions(tool.refuse("dequantize", lost), "transformer.fc.weight", "scale is missing")
+
+
+def test_parameters_named_like_activation_scales_survive_our_own_files(tool):
+    names = "q_scale k_scale v_scale output_scale input_scale activation_scale x_zero_point"
+    own = random_tensors({f"blocks.0.attn.{name}": (8,) for name in names.split()})
+    tensors = own | random_tensors({WEIGHT: (8, 32)})
+    source = tool.write(tensors)
+    quantized = tool.quantize(source)
+    expected = oracle.round_trip(tensors, [WEIGHT], oracle.Recipe())
+    assert_same_tensors(read_model(tool.dequantize(quantized)), expected)
+    again = read_model(tool.quantize(quantized, "--format=mxfp4", to="again"))
+    assert_same_tensors({name: again[name] for name in own}, own)
+    assert by_name(tool.json("compare", source, quantized)).keys() == tensors.keys()
+
+
+def test_learned_vectors_named_like_cache_scales_survive_foreign_files(tool):
+    layer = fp8_layer("row")
+    own = random_tensors({f"blocks.0.attn.{name}": (8,) for name in ("q_scale", "k_scale")})
+    source = replace(layer, tensors=layer.tensors | own).write(tool.cwd / "model")
+    assert_same_tensors(read_model(tool.dequantize(source)), layer.expected("BF16") | own)
+
+
+@pytest.mark.parametrize(("size", "ambiguous"), [(110, True), (64, False)])
+def test_a_scale_that_fits_two_of_the_configs_block_sizes(tool, size, ambiguous):
+    checkpoint = DIALECTS["ct-block"]
+    other = dialects.ct_group("float-quantized", 8, "block", block_structure=[size, size])
+    groups = {"other": other} | checkpoint.config["config_groups"]
+    config = checkpoint.config | {"config_groups": groups}
+    source = replace(checkpoint, config=config).write(tool.cwd / "model")
+    if ambiguous:
+        message = tool.refuse("dequantize", source, "-o", "out")
+        assert_mentions(message, WEIGHT, "ambiguous", "block sizes")
+        assert not (tool.cwd / "out").exists()
+    else:
+        assert_same_tensors(read_model(tool.dequantize(source)), checkpoint.expected("BF16"))

@@ -82,3 +82,15 @@ def test_stays_small_at_100000_tensors(tool):
     assert names[77_777] in page.text
     assert len(page.source) < 500_000
     assert page.tags.count("tr") < 500
+
+
+def test_a_page_over_budget_opens_with_a_few_of_the_worst(tool):
+    easy, hard = Tensor.of("F32", [[448, 1.01]]), Tensor.of("F32", [[448, 272]])
+    tensors = {f"fc{number}.weight": easy for number in range(100)} | {"last.weight": hard}
+    arguments = ["quantize", tool.write(tensors), "--max-error=0", "--html=page.html"]
+    tool.run(*arguments, status=CHECK_FAILED)
+    page = Page(tool.cwd / "page.html")
+    offenders = re.findall(r"(\w+)\.weight: its relative L2 error", page.text)
+    assert offenders[0] == "last"
+    assert len(offenders) < 10
+    assert_mentions(page.text, "over budget", "not written")

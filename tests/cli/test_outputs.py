@@ -172,3 +172,46 @@ def test_nothing_to_quantize_draws_a_warning(tool):
 
 def test_nothing_to_dequantize_draws_a_warning(tool, source):
     assert_mentions(tool.run("dequantize", source, "-q").stderr, source.name, "quantized")
+
+
+@pytest.mark.parametrize("force", [[], ["-f"]], ids=["plain", "forced"])
+@pytest.mark.parametrize(
+    "names",
+    [
+        "mine.safetensors",
+        "config.json model.safetensors .git/HEAD",
+        "config.json model.safetensors src/train.py",
+    ],
+)
+def test_force_spares_a_folder_that_holds_more_than_a_model(tool, names, force):
+    for name in names.split():
+        path = tool.cwd / "keep" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("{}")
+    before = fingerprint(tool.cwd / "keep")
+    message = tool.refuse("quantize", TINY_LLAMA, "-o", "keep", *force)
+    assert_mentions(message, "keep", "even -f")
+    assert fingerprint(tool.cwd / "keep") == before
+
+
+@pytest.mark.parametrize("described", [True, False])
+def test_force_replaces_an_earlier_output_with_the_inputs_subfolders(tool, source, described):
+    model = tool.cwd / "model"
+    for folder in "pooling", ".git":
+        (model / folder).mkdir(parents=True)
+        (model / folder / "settings.json").write_text("{}")
+    source.rename(model / source.name)
+    if described:
+        (model / "config.json").write_text("{}")
+    tool.quantize(model)
+    output = tool.quantize(model, "-f", "--format=e5m2")
+    assert read_file(output / source.name)["layer_2x32.weight"].dtype == "F8_E5M2"
+    assert (output / "pooling" / "settings.json").exists()
+
+
+@pytest.mark.parametrize("name", ["out.gguf", "out.pt", "out.pth", "out.onnx"])
+def test_the_extension_of_a_format_that_is_not_written(tool, source, name):
+    assert_mentions(tool.refuse("quantize", source, "-o", name, status=MISUSE), name, "safetensors")
+    assert entries_but_reports(tool.cwd) == {source.name}
+    tool.run("quantize", source, "-o", name, "--container=safetensors")
+    assert (tool.cwd / name).read_bytes() == tool.quantize(source).read_bytes()

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.support import oracle
-from tests.support.llama import random_tensors
+from tests.support.llama import random_tensors, random_weights
 from tests.support.oracle import COMFYUI_RECIPES, PRESET_RECIPES, RECIPES, Recipe
 from tests.support.safetensors_file import read_file, read_header, read_metadata
 from tests.support.samples import RAGGED_SHAPES, WHOLE_GROUP_SHAPES, awkward_weight, linear_layers
@@ -203,3 +203,12 @@ def test_nonfinite_saturate(tool, recipe):
     entry = by_name(read_report(output))["w.weight"]
     assert entry["nonfinite"] == 3
     assert math.isfinite(entry["rel_l2"])
+
+
+@pytest.mark.parametrize("dtypes", ["F32 BF16 BF16", "BF16 F32 F16", "F16 BF16 F32"])
+def test_fused_partners_of_different_types_share_a_scale(tool, dtypes):
+    tensors = {
+        f"attn.{part}_proj.weight": Tensor.of(dtype, random_weights((8, 32), seed) * 3**seed)
+        for seed, (part, dtype) in enumerate(zip("qkv", dtypes.split(), strict=True))
+    }
+    check_both_ways(tool, tensors, Recipe(scale="tensor"))

@@ -12,6 +12,7 @@ from tests.support.samples import WHOLE_GROUP_SHAPES, awkward_weight, linear_lay
 from tests.support.tensor import Tensor
 from tests.support.tiny_llama import TINY_LLAMA
 from tests.support.tool import (
+    CHECK_FAILED,
     FAILED,
     MISUSE,
     assert_mentions,
@@ -140,3 +141,11 @@ def test_the_report_never_replaces_the_input(tool):
     for option in "--report", "--html":
         assert tool.attempt("quantize", source, "-f", option, source).returncode in (FAILED, MISUSE)
         assert source.read_bytes() == before
+
+
+@pytest.mark.parametrize("magnitude", [1e60, 1e200, 1e-200])
+def test_f64_beyond_the_range_of_f32_is_not_lost_in_silence(tool, magnitude):
+    values = np.random.RandomState(0).standard_normal((8, 32)) * magnitude
+    source = tool.write({"fc.weight": Tensor.of("F64", values)})
+    assert_mentions(tool.run("quantize", source, "-q").stderr, "warning", "fc.weight", "lost")
+    tool.refuse("quantize", source, "-o", "gated", "--max-error=0.9", status=CHECK_FAILED)

@@ -5,8 +5,15 @@ import pytest
 
 from tests.support import dialects, oracle
 from tests.support.dialects import MODULE, all_dialects
+from tests.support.llama import random_tensors
 from tests.support.minifloat import E4M3
-from tests.support.model_folder import fingerprint, read_config, read_folder, read_model
+from tests.support.model_folder import (
+    fingerprint,
+    read_config,
+    read_folder,
+    read_model,
+    write_folder,
+)
 from tests.support.oracle import Recipe
 from tests.support.tensor import Tensor, assert_same_tensor, assert_same_tensors
 from tests.support.tiny_llama import TINY_LLAMA
@@ -122,3 +129,85 @@ def test_an_excluded_weight_does_not_stay_in_the_old_layout(tool):
         read_folder(output)[WEIGHT], read_folder(tool.dequantize(blocks))[WEIGHT], WEIGHT
     )
     tool.run("verify", output)
+
+
+@pytest.mark.parametrize("scale", ["tensor", "block:40x64", "block:100x64"])
+@pytest.mark.parametrize("memory", ["256K", "64M"])
+def test_a_stack_with_ragged_blocks_takes_other_blocks(tool, scale, memory):
+    stack = random_tensors({"w": (3, 100, 64)}, "F32")
+    first, second = Recipe("native", "block:64x64"), Recipe("native", scale)
+    blocks = tool.quantize(tool.write(stack), *first.options, "--include=w", to="blocks")
+    output = tool.quantize(blocks, *second.options, "--include=w", "--memory", memory)
+    expected = oracle.quantize(oracle.round_trip(stack, ["w"], first), ["w"], second)
+    assert_same_tensors(read_model(output), expected)
+
+
+def test_fused_partners_with_their_own_outer_scales_get_one(tool):
+    comfyui, recipe = Recipe("comfyui", format="nvfp4"), Recipe(format="nvfp4")
+    output = tool.quantize(tool.quantize(TINY_LLAMA, *comfyui.options, to="own"), *recipe.options)
+    tensors, stored, report = read_folder(TINY_LLAMA), read_folder(output), read_report(output)
+    names = oracle.projections(tensors)
+    fused = [name for name in names if oracle.FUSED_PART.search(name)]
+    rounded = {n: Tensor("F32", oracle.quantize_one(tensors[n], comfyui).values()) for n in fused}
+    for name, expected in oracle.quantize(rounded, fused, recipe).items():
+        assert_same_tensor(stored[name], expected, name)
+    for name in names:
+        assert by_name(report)[name]["action"] == ("requantized" if name in fused else "repacked")
+    assert_mentions(" ".join(report["warnings"]), "second time")
+    tool.run("verify", output)
+
+
+def test_fused_partners_that_share_an_outer_scale_keep_their_codes(tool):
+    shared = tool.quantize(TINY_LLAMA, "--format=nvfp4", to="shared")
+    output = tool.quantize(shared, "--format=nvfp4")
+    assert_same_tensors(read_folder(output), read_folder(shared))
+    assert read_report(output)["warnings"] == []
+
+
+def test_fused_partners_with_their_own_tensor_scales_keep_their_codes(tool):
+    own = tool.quantize(TINY_LLAMA, "--layout=comfyui", to="own")
+    output = tool.quantize(own, "--scale=tensor")
+    assert tool.json("compare", own, output)["totals"]["max_abs_error"] == 0
+    assert_mentions(" ".join(tool.json("verify", output)["warnings"]), "partner", "original model")
+
+
+@pytest.mark.parametrize("form", ["nvfp4", "mxfp4"])
+def test_stacked_experts_of_four_bits_are_split(tool, form):
+    experts = "model.layers.0.mlp.experts"
+    shapes = {f"{experts}.gate_up_proj": (2, 64, 96), f"{experts}.down_proj": (2, 96, 32)}
+    model = write_folder(tool.cwd / "model", [random_tensors(shapes)], {"model_type": "qwen3_moe"})
+    native = Recipe("native", format=form)
+    stacked = tool.quantize(model, *native.options, to="stacked")
+    output = tool.quantize(stacked, "--format", form)
+    gate_up, down = (oracle.quantize_one(t, native).values() for t in read_folder(model).values())
+    stored = read_folder(output)
+    for part, values in ("gate", gate_up[:, :32]), ("up", gate_up[:, 32:]), ("down", down):
+        for expert, expected in enumerate(values):
+            name = f"{experts}.{expert}.{part}_proj.weight"
+            found = oracle.load(stored, name, Recipe(format=form), expected.shape[1])
+            np.testing.assert_array_equal(found.values(), expected)
+    tool.run("compare", stacked, output, "--max-error=0")
+
+
+@pytest.mark.parametrize("options", ["", "--layout native --include *_proj"])
+def test_transposed_mxfp4_experts_are_not_widened(tool, options):
+    source = DIALECTS["gpt-oss"].write(tool.cwd / "model")
+    message = tool.refuse("quantize", source, "-o", "out", *options.split())
+    assert_mentions(message, "gate_up_proj", "MXFP4", "dequantize")
+    assert not (tool.cwd / "out").exists()
+
+
+def test_transposed_mxfp4_experts_are_quantized_after_dequantize(tool):
+    checkpoint, recipe = DIALECTS["gpt-oss"], Recipe("native")
+    wide = tool.dequantize(checkpoint.write(tool.cwd / "model"))
+    output = tool.quantize(wide, *recipe.options, "--include=*_proj")
+    expected = oracle.quantize(checkpoint.expected("BF16"), list(checkpoint.values), recipe)
+    assert_same_tensors(read_folder(output), expected)
+
+
+def test_the_warning_about_kept_f32_scales_names_a_type_to_give(tool):
+    blocks = tool.quantize(TINY_LLAMA, "--layout=fp8", to="blocks")
+    warnings = " ".join(read_report(tool.quantize(blocks))["warnings"])
+    assert_mentions(warnings, "transformers rounds", "as --scale-type")
+    output = tool.quantize(blocks, "--scale-type=bf16", "-f")
+    assert "transformers rounds" not in " ".join(read_report(output)["warnings"])

@@ -2,10 +2,12 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from tests.support import dialects
 from tests.support.dialects import all_dialects
 from tests.support.model_folder import (
     INDEX,
@@ -185,3 +187,104 @@ def test_several_damaged_shards(tool):
     found = findings(tool, model)
     for shard in first, second, third:
         assert_found(found, shard.name)
+
+
+def under_config(tensors_of, config_of, **changes):
+    return replace(DIALECTS[tensors_of], metadata={}, config=DIALECTS[config_of].config | changes)
+
+
+def with_group(name, **changes):
+    group = DIALECTS[name].config["config_groups"]["group_0"] | changes
+    return dialects.with_ct_config(DIALECTS[name], group)
+
+
+def with_wide_layer(checkpoint):
+    return replace(checkpoint, tensors=checkpoint.tensors | {WEIGHT: Tensor.of("BF16", [[1, 2]])})
+
+
+def with_cache_scale(name, value):
+    scale = {f"model.layers.0.self_attn.{name}": Tensor.of("F32", value)}
+    return replace(DIALECTS["autofp8"], tensors=DIALECTS["autofp8"].tensors | scale)
+
+
+def with_first_scale(name, code):
+    def change(scales):
+        stored = scales.stored.copy()
+        stored.flat[0] = code
+        return Tensor(scales.dtype, stored)
+
+    return DIALECTS[name].changed(".weight_scale", change)
+
+
+def with_exclusions(*modules):
+    settings = {"quant_algo": "FP8", "exclude_modules": list(modules)}
+    sidecar = DIALECTS["modelopt-fp8-sidecar"].sidecar | {"quantization": settings}
+    return with_wide_layer(replace(DIALECTS["modelopt-fp8-sidecar"], sidecar=sidecar))
+
+
+STATIC = {"num_bits": 8, "type": "float", "strategy": "tensor", "dynamic": False}
+FOREIGN = dialects.MODULE
+FOREIGN_FAULTS = {
+    "ct-config-over-fp8-names": (under_config("fp8-block-F32", "ct-block"), [FOREIGN, "named"]),
+    "fp8-config-over-ct-names": (under_config("ct-block", "fp8-block-F32"), [FOREIGN, "named"]),
+    "ct-config-over-comfyui-names": (under_config("comfy-nvfp4", "ct-nvfp4"), [FOREIGN, "named"]),
+    "modelopt-fp8-over-nvfp4": (
+        under_config("modelopt-nvfp4", "modelopt-fp8"),
+        [FOREIGN, "config"],
+    ),
+    "modelopt-nvfp4-over-fp8": (
+        under_config("modelopt-fp8", "modelopt-nvfp4"),
+        [FOREIGN, "config"],
+    ),
+    "modelopt-wide-layer": (with_wide_layer(DIALECTS["modelopt-fp8"]), [MODULE, "ignore"]),
+    "modelopt-sidecar-wide-layer": (with_exclusions("model.layers.2.*"), [MODULE, "ignore"]),
+    "ct-static-without-input-scale": (
+        with_group("ct-tensor", input_activations=STATIC),
+        [FOREIGN, "input scale"],
+    ),
+    "fp8-static-without-input-scale": (
+        DIALECTS["autofp8"].changed("input_scale", lambda _: None),
+        [FOREIGN, "input scale"],
+    ),
+    "not-targeted": (with_group("ct-channel", targets=["re:.*attn.*"]), [FOREIGN, "targets"]),
+    "unpacked-format-over-nvfp4": (
+        with_group("ct-nvfp4", format="float-quantized"),
+        [FOREIGN, "format"],
+    ),
+    "negative-tiled-scale": (with_first_scale("comfy-nvfp4", 0xB8), [FOREIGN, "negative"]),
+    "zero-input-scale": (
+        DIALECTS["modelopt-fp8"].changed("input_scale", lambda _: Tensor.of("F32", 0)),
+        ["input_scale", "zero"],
+    ),
+    "zero-k-scale": (with_cache_scale("k_scale", 0), ["k_scale", "zero"]),
+    "negative-v-scale": (with_cache_scale("v_scale", -1), ["v_scale", "negative"]),
+    "comfyui-unlisted-layer": (
+        dialects.merged(DIALECTS["comfy-fp8"], dialects.fp8_layer("tensor", module=MODULE)),
+        [MODULE, "ComfyUI", "list"],
+    ),
+}
+SOUND_VARIANTS = {
+    "modelopt-ignored-by-glob": with_wide_layer(
+        under_config("modelopt-fp8", "modelopt-fp8", ignore=["model.layers.1.self_attn*"])
+    ),
+    "modelopt-sidecar-excluded": with_exclusions(MODULE),
+    "modelopt-sidecar-excluded-by-glob": with_exclusions("*.layers.1.*"),
+    "ct-static-with-input-scale": replace(
+        DIALECTS["autofp8"], config=with_group("ct-tensor", input_activations=STATIC).config
+    ),
+    "targeted-by-regex": with_group("ct-channel", targets=["re:.*mlp.*"]),
+    "targeted-by-name": with_group("ct-channel", targets=[FOREIGN]),
+    "zero-tiled-scale": with_first_scale("comfy-nvfp4", 0),
+    "positive-k-scale": with_cache_scale("k_scale", 0.5),
+}
+
+
+@pytest.mark.parametrize("name", FOREIGN_FAULTS)
+def test_faults_of_other_writers(tool, name):
+    checkpoint, facts = FOREIGN_FAULTS[name]
+    assert_found(findings(tool, checkpoint.write(tool.cwd / "model")), *facts)
+
+
+@pytest.mark.parametrize("name", SOUND_VARIANTS)
+def test_passes_what_only_resembles_a_fault(tool, name):
+    assert tool.json("verify", SOUND_VARIANTS[name].write(tool.cwd / "model"))["errors"] == []
