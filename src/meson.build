@@ -3,7 +3,7 @@ subdir('backend')
 
 sources = files(
   'base/arena.c', 'base/json.c', 'base/json_edit.c', 'base/json_writer.c', 'base/names.c',
-  'base/system.c', 'base/text.c',
+  'base/parallel.c', 'base/system.c', 'base/text.c',
   'model/dtype.c', 'model/findings.c', 'model/recipe.c', 'model/tensor.c', 'model/weight.c',
   'io/deflater.c', 'io/descriptor.c', 'io/digest.c', 'io/files.c', 'io/inflater.c',
   'io/mapping.c', 'io/ordered_sink.c', 'io/placed_sink.c', 'io/ranges.c', 'io/source.c',

@@ -111,6 +111,17 @@ bool fp8_arena_grow(Fp8Arena *arena, void *items_address, size_t *capacity, size
     return true;
 }
 
+void fp8_arena_adopt(Fp8Arena *arena, Fp8Arena *other) {
+    Block **link = arena->blocks ? &arena->blocks->next : &arena->blocks;
+    for (Block *block; (block = other->blocks);) {
+        other->blocks = block->next;
+        block->next = *link;
+        *link = block;
+    }
+    arena->total_bytes += other->total_bytes;
+    other->free_bytes = other->total_bytes = 0;
+}
+
 void fp8_arena_free(Fp8Arena *arena) {
     while (arena->blocks) {
         Block *next = arena->blocks->next;

@@ -18,6 +18,7 @@ char *fp8_arena_copy(Fp8Arena *arena, const void *bytes, size_t size); // with a
 char *fp8_arena_string(Fp8Arena *arena, const char *string);
 char *fp8_arena_join(Fp8Arena *arena, const char *stem, size_t length, const char *suffix);
 FP8_PRINTF(2) char *fp8_arena_print(Fp8Arena *arena, const char *format, ...);
+void fp8_arena_adopt(Fp8Arena *arena, Fp8Arena *other); // takes over its memory
 void fp8_arena_free(Fp8Arena *arena);
 
 #define FP8_NEW(arena, Type, count) ((Type *)fp8_arena_alloc(arena, count, sizeof(Type)))

@@ -3,12 +3,16 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/checked.h"
 #include "base/json_edit.h"
 #include "base/json_writer.h"
+#include "base/parallel.h"
 #include "io/files.h"
 
 #define USUAL_WEIGHTS "model.safetensors diffusion_pytorch_model.safetensors"
 #define USUAL_INDEXES "model.safetensors.index.json diffusion_pytorch_model.safetensors.index.json"
+
+enum { MOST_READERS = 8 };
 
 typedef struct {
     Fp8Model *model;
@@ -24,21 +28,57 @@ bool fp8_is_variant_name(const char *name) {
                            "*.fp8.* *.fp8-* *.ema.* *.non_ema.*");
 }
 
-static bool take_shard(Reader *reader, const char *name) {
-    Fp8Model *model = reader->model;
-    if (!fp8_names_put(reader->taken, model->arena, name, name))
-        return false;
-    Fp8File *file = fp8_model_open_file(model, name);
-    bool ok = file && fp8_container_read(file, model->arena, model->options);
+typedef struct {
+    Fp8File *file;
+    Fp8Error *failure; // NULL if there was none
+    const Fp8ReadOptions *options;
+} Shard;
+
+static bool remember_failure(Shard *shard, Fp8Arena *arena) {
+    const Fp8Error failure = *arena->error;
+    if ((shard->failure = FP8_NEW(arena, Fp8Error, 1)))
+        *shard->failure = failure;
+    return shard->failure;
+}
+
+static bool list_shard(void *context, size_t index, Fp8Arena *arena) {
+    Shard *shard = &((Shard *)context)[index];
+    Fp8File *file = shard->file;
+    if (!file)
+        return true;
+    bool ok = fp8_keep_going(shard->options->cancel, arena->error) &&
+              fp8_container_read(file, arena, shard->options);
     if (ok && (file->container != &fp8_safetensors || fp8_source_is_stream(file->source)))
-        ok = FP8_FAIL(model->arena->error,
-                      "it is not plain safetensors, as a model folder's weights "
-                      "must be; convert it on its own first") ||
-             FP8_LOCATE(model->arena->error, file->path, NULL);
-    if (ok)
-        return fp8_model_add_file(model, reader->checkpoint, file);
-    return fp8_findings_add_error(&model->findings, model->arena, FP8_BROKEN) &&
-           fp8_names_put(&reader->unreadable, model->arena, name, name);
+        ok = FP8_FAIL(arena->error, "it is not plain safetensors, as a model folder's weights must "
+                                    "be; convert it on its own first") ||
+             FP8_LOCATE(arena->error, file->path, NULL);
+    return ok || remember_failure(shard, arena);
+}
+
+static bool take_shards(Reader *reader, const char *const *names, size_t count) {
+    Fp8Model *model = reader->model;
+    Fp8Arena *arena = model->arena;
+    Shard *shards = FP8_NEW(arena, Shard, count);
+    bool ok = shards;
+    for (size_t i = 0; ok && i < count; i++) {
+        if (fp8_names_get(reader->taken, names[i]))
+            continue;
+        shards[i] = (Shard){fp8_model_open_file(model, names[i]), NULL, model->options};
+        ok = (shards[i].file || remember_failure(&shards[i], arena)) &&
+             fp8_names_put(reader->taken, arena, names[i], names[i]);
+    }
+    ok = ok && fp8_parallel(arena, count, fp8_min(model->options->threads, MOST_READERS),
+                            list_shard, shards);
+    for (size_t i = 0; ok && i < count; i++) {
+        if (shards[i].failure) {
+            *arena->error = *shards[i].failure;
+            ok = fp8_findings_add_error(&model->findings, arena, FP8_BROKEN) &&
+                 fp8_names_put(&reader->unreadable, arena, names[i], names[i]);
+        } else if (shards[i].file) {
+            ok = fp8_model_add_file(model, reader->checkpoint, shards[i].file);
+        }
+    }
+    return ok;
 }
 
 static const char *shard_of(const Reader *reader, const cJSON *entry) {
@@ -139,18 +179,18 @@ static bool read_indexed(Reader *reader, const char *index_name, const char *sin
     if (paths && single && !present) {
         cJSON_Delete(index->json);
         *index = (Fp8Document){0};
-        return take_shard(reader, single);
+        return take_shards(reader, &single, 1);
     }
     bool ok = paths && fp8_names_put(reader->taken, model->arena, index_name, index_name);
+    present = 0;
     for (size_t i = 0; ok && i < shards.count; i++)
         if (fp8_path_exists(paths[i]))
-            ok = fp8_names_get(reader->taken, shards.items[i]) ||
-                 take_shard(reader, shards.items[i]);
+            shards.items[present++] = shards.items[i];
         else
             ok = fp8_names_put(&reader->unreadable, model->arena, shards.items[i], paths[i]) &&
                  fp8_findings_add(&model->findings, model->arena, FP8_BROKEN, paths[i], NULL,
                                   "this shard is missing, though the index names it; download it");
-    return ok && check_index(reader, map);
+    return ok && take_shards(reader, shards.items, present) && check_index(reader, map);
 }
 
 // Without an index, only names like model-00002-of-00004 tell that a shard is missing.
@@ -173,10 +213,8 @@ static bool read_unindexed(Reader *reader, const Fp8Strings *names) {
                 fp8_is_variant_name(names->items[i]) == variants &&
                 !FP8_APPEND(reader->model->arena, shards, names->items[i]))
                 return false;
-    for (size_t i = 0; i < shards.count; i++)
-        if (!take_shard(reader, shards.items[i]))
-            return false;
-    return !shards.count || check_numbering(reader, &shards);
+    return !shards.count ||
+           (take_shards(reader, shards.items, shards.count) && check_numbering(reader, &shards));
 }
 
 static int index_preference(const char *name) {
@@ -205,7 +243,7 @@ bool fp8_shards_read(Fp8Checkpoint *checkpoint, Fp8Names *taken, Fp8Model *model
     }
     if (index_name && (preference == 3 || !single))
         return read_indexed(&reader, index_name, single);
-    return single ? take_shard(&reader, single) : read_unindexed(&reader, names);
+    return single ? take_shards(&reader, &single, 1) : read_unindexed(&reader, names);
 }
 
 static int by_name(const void *a, const void *b) {
@@ -213,24 +251,19 @@ static int by_name(const void *a, const void *b) {
 }
 
 const char *fp8_shards_rewrite_index(Fp8Arena *arena, const Fp8Document *index,
-                                     Fp8File *const *files, size_t count) {
-    Fp8Tensors tensors = {0};
+                                     Fp8Tensors *tensors) {
     uint64_t total = 0;
-    for (size_t i = 0; i < count; i++)
-        for (size_t k = 0; !files[i]->unlisted && k < files[i]->tensors.count; k++) {
-            total += files[i]->tensors.items[k]->bytes;
-            if (!FP8_APPEND(arena, tensors, files[i]->tensors.items[k]))
-                return NULL;
-        }
-    if (tensors.count)
-        qsort(tensors.items, tensors.count, sizeof(Fp8Tensor *), by_name);
+    for (size_t i = 0; i < tensors->count; i++)
+        total += tensors->items[i]->bytes;
+    if (tensors->count)
+        qsort(tensors->items, tensors->count, sizeof(Fp8Tensor *), by_name);
     const size_t folder_length = (size_t)(fp8_base_name(index->name) - index->name);
     Fp8Text text = {0};
     Fp8JsonWriter json = {.text = &text, .indented_levels = 1};
     fp8_json_open(&json, NULL, '{');
-    for (size_t i = 0; i < tensors.count; i++)
-        fp8_json_string(&json, tensors.items[i]->name,
-                        tensors.items[i]->file->name + folder_length);
+    for (size_t i = 0; i < tensors->count; i++)
+        fp8_json_string(&json, tensors->items[i]->name,
+                        tensors->items[i]->file->name + folder_length);
     fp8_json_close(&json, '}');
     const char *map = fp8_text_finish(&text, arena);
     // Starting at the brace drops a BOM, which loaders refuse. The map is emptied first, so that

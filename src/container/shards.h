@@ -12,8 +12,9 @@ bool fp8_shards_read(Fp8Checkpoint *checkpoint, Fp8Names *taken, Fp8Model *model
 // Like model.fp16.safetensors beside model.safetensors, or Mistral's consolidated.safetensors.
 bool fp8_is_variant_name(const char *name);
 
-// The index with its weight map and total size rewritten for these files. NULL if memory ran out.
+// The index with its weight map and total size rewritten for these tensors, which it sorts. NULL if
+// memory ran out.
 const char *fp8_shards_rewrite_index(Fp8Arena *arena, const Fp8Document *index,
-                                     Fp8File *const *files, size_t count);
+                                     Fp8Tensors *tensors);
 
 #endif

@@ -1,18 +1,16 @@
 #include "io/deflater.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <zlib.h>
 
 #include "base/checked.h"
+#include "base/parallel.h"
 
 enum { BLOCK_BYTES = 256 << 10 };
 
 typedef struct {
     z_stream stream;
-    pthread_t thread;
-    bool on_thread, compressed;
     size_t size;
     uLong crc;
     uint8_t plain[BLOCK_BYTES];
@@ -44,33 +42,25 @@ bool fp8_deflater_open(Fp8Deflater **deflater, int fd, unsigned threads, const F
     return fp8_write_on(fd, header, sizeof header, cancel, error);
 }
 
-static void *compress_block(void *argument) {
-    Block *block = argument;
+static bool compress_block(void *context, size_t index, Fp8Arena *arena) {
+    Block *block = &((Fp8Deflater *)context)->blocks[index];
     z_stream *stream = &block->stream;
     deflateReset(stream);
     stream->next_in = block->plain;
     stream->avail_in = (uInt)block->size;
     stream->next_out = block->packed;
     stream->avail_out = sizeof block->packed;
-    block->compressed = deflate(stream, Z_SYNC_FLUSH) == Z_OK && stream->avail_out > 0;
     block->crc = crc32(0, block->plain, (uInt)block->size);
-    return NULL;
+    return (deflate(stream, Z_SYNC_FLUSH) == Z_OK && stream->avail_out > 0) ||
+           FP8_FAIL(arena->error, "zlib failed; leave out --gzip");
 }
 
 static bool flush(Fp8Deflater *self, Fp8Error *error) {
-    for (size_t i = 1; i < self->filled; i++) {
+    bool ok =
+        fp8_parallel(&(Fp8Arena){.error = error}, self->filled, self->filled, compress_block, self);
+    for (size_t i = 0; ok && i < self->filled; i++) {
         Block *block = &self->blocks[i];
-        block->on_thread = pthread_create(&block->thread, NULL, compress_block, block) == 0;
-    }
-    bool ok = true;
-    for (size_t i = 0; i < self->filled; i++) {
-        Block *block = &self->blocks[i];
-        if (block->on_thread)
-            pthread_join(block->thread, NULL);
-        else
-            compress_block(block);
-        ok = ok && (block->compressed || FP8_FAIL(error, "zlib failed; leave out --gzip")) &&
-             fp8_write_on(self->fd, block->packed, block->stream.total_out, self->cancel, error);
+        ok = fp8_write_on(self->fd, block->packed, block->stream.total_out, self->cancel, error);
         self->crc = crc32_combine(self->crc, block->crc, (z_off_t)block->size);
         self->total += block->size;
         block->size = 0;

@@ -19,8 +19,6 @@ bool fp8_builder_start_output(Fp8Builder *builder, const char *name,
     if (!output)
         return false;
     output->file = (Fp8File){.name = name, .container = container};
-    builder->quantized.count = 0;
-    builder->constants.count = 0;
     return FP8_APPEND(builder->arena, builder->plan->outputs, output);
 }
 

@@ -5,12 +5,6 @@
 #include "dialect/announce.h"
 #include "plan/plan.h"
 
-// A tensor whose bytes are known without reading anything.
-typedef struct {
-    const Fp8Tensor *tensor;
-    const char *bytes;
-} Fp8Constant;
-
 typedef struct {
     Fp8Plan *plan;
     Fp8Arena *arena;
@@ -23,10 +17,7 @@ typedef struct {
     Fp8Names written, leaders;
     Fp8Outcome outcome;
 
-    // Of the output at hand.
-    Fp8Output *output;
-    Fp8Weights quantized;
-    FP8_LIST(Fp8Constant) constants;
+    Fp8Output *output; // at hand
 } Fp8Builder;
 
 Fp8Item *fp8_builder_add_item(Fp8Builder *builder, const Fp8Weight *weight, size_t checkpoint,

@@ -15,7 +15,7 @@ static bool add_marker(Fp8Builder *builder, Fp8Item *item, const char *name) {
     const Fp8Tensor *tensor = fp8_builder_add_tensor(
         builder, item,
         &(Fp8Tensor){.name = name, .dtype = fp8_dtype_named("u8"), .shape = {1, {strlen(bytes)}}});
-    return tensor && FP8_APPEND(arena, builder->constants, (Fp8Constant){tensor, bytes});
+    return tensor && FP8_APPEND(arena, builder->output->constants, (Fp8Constant){tensor, bytes});
 }
 
 static bool add_tensors(Fp8Builder *builder, Fp8Item *item, Fp8Weight *out,
@@ -25,7 +25,7 @@ static bool add_tensors(Fp8Builder *builder, Fp8Item *item, Fp8Weight *out,
            (!storage->outer.name ||
             (out->outer.tensor = fp8_builder_add_tensor(builder, item, &storage->outer))) &&
            (!builder->layout->has_layer_markers || add_marker(builder, item, out->name)) &&
-           FP8_APPEND(builder->arena, builder->quantized, out) &&
+           FP8_APPEND(builder->arena, builder->output->quantized, out) &&
            FP8_APPEND(builder->arena, builder->outcome.quantized, out);
 }
 

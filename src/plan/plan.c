@@ -2,9 +2,12 @@
 #include <stdlib.h>
 
 #include "base/checked.h"
+#include "base/parallel.h"
 #include "container/shards.h"
 #include "dialect/metadata.h"
 #include "plan/builder.h"
+
+enum { TENSORS_PER_THREAD = 2000 };
 
 static bool is_quantized(const Fp8Builder *builder, const Fp8Item *item) {
     return item->action == FP8_QUANTIZED || item->action == FP8_REQUANTIZED ||
@@ -56,27 +59,59 @@ static int by_offset(const void *a, const void *b) {
     return (x > y) - (x < y);
 }
 
-static bool finish_shard(Fp8Builder *builder) {
-    Fp8Arena *arena = builder->arena;
-    Fp8Output *output = builder->output;
+static bool lay_out_shard(Fp8Output *output, Fp8Arena *arena, const Fp8Builder *builder) {
     Fp8Outline *outline = &output->outline;
     output->is_shard = true;
     outline->gzip = builder->request->gzip;
-    if ((builder->quantized.count &&
+    if ((output->quantized.count &&
          !fp8_metadata_write(&output->file.metadata, arena, &builder->plan->recipe,
-                             &builder->quantized)) ||
+                             &output->quantized)) ||
         !output->file.container->lay_out(outline, arena, &output->file))
         return false;
-    for (size_t i = 0; i < builder->constants.count; i++) {
-        const Fp8Constant *constant = &builder->constants.items[i];
+    for (size_t i = 0; i < output->constants.count; i++) {
+        const Fp8Constant *constant = &output->constants.items[i];
         if (!FP8_APPEND(arena, outline->literals,
                         (Fp8Extent){constant->tensor->offset, (const uint8_t *)constant->bytes,
                                     constant->tensor->bytes}))
             return false;
     }
-    if (builder->constants.count)
+    if (output->constants.count)
         qsort(outline->literals.items, outline->literals.count, sizeof(Fp8Extent), by_offset);
     return true;
+}
+
+// With many tensors, writing out their names is a good part of the whole run.
+typedef struct {
+    const Fp8Builder *builder;
+    size_t first_output;
+    Fp8Tensors indexed;
+    const char *index; // NULL if there is none
+} Headers;
+
+static bool write_header(void *context, size_t step, Fp8Arena *arena) {
+    Headers *headers = context;
+    const Fp8Builder *builder = headers->builder;
+    const Fp8Document *index = &builder->contents->checkpoint->index;
+    if (step)
+        return lay_out_shard(builder->plan->outputs.items[headers->first_output + step - 1], arena,
+                             builder);
+    return !index->json || builder->request->container ||
+           (headers->index = fp8_shards_rewrite_index(arena, index, &headers->indexed));
+}
+
+static bool write_headers(Headers *headers) {
+    const Fp8Builder *builder = headers->builder;
+    const Fp8Plan *plan = builder->plan;
+    for (size_t i = headers->first_output; i < plan->outputs.count; i++) {
+        const Fp8File *file = &plan->outputs.items[i]->file;
+        for (size_t k = 0; !file->unlisted && k < file->tensors.count; k++)
+            if (!FP8_APPEND(builder->arena, headers->indexed, file->tensors.items[k]))
+                return false;
+    }
+    return fp8_parallel(
+        builder->arena, 1 + plan->outputs.count - headers->first_output,
+        fp8_min(builder->request->threads, headers->indexed.count / TENSORS_PER_THREAD),
+        write_header, headers);
 }
 
 static bool add_document(Fp8Builder *builder, const char *name, const char *text) {
@@ -84,18 +119,10 @@ static bool add_document(Fp8Builder *builder, const char *name, const char *text
            fp8_outline_add_literal(&builder->output->outline, builder->arena, text, strlen(text));
 }
 
-static bool add_documents(Fp8Builder *builder, size_t first_output, bool keeps_quantization) {
+static bool add_documents(Fp8Builder *builder, const char *index, bool keeps_quantization) {
     Fp8Arena *arena = builder->arena;
     const Fp8Checkpoint *checkpoint = builder->contents->checkpoint;
-    const size_t shards = builder->plan->outputs.count - first_output;
-    Fp8File **files = FP8_NEW(arena, Fp8File *, shards);
-    if (!files)
-        return false;
-    for (size_t i = 0; i < shards; i++)
-        files[i] = &builder->plan->outputs.items[first_output + i]->file;
-    if (checkpoint->index.json &&
-        !add_document(builder, checkpoint->index.name,
-                      fp8_shards_rewrite_index(arena, &checkpoint->index, files, shards)))
+    if (index && !add_document(builder, checkpoint->index.name, index))
         return false;
     if (checkpoint->modelopt_config.json && keeps_quantization &&
         !add_document(builder, checkpoint->modelopt_config.name, checkpoint->modelopt_config.text))
@@ -143,7 +170,7 @@ static bool add_checkpoint(Fp8Builder *builder, size_t index, size_t *next_item)
     const Fp8Contents *contents = builder->contents = &builder->input->contents[index];
     const Fp8Checkpoint *checkpoint = contents->checkpoint;
     const Fp8Container *merged = builder->request->container;
-    const size_t first_output = plan->outputs.count;
+    Headers headers = {.builder = builder, .first_output = plan->outputs.count};
     const bool keeps = keeps_quantization(builder, index);
     builder->written = builder->leaders = (Fp8Names){0};
     builder->outcome =
@@ -163,12 +190,13 @@ static bool add_checkpoint(Fp8Builder *builder, size_t index, size_t *next_item)
                 return false;
         if (!merged && checkpoint->index.json && !builder->output->file.tensors.count)
             plan->outputs.count--;
-        else if (!copy_metadata(builder, file, keeps) || (!merged && !finish_shard(builder)))
+        else if (!copy_metadata(builder, file, keeps))
             return false;
     }
-    return (merged ? finish_shard(builder) : add_documents(builder, first_output, keeps)) &&
-           (merged || !builder->outcome.quantized.count ||
-            fp8_announce_warnings(&plan->notes, builder->arena, &builder->outcome));
+    return write_headers(&headers) &&
+           (merged || (add_documents(builder, headers.index, keeps) &&
+                       (!builder->outcome.quantized.count ||
+                        fp8_announce_warnings(&plan->notes, builder->arena, &builder->outcome))));
 }
 
 static bool add_extras(Fp8Builder *builder) {

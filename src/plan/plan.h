@@ -8,18 +8,19 @@
 #include "plan/input.h"
 #include "plan/request.h"
 
-#define FP8_ACTION_LIST(X)                                                                \
-    X(COPIED, "copied")                                                                   \
-    X(DROPPED, "dropped")                                                                 \
-    X(QUANTIZED, "quantized")                                                             \
-    X(REQUANTIZED, "requantized")                                                         \
-    X(REPACKED, "repacked")                                                               \
-    X(DEQUANTIZED, "dequantized")                                                         \
-    X(CONVERTED, "converted")                                                             \
-    X(SWIGLUED, "swiglu")                                                                 \
-    X(LISTED, "listed")                                                                   \
-    X(CHECKED, "checked") X(COMPARED, "compared") X(MISSING, "missing") X(EXTRA, "extra") \
-        X(MISSHAPEN, "misshapen") X(DIFFERS, "differs")
+#define FP8_ACTION_LIST(X)                                                                    \
+    X(COPIED, "copied")                                                                       \
+    X(DROPPED, "dropped")                                                                     \
+    X(QUANTIZED, "quantized")                                                                 \
+    X(REQUANTIZED, "requantized")                                                             \
+    X(REPACKED, "repacked")                                                                   \
+    X(DEQUANTIZED, "dequantized")                                                             \
+    X(CONVERTED, "converted")                                                                 \
+    X(SWIGLUED, "swiglu")                                                                     \
+    X(LISTED, "listed")                                                                       \
+    X(CHECKED, "checked")                                                                     \
+    X(COMPARED, "compared") X(MISSING, "missing") X(EXTRA, "extra") X(MISSHAPEN, "misshapen") \
+        X(DIFFERS, "differs")
 
 typedef enum {
 #define FP8_ACTION_ENUM(name, text) FP8_##name,
@@ -96,11 +97,19 @@ typedef struct Fp8Task {
     uint64_t elements_done;
 } Fp8Task;
 
+// A tensor whose bytes are known without reading anything.
+typedef struct {
+    const Fp8Tensor *tensor;
+    const char *bytes;
+} Fp8Constant;
+
 // A file to write. The checks have one with no container, which only holds their tasks.
 typedef struct {
     Fp8File file;
     Fp8Outline outline;
     FP8_LIST(Fp8Task *) tasks;
+    Fp8Weights quantized;
+    FP8_LIST(Fp8Constant) constants;
     bool is_shard;
     bool skipped; // left to another part
     bool resumed; // finished by an earlier run

@@ -42,6 +42,7 @@ typedef struct {
     FP8_LIST(Fp8Range) selected; // indexes along dimension 0
     Fp8SwigluRequest swiglu;
 
+    unsigned threads;
     const Fp8Container *container; // of an output that is one file; NULL for a folder
     bool gzip;
     const Fp8Names *kept_wide; // by --keep-above, in one table for each checkpoint; may be NULL

@@ -20,6 +20,7 @@ Fp8ReadOptions fp8_session_read_options(const Fp8Session *session, Fp8Need need)
     return (Fp8ReadOptions){.need = need,
                             .dtype = settings->dtype,
                             .shape = settings->has_shape ? &settings->shape : NULL,
+                            .threads = fp8_engine_threads(session->runner.engine),
                             .cancel = session->runner.cancel};
 }
 
@@ -78,6 +79,7 @@ static bool make_plan(Conversion *self) {
     *request = settings->request;
     request->container = self->destination.container;
     request->gzip = self->destination.gzip;
+    request->threads = self->options.threads;
     fp8_patterns_mark(request, &self->input);
     if (!fp8_patterns_check(request, self->arena.error))
         return false;

@@ -1,7 +1,9 @@
 // data/report.schema.json describes this text.
+#include "base/checked.h"
+#include "base/parallel.h"
 #include "run/report.h"
 
-enum { SCHEMA_VERSION = 1 };
+enum { SCHEMA_VERSION = 1, ROWS_PER_SHARE = 2000, MOST_SHARES = 8 };
 
 static void write_optional(Fp8JsonWriter *json, const char *key, const char *value) {
     if (value)
@@ -101,6 +103,40 @@ static void write_row(Fp8JsonWriter *json, const Fp8Row *row) {
     fp8_json_close(json, '}');
 }
 
+typedef struct {
+    const Fp8Report *report;
+    const Fp8JsonWriter *json;
+    size_t count;
+    Fp8Text texts[MOST_SHARES];
+} Shares;
+
+static bool write_share(void *context, size_t index, Fp8Arena *arena) {
+    Shares *shares = context;
+    const size_t rows = shares->report->rows.count;
+    Fp8Text text = {0}; // not in the array, where it would share a cache line
+    Fp8JsonWriter json = *shares->json;
+    json.text = &text;
+    json.needs_comma = index;
+    for (size_t i = rows * index / shares->count; i < rows * (index + 1) / shares->count; i++)
+        write_row(&json, shares->report->rows.items[i]);
+    shares->texts[index] = text;
+    return !text.failed || FP8_FAIL_MEMORY(arena->error);
+}
+
+static void write_rows(Fp8JsonWriter *json, const Fp8Report *report) {
+    Fp8Error error;
+    Shares shares = {.report = report,
+                     .json = json,
+                     .count = fp8_min(1 + report->rows.count / ROWS_PER_SHARE, MOST_SHARES)};
+    json->text->failed |= !fp8_parallel(&(Fp8Arena){.error = &error}, shares.count,
+                                        report->device.threads, write_share, &shares);
+    for (size_t i = 0; i < shares.count; i++) {
+        fp8_text_append(json->text, shares.texts[i].bytes, shares.texts[i].size);
+        fp8_text_free(&shares.texts[i]);
+    }
+    json->needs_comma = report->rows.count;
+}
+
 static void write_measurements(Fp8JsonWriter *json, const Fp8Report *report) {
     fp8_json_open(json, "measurements", '[');
     for (size_t i = 0; i < report->measurements.count; i++) {
@@ -161,8 +197,7 @@ void fp8_report_write_json(Fp8Text *text, const Fp8Report *report) {
     if (report->measurements.count)
         write_measurements(&json, report);
     fp8_json_open(&json, "tensors", '[');
-    for (size_t i = 0; i < report->rows.count; i++)
-        write_row(&json, report->rows.items[i]);
+    write_rows(&json, report);
     fp8_json_close(&json, ']');
     fp8_json_close(&json, '}');
     fp8_text_add(text, "\n");

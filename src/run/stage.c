@@ -3,19 +3,19 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <sys/file.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "base/checked.h"
+#include "base/parallel.h"
 #include "io/files.h"
 #include "run/parts.h"
 #include "run/publish.h"
 #include "run/record.h"
 
-enum { LONGEST_NAME = 200, MOST_CHECKERS = 16 };
+enum { LONGEST_NAME = 200 };
 
 struct Fp8Stage {
     Fp8Arena *arena;
@@ -145,32 +145,16 @@ typedef struct {
     const Fp8Stage *stage;
     const Fp8Plan *plan;
     const Fp8Cancel *cancel;
-    atomic_size_t next;
 } Checker;
 
-static void *check_shards(void *argument) {
-    Checker *checker = argument;
+static bool check_shard(void *context, size_t index, Fp8Arena *arena) {
+    const Checker *checker = context;
     const Fp8Stage *stage = checker->stage;
-    for (size_t i; (i = checker->next++) < checker->plan->outputs.count;) {
-        Fp8Output *output = checker->plan->outputs.items[i];
-        output->resumed = !output->skipped && fp8_stage_keeps_record(stage, output) &&
-                          fp8_record_restore(output, path_of(stage, output, "record").text,
-                                             path_of(stage, output, "data").text, checker->cancel);
-    }
-    return NULL;
-}
-
-static void find_finished(const Fp8Stage *stage, const Fp8Plan *plan, unsigned threads,
-                          const Fp8Cancel *cancel) {
-    Checker checker = {.stage = stage, .plan = plan, .cancel = cancel};
-    pthread_t helpers[MOST_CHECKERS];
-    size_t count = 0;
-    while (count + 1 < fp8_min(threads, MOST_CHECKERS) &&
-           pthread_create(&helpers[count], NULL, check_shards, &checker) == 0)
-        count++;
-    check_shards(&checker);
-    while (count)
-        pthread_join(helpers[--count], NULL);
+    Fp8Output *output = checker->plan->outputs.items[index];
+    output->resumed = !output->skipped && fp8_stage_keeps_record(stage, output) &&
+                      fp8_record_restore(output, path_of(stage, output, "record").text,
+                                         path_of(stage, output, "data").text, checker->cancel);
+    return fp8_keep_going(checker->cancel, arena->error);
 }
 
 bool fp8_stage_prepare(Fp8Stage *stage, Fp8Plan *plan, unsigned threads, const Fp8Cancel *cancel) {
@@ -180,9 +164,9 @@ bool fp8_stage_prepare(Fp8Stage *stage, Fp8Plan *plan, unsigned threads, const F
         return true;
     if (settings->parts && !fp8_parts_assign(plan, stage->arena, settings->part, settings->parts))
         return false;
-    if (settings->parts || settings->resume)
-        find_finished(stage, plan, threads, cancel);
-    if (!fp8_keep_going(cancel, error))
+    if ((settings->parts || settings->resume) &&
+        !fp8_parallel(stage->arena, plan->outputs.count, threads, check_shard,
+                      &(Checker){stage, plan, cancel}))
         return false;
     uint64_t needed = 0;
     stage->has_shards = false;
