@@ -42,7 +42,7 @@ static bool check_against(const Fp8Settings *settings, Fp8Arena *arena, const ch
 
 static bool check_path(const Fp8Settings *settings, Fp8Arena *arena, const char *path) {
     if (!path || fp8_equal(path, "-") || fp8_is_special_file(path) ||
-        fp8_starts_with(path, "/dev/std"))
+        fp8_matches_any(path, "/dev/stdout /dev/stderr"))
         return true;
     for (size_t i = 0; i < settings->inputs.count; i++)
         if (!check_against(settings, arena, path, settings->inputs.items[i]))
@@ -99,8 +99,9 @@ static bool default_path(const char **path, const Fp8Session *session) {
     return true;
 }
 
-static bool deliver(Fp8Text *result, const Fp8Report *report, const char *path,
+static bool deliver(Fp8Text *result, const Fp8Session *session, const char *path,
                     void (*write)(Fp8Text *, const Fp8Report *)) {
+    const Fp8Report *report = session->report;
     Fp8Error *error = report->arena->error;
     if (!path)
         return true;
@@ -111,7 +112,8 @@ static bool deliver(Fp8Text *result, const Fp8Report *report, const char *path,
     const bool ok = text.failed || result->failed
                         ? FP8_FAIL_MEMORY(error)
                         : standard || (parent && fp8_folder_make(parent, error) &&
-                                       fp8_file_replace(path, text.bytes, text.size, error));
+                                       fp8_file_replace(path, text.bytes, text.size,
+                                                        session->runner.cancel, error));
     fp8_text_free(&text);
     return ok;
 }
@@ -120,9 +122,9 @@ bool fp8_report_files_write(Fp8Text *result, const Fp8Session *session) {
     const Fp8Settings *settings = session->settings;
     const char *path = settings->report;
     const bool printed = path && fp8_matches_any(path, "- /dev/stdout");
-    return deliver(result, session->report, settings->json && !printed ? "-" : NULL,
+    return deliver(result, session, settings->json && !printed ? "-" : NULL,
                    fp8_report_write_json) &&
            (path || default_path(&path, session)) &&
-           deliver(result, session->report, path, fp8_report_write_json) &&
-           deliver(result, session->report, settings->html, fp8_report_write_html);
+           deliver(result, session, path, fp8_report_write_json) &&
+           deliver(result, session, settings->html, fp8_report_write_html);
 }

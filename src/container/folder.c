@@ -47,6 +47,15 @@ static bool add_extra(Fp8Model *model, const char *name) {
         return fp8_findings_add_error(&model->findings, arena, FP8_BROKEN);
     Fp8Tensor contents = {.name = "", .dtype = fp8_dtype_named("u8"), .shape = {.rank = 1}};
     file->container = &fp8_raw;
+    char head[32] = {0};
+    size_t got;
+    if (!fp8_source_read_some(file->source, head, sizeof head - 1, 0, true, &got, arena->error) ||
+        (fp8_starts_with(head, "version https://git-lfs") &&
+         !fp8_findings_add(
+             &model->findings, arena,
+             fp8_matches_any(name, "*.json *.model") ? FP8_FAULT : FP8_NOTE, file->path, NULL,
+             "it is a Git LFS pointer, not the file itself; fetch that with git lfs pull")))
+        return false;
     return fp8_source_size(file->source, &contents.shape.dims[0], arena->error) &&
            fp8_file_add_tensor(file, arena, &contents) && FP8_APPEND(arena, model->extras, file);
 }
@@ -56,10 +65,12 @@ static bool add_stray(Fp8Model *model, Fp8Checkpoint *checkpoint, const char *na
     if (fp8_is_variant_name(name))
         return leave_out(model, name, DUPLICATE);
     Fp8File *file = fp8_model_open_file(model, name);
-    if (!file || !fp8_container_read(file, model->arena, model->options) ||
-        file->container != &fp8_safetensors || fp8_source_is_stream(file->source))
-        return !model->arena->error->system_error &&
-               leave_out(model, name, "not one of the model's shards, and unreadable");
+    const bool readable = file && fp8_container_read(file, model->arena, model->options);
+    if (!readable && *fp8_base_name(name) != '.' &&
+        !fp8_findings_add_error(&model->findings, model->arena, FP8_FAULT))
+        return false;
+    if (!readable || file->container != &fp8_safetensors || fp8_source_is_stream(file->source))
+        return leave_out(model, name, "not one of the model's shards, and unreadable");
     for (size_t i = 0; i < file->tensors.count; i++)
         if (fp8_names_get(&checkpoint->tensors, file->tensors.items[i]->name))
             return leave_out(model, name, DUPLICATE);
@@ -88,6 +99,11 @@ static bool visit_entry(Walk *walk, Fp8Checkpoint *checkpoint, const char *name,
     const char *reason = reason_to_leave_out(name, role);
     const char *path = fp8_path_join(model->arena, model->path, name);
     if (!path)
+        return false;
+    if (role == HOLDS_OTHER && fp8_ends_with(name, ".safetensors.incomplete") &&
+        !fp8_findings_add(
+            &model->findings, model->arena, FP8_FAULT, path, NULL,
+            "this download is unfinished, so the folder lacks its weights; download it again"))
         return false;
     if (reason || fp8_is_special_file(path))
         return leave_out(model, name, reason ? reason : "not a regular file");

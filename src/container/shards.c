@@ -1,5 +1,6 @@
 #include "container/shards.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -195,13 +196,25 @@ static bool read_indexed(Reader *reader, const char *index_name, const char *sin
 
 // Without an index, only names like model-00002-of-00004 tell that a shard is missing.
 static bool check_numbering(Reader *reader, const Fp8Strings *shards) {
-    const char *count_at = strstr(fp8_base_name(shards->items[0]), "-of-");
-    const uint64_t expected = count_at ? strtoull(count_at + strlen("-of-"), NULL, 10) : 0;
-    return shards->count >= expected ||
-           fp8_findings_add(&reader->model->findings, reader->model->arena, FP8_BROKEN,
-                            reader->model->path, NULL,
-                            "a shard is missing: there are %zu like %s; download the others",
-                            shards->count, shards->items[0]);
+    for (size_t first = 0, next; first < shards->count; first = next) {
+        const char *name = shards->items[first];
+        const char *count_at = strstr(fp8_base_name(name), "-of-");
+        size_t stem = count_at ? (size_t)(count_at - name) : 0;
+        while (stem && isdigit((unsigned char)name[stem - 1]))
+            stem--;
+        // The names are sorted, so one set's are neighbours.
+        size_t found = 1;
+        for (next = first + 1;
+             count_at && next < shards->count && strncmp(shards->items[next], name, stem) == 0;
+             next++)
+            found += fp8_ends_with(shards->items[next], count_at);
+        if (count_at && found < strtoull(count_at + strlen("-of-"), NULL, 10))
+            return fp8_findings_add(
+                &reader->model->findings, reader->model->arena, FP8_BROKEN, reader->model->path,
+                NULL, "a shard is missing: there are only %zu like %s; download the others", found,
+                name);
+    }
+    return true;
 }
 
 static bool read_unindexed(Reader *reader, const Fp8Strings *names) {

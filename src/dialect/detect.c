@@ -153,7 +153,7 @@ static bool check_orphan(Detector *self, Fp8Weight *orphan) {
 // A scale by a name that no known layout uses, beside FP8 codes that seem to have none.
 static bool check_stranger(Detector *self, const Fp8Tensor *tensor) {
     const char *last = strrchr(tensor->name, '.');
-    if (!last || !strstr(last, "scale"))
+    if (!last || !strstr(last, "scale") || strstr(last, "act") || strstr(last, "input"))
         return true;
     const Fp8Tensor *codes =
         fp8_names_get_joined(&self->contents->checkpoint->tensors, tensor->name,
@@ -171,6 +171,13 @@ static bool is_quantized(const Detector *self) {
     return self->has_scaled || self->legacy_markers.count || self->contents->config.quantization;
 }
 
+// Scales of the key-value cache are scalars unless the config says more.
+static bool is_learned_vector(const Detector *self, const Fp8Tensor *tensor) {
+    return fp8_shape_elements(&tensor->shape) > 1 &&
+           fp8_matches_any(tensor->name, "*.q_scale *.k_scale *.v_scale *.output_scale") &&
+           !cJSON_IsObject(fp8_json_get(self->contents->config.quantization, "kv_cache_scheme"));
+}
+
 // A tensor that is no module's weight.
 static bool classify_other(Detector *self, Fp8Weight *weight) {
     const Fp8Tensor *tensor = weight->codes.tensor;
@@ -186,7 +193,8 @@ static bool classify_other(Detector *self, Fp8Weight *weight) {
     // fp8conv writes no activation scales, so in its files such names are the model's own.
     weight->companion =
         is_quantized(self) && (fp8_matches_any(tensor->name, MARKERS) ||
-                               (!self->has_own && fp8_matches_any(tensor->name, COMPANIONS)));
+                               (!self->has_own && fp8_matches_any(tensor->name, COMPANIONS) &&
+                                !is_learned_vector(self, tensor)));
     return weight->companion || check_stranger(self, tensor);
 }
 

@@ -6,9 +6,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/checked.h"
+#include "base/names.h"
 
 bool fp8_read_at(int fd, void *bytes, size_t size, uint64_t offset, size_t *got, Fp8Error *error) {
     for (*got = 0; *got < size;) {
@@ -87,6 +89,27 @@ bool fp8_write_on(int fd, const void *bytes, size_t size, const Fp8Cancel *cance
             return FP8_FAIL_SYSTEM(error, count ? errno : ENOSPC, "cannot write");
     }
     return true;
+}
+
+bool fp8_open_to_write(int *fd, const char *path, const Fp8Cancel *cancel, Fp8Error *error) {
+    const int standard = fp8_equal(path, "/dev/stdout")   ? STDOUT_FILENO
+                         : fp8_equal(path, "/dev/stderr") ? STDERR_FILENO
+                                                          : -1;
+    for (;;) {
+        *fd = standard >= 0
+                  ? fcntl(standard, F_DUPFD_CLOEXEC, 0)
+                  : open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOCTTY | O_NONBLOCK,
+                         0666);
+        const int code = errno;
+        struct stat status;
+        if (*fd >= 0)
+            return true;
+        if (code != ENXIO || stat(path, &status) != 0 || !S_ISFIFO(status.st_mode))
+            return FP8_FAIL_SYSTEM(error, code, "cannot create");
+        if (!fp8_keep_going(cancel, error))
+            return false;
+        (void)poll(NULL, 0, 20);
+    }
 }
 
 void fp8_widen_pipe(int fd) {

@@ -142,6 +142,23 @@ bool fp8_sync_tree(Fp8Arena *arena, const char *path) {
     return fp8_sync_path(path, arena->error);
 }
 
+bool fp8_file_fits(const char *path, uint64_t size, Fp8Extent extent) {
+    struct stat status;
+    if (stat(path, &status) != 0 || !S_ISREG(status.st_mode) || (uint64_t)status.st_size != size)
+        return false;
+    const int fd = open(path, O_RDONLY | O_CLOEXEC);
+    uint8_t *bytes = fd >= 0 && extent.size ? malloc(extent.size) : NULL;
+    Fp8Error ignored;
+    size_t got;
+    const bool fits = !bytes ||
+                      !fp8_read_at(fd, bytes, extent.size, extent.offset, &got, &ignored) ||
+                      memcmp(bytes, extent.bytes, got) == 0;
+    free(bytes);
+    if (fd >= 0)
+        close(fd);
+    return fits;
+}
+
 static bool files_equal(bool *equal, const char *a, const char *b, Fp8Error *error) {
     const int fds[] = {open(a, O_RDONLY | O_CLOEXEC), open(b, O_RDONLY | O_CLOEXEC)};
     uint8_t bytes[2][32 << 10];
@@ -176,17 +193,17 @@ bool fp8_trees_equal(bool *equal, Fp8Arena *arena, const char *a, const char *b)
     return true;
 }
 
-bool fp8_file_replace(const char *path, const void *bytes, size_t size, Fp8Error *error) {
+bool fp8_file_replace(const char *path, const void *bytes, size_t size, const Fp8Cancel *cancel,
+                      Fp8Error *error) {
     // Renaming over /dev/stdout, or any other link or device, would destroy it.
     struct stat status;
     const bool in_place = lstat(path, &status) == 0 && !S_ISREG(status.st_mode);
     char temporary[PATH_MAX];
     snprintf(temporary, sizeof temporary, "%.*s.fp8conv-%d-%d.partial",
              (int)(fp8_base_name(path) - path), path, (int)getpid(), (int)gettid());
-    const int fd =
-        open(in_place ? path : temporary, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-    bool ok = fd >= 0 ? fp8_write_on(fd, bytes, size, NULL, error)
-                      : FP8_FAIL_SYSTEM(error, errno, "cannot create");
+    int fd;
+    bool ok = fp8_open_to_write(&fd, in_place ? path : temporary, cancel, error) &&
+              fp8_write_on(fd, bytes, size, NULL, error);
     if (fd >= 0 && close(fd) != 0 && ok)
         ok = FP8_FAIL_SYSTEM(error, errno, "cannot write");
     if (ok && !in_place && rename(temporary, path) != 0)

@@ -5,6 +5,8 @@
 #include <sys/stat.h>
 
 #include "base/arena.h"
+#include "base/system.h"
+#include "io/outline.h"
 
 char *fp8_path_join(Fp8Arena *arena, const char *folder, const char *name); // either may be ""
 char *fp8_path_parent(Fp8Arena *arena, const char *path);                   // "." at least
@@ -37,10 +39,15 @@ bool fp8_remove_tree(const char *path);
 bool fp8_sync_tree(Fp8Arena *arena, const char *path);
 bool fp8_sync_path(const char *path, Fp8Error *error);
 
+// Whether a file has this size, and these bytes in it. True if that cannot be told.
+bool fp8_file_fits(const char *path, uint64_t size, Fp8Extent extent);
+
 // Whether two files, or two folders and all below them, have the same names and bytes.
 bool fp8_trees_equal(bool *equal, Fp8Arena *arena, const char *a, const char *b);
 
 // Writes under a temporary name and renames, so readers see the old contents or the new.
-bool fp8_file_replace(const char *path, const void *bytes, size_t size, Fp8Error *error);
+// `cancel`, which may be NULL, only ends the wait for a FIFO's reader.
+bool fp8_file_replace(const char *path, const void *bytes, size_t size, const Fp8Cancel *cancel,
+                      Fp8Error *error);
 
 #endif

@@ -156,13 +156,35 @@ static bool fail_short(const Fp8Source *source, uint64_t needed, Fp8Error *error
                             : "download it again");
 }
 
+static bool same_time(struct timespec a, struct timespec b) {
+    return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
+}
+
+// A writer can set the modification time back, but not the change time. That one also moves with
+// links and permissions, which are harmless.
+static bool check_unchanged(const Fp8Source *source, int fd, Fp8Error *error) {
+    const struct stat *then = &source->status;
+    struct stat now;
+    if ((fd >= 0 ? fstat(fd, &now) : stat(source->name, &now)) != 0)
+        return fail_changed(error);
+    const bool explained = now.st_nlink != then->st_nlink || now.st_mode != then->st_mode ||
+                           now.st_uid != then->st_uid || now.st_gid != then->st_gid;
+    return (now.st_ino == then->st_ino && now.st_size == then->st_size &&
+            same_time(now.st_mtim, then->st_mtim) &&
+            (explained || same_time(now.st_ctim, then->st_ctim))) ||
+           fail_changed(error);
+}
+
 static bool read_file(Fp8Source *source, void *bytes, size_t size, uint64_t offset, size_t *got,
                       Fp8Error *error) {
     size = offset < source->size ? fp8_min(size, source->size - offset) : 0;
-    const int fd = source->fd >= 0 ? source->fd : open(source->name, O_RDONLY | O_CLOEXEC);
+    const int fd =
+        source->fd >= 0 ? source->fd : open(source->name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (fd < 0)
         return fail_to_open(source->name, errno, error);
-    const bool ok = fp8_read_at(fd, bytes, size, source->start + offset, got, error);
+    // The name may lead to another file by now.
+    const bool ok = fp8_read_at(fd, bytes, size, source->start + offset, got, error) &&
+                    (fd == source->fd || check_unchanged(source, fd, error));
     if (fd != source->fd)
         close(fd);
     return ok && (*got == size || fail_changed(error));
@@ -272,22 +294,11 @@ bool fp8_source_expect(Fp8Source *source, uint64_t size, bool exactly, Fp8Error 
            FP8_LOCATE(error, source->name, NULL);
 }
 
-static bool check_unchanged(const Fp8Source *source, Fp8Error *error) {
-    const struct stat *then = &source->status;
-    struct stat now;
-    if ((source->fd >= 0 ? fstat(source->fd, &now) : stat(source->name, &now)) != 0)
-        return fail_changed(error);
-    return (now.st_ino == then->st_ino && now.st_size == then->st_size &&
-            now.st_mtim.tv_sec == then->st_mtim.tv_sec &&
-            now.st_mtim.tv_nsec == then->st_mtim.tv_nsec) ||
-           fail_changed(error);
-}
-
 bool fp8_source_finish(Fp8Source *source, Fp8Error *error) {
     const uint64_t end = source->exactly ? source->expected + 1 : UINT64_MAX;
     const bool ok = source->is_stream
                         ? skip_to(source, end, false, error) && check_size(source, error)
-                        : source->inner || check_unchanged(source, error);
+                        : source->inner || check_unchanged(source, source->fd, error);
     if (!ok)
         return FP8_LOCATE(error, source->name, NULL);
     return !source->inner || fp8_source_finish(source->inner, error);

@@ -8,19 +8,19 @@
 #include "plan/input.h"
 #include "plan/request.h"
 
-#define FP8_ACTION_LIST(X)                                                                    \
-    X(COPIED, "copied")                                                                       \
-    X(DROPPED, "dropped")                                                                     \
-    X(QUANTIZED, "quantized")                                                                 \
-    X(REQUANTIZED, "requantized")                                                             \
-    X(REPACKED, "repacked")                                                                   \
-    X(DEQUANTIZED, "dequantized")                                                             \
-    X(CONVERTED, "converted")                                                                 \
-    X(SWIGLUED, "swiglu")                                                                     \
-    X(LISTED, "listed")                                                                       \
-    X(CHECKED, "checked")                                                                     \
-    X(COMPARED, "compared") X(MISSING, "missing") X(EXTRA, "extra") X(MISSHAPEN, "misshapen") \
-        X(DIFFERS, "differs")
+#define FP8_ACTION_LIST(X)        \
+    X(COPIED, "copied")           \
+    X(DROPPED, "dropped")         \
+    X(QUANTIZED, "quantized")     \
+    X(REQUANTIZED, "requantized") \
+    X(REPACKED, "repacked")       \
+    X(DEQUANTIZED, "dequantized") \
+    X(CONVERTED, "converted")     \
+    X(SWIGLUED, "swiglu")         \
+    X(LISTED, "listed")           \
+    X(CHECKED, "checked")         \
+    X(COMPARED, "compared")       \
+    X(MISSING, "missing") X(EXTRA, "extra") X(MISSHAPEN, "misshapen") X(DIFFERS, "differs")
 
 typedef enum {
 #define FP8_ACTION_ENUM(name, text) FP8_##name,

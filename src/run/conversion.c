@@ -15,15 +15,6 @@ typedef struct {
     Fp8Stage *stage;
 } Conversion;
 
-Fp8ReadOptions fp8_session_read_options(const Fp8Session *session, Fp8Need need) {
-    const Fp8Settings *settings = session->settings;
-    return (Fp8ReadOptions){.need = need,
-                            .dtype = settings->dtype,
-                            .shape = settings->has_shape ? &settings->shape : NULL,
-                            .threads = fp8_engine_threads(session->runner.engine),
-                            .cancel = session->runner.cancel};
-}
-
 static bool name_output(Conversion *self, const Fp8Container *container) {
     Fp8InputRecord *record = self->record;
     return fp8_destination_name(&self->destination, &self->arena, self->session->settings,
@@ -55,8 +46,7 @@ static bool open_input(Conversion *self) {
         (request->command == FP8_CONVERT || request->command == FP8_DEQUANTIZE);
     session->output_refused =
         !self->destination.is_direct && fp8_path_exists(self->destination.path) && !settings->force;
-    if (!fp8_input_open(&self->input, &self->arena, self->record->input, &self->options) ||
-        !fp8_report_describe_input(session->report, self->record, &self->input))
+    if (!fp8_session_open_input(&self->input, session, self->record, &self->arena, &self->options))
         return false;
     const Fp8File *file = fp8_input_file(&self->input);
     if (file && file->container && !name_output(self, file->container))
@@ -117,11 +107,21 @@ static bool note_ruined(Conversion *self) {
         if (fp8_relative_error(&item->stats) > ruinous)
             return fp8_findings_add(&self->plan.notes, &self->arena, FP8_NOTE,
                                     fp8_weight_path(item->weight), item->name,
-                                    "most of it is lost: its relative L2 error is %.3g; use a "
-                                    "finer --scale, or --keep-above",
+                                    "most of it is lost: its relative L2 error is %.3g; leave it "
+                                    "wide with --keep-above or --exclude",
                                     fp8_relative_error(&item->stats));
     }
     return true;
+}
+
+// Hours may have passed since the destination was first looked at.
+static bool publish(Conversion *self) {
+    Fp8Error *error = self->arena.error;
+    if (fp8_destination_check(&self->destination, &self->arena, self->session->settings,
+                              &self->input.model))
+        return fp8_stage_publish(self->stage, &self->plan);
+    error->system_error = error->system_error ? error->system_error : EEXIST;
+    return false;
 }
 
 static bool execute(Conversion *self) {
@@ -150,7 +150,7 @@ static bool execute(Conversion *self) {
         (settings->has_max_error &&
          !fp8_report_check_budget(report, first_row, settings->max_error, &over)) ||
         !fp8_keep_going(session->runner.cancel, self->arena.error) ||
-        (!over && self->stage && !fp8_stage_publish(self->stage, &self->plan))) {
+        (!over && self->stage && !publish(self))) {
         report->rows.count = first_row;
         return false;
     }
@@ -178,47 +178,4 @@ bool fp8_session_convert(Fp8Session *session, Fp8InputRecord *record) {
     fp8_model_close(&self.input.model);
     fp8_arena_free(&self.arena);
     return ok;
-}
-
-static void mark_patterns(const Fp8Session *session, Fp8Arena *arena, const char *path) {
-    const Fp8ReadOptions options = fp8_session_read_options(session, FP8_NEED_HEADERS);
-    Fp8Input input;
-    if (fp8_input_open(&input, arena, path, &options))
-        fp8_patterns_mark(&session->settings->request, &input);
-    fp8_model_close(&input.model);
-}
-
-bool fp8_session_check_batch(Fp8Session *session) {
-    Fp8Settings *settings = session->settings;
-    Fp8Arena *arena = session->report->arena;
-    Fp8Names taken = {0};
-    for (size_t i = 0; i < settings->inputs.count; i++) {
-        const char *input = settings->inputs.items[i];
-        const char *resolved = fp8_path_resolve(arena, input);
-        if (!resolved || !fp8_names_put(&taken, arena, resolved, input))
-            return false;
-    }
-    for (size_t i = 0; i < settings->inputs.count; i++) {
-        const char *input = settings->inputs.items[i];
-        Fp8Destination destination;
-        if (fp8_equal(input, "-") || fp8_is_special_file(input))
-            return FP8_FAIL_USAGE(arena->error,
-                                  "a pipe cannot be one of several inputs; convert it on its own");
-        if (!fp8_destination_name(&destination, arena, settings, input,
-                                  settings->dtype ? &fp8_raw : NULL))
-            return false;
-        const char *resolved = fp8_path_resolve(arena, destination.path);
-        const char *other = resolved ? fp8_names_get(&taken, resolved) : NULL;
-        if (other && other != input)
-            return FP8_FAIL_USAGE(
-                arena->error, "the output %s of %s is also %s, or its output; convert them apart",
-                destination.path, input, other);
-        if (!resolved || !fp8_names_put(&taken, arena, resolved, input))
-            return false;
-        Fp8Arena scratch = {.error = arena->error};
-        if (settings->request.patterns.count)
-            mark_patterns(session, &scratch, input);
-        fp8_arena_free(&scratch);
-    }
-    return fp8_patterns_check(&settings->request, arena->error);
 }

@@ -1,7 +1,9 @@
 #include "run/destination.h"
 
+#include <limits.h>
 #include <unistd.h>
 
+#include "base/checked.h"
 #include "io/files.h"
 
 static const char *tag_for(const Fp8Request *request) {
@@ -49,6 +51,15 @@ static bool derive(Fp8Destination *destination, Fp8Arena *arena, const Fp8Reques
     return destination->path;
 }
 
+static bool names_foreign_format(const char *path) {
+    static const char *const extensions[] = {".gguf", ".pt", ".pth", ".ckpt", ".onnx", ".h5"};
+    bool found = false;
+    for (size_t i = 0; i < FP8_COUNT(extensions); i++)
+        found |= fp8_has_extension(path, extensions[i]) ||
+                 fp8_has_extension(path, fp8_label("%s.gz", extensions[i]).text);
+    return found;
+}
+
 bool fp8_destination_name(Fp8Destination *destination, Fp8Arena *arena, const Fp8Settings *settings,
                           const char *input, const Fp8Container *container) {
     const Fp8Request *request = &settings->request;
@@ -75,8 +86,7 @@ bool fp8_destination_name(Fp8Destination *destination, Fp8Arena *arena, const Fp
         return inside && derive(destination, arena, request, inside, container, is_folder, NULL);
     }
     const Fp8Container *by_name = names_folder ? NULL : fp8_container_for_path(output);
-    if (!request->container && !names_folder &&
-        fp8_matches_any(output, "*.gguf *.pt *.pth *.ckpt *.onnx *.h5"))
+    if (!request->container && !names_folder && names_foreign_format(output))
         return FP8_FAIL_USAGE(arena->error,
                               "fp8conv does not write the format that %s stands for; use "
                               ".safetensors, .npy, .npz or .raw",
@@ -147,8 +157,8 @@ static bool check_overlap(const char *path, Fp8Arena *arena, const Fp8Model *inp
     return true;
 }
 
-// Weights with their config, or nothing that this run would not write again. Subfolders that the
-// input lacks, such as .git or src, mean that more than a model lives there.
+// Weights with their config, or nothing that this run would not write again. Subfolders, scripts
+// and papers that the input lacks mean that more than a model lives there.
 static bool looks_like_model(const char *path, const Fp8Strings *names, Fp8Arena *arena,
                              const Fp8Model *input) {
     bool weights = false;
@@ -161,6 +171,8 @@ static bool looks_like_model(const char *path, const Fp8Strings *names, Fp8Arena
         struct stat status;
         if (!own || !twin || fp8_equal(name, ".git") ||
             (lstat(own, &status) == 0 && S_ISDIR(status.st_mode) && !fp8_is_folder(twin)))
+            return false;
+        if (fp8_matches_any(name, "*.py *.ipynb *.sh *.pdf *.tex *.csv") && !fp8_path_exists(twin))
             return false;
         weights |= fp8_has_extension(name, ".safetensors") || fp8_equal(name, "model_index.json");
         described |=
@@ -187,6 +199,9 @@ static bool check_existing(const Fp8Destination *destination, Fp8Arena *arena,
     if ((!is_folder || names.count) && !settings->force && !settings->resume && !settings->dry_run)
         return FP8_FAIL(arena->error,
                         "the output exists; use -f to replace it, or choose another -o");
+    if (is_folder && !settings->dry_run && access(path, W_OK) != 0 &&
+        (settings->force || !names.count))
+        return FP8_FAIL_SYSTEM(arena->error, errno, "cannot replace it");
     struct stat own;
     struct stat above;
     const char *parent = fp8_path_join(arena, path, "..");
@@ -198,12 +213,28 @@ static bool check_existing(const Fp8Destination *destination, Fp8Arena *arena,
     return parent;
 }
 
+static bool check_name(const char *path, Fp8Arena *arena, const Fp8Settings *settings) {
+    const bool has_report =
+        !settings->report && !settings->no_report && settings->inputs.count == 1;
+    const char *longest =
+        fp8_arena_join(arena, path, strlen(path), has_report ? ".report.json" : "");
+    struct stat status;
+    if (!longest)
+        return false;
+    if (strlen(fp8_base_name(longest)) > NAME_MAX ||
+        (lstat(path, &status) != 0 && errno == ENAMETOOLONG))
+        return FP8_FAIL(arena->error,
+                        "the name is too long, with that of its report; choose a shorter -o");
+    return !has_report || !fp8_is_folder(longest) ||
+           FP8_FAIL(arena->error, "its report's name is taken by a folder; use --report");
+}
+
 bool fp8_destination_check(const Fp8Destination *destination, Fp8Arena *arena,
                            const Fp8Settings *settings, const Fp8Model *input) {
     const char *path = destination->path;
     if (fp8_matches_any(path, "- /dev/stdout"))
         return settings->dry_run || check_standard_output(input, arena->error);
-    return (check_overlap(path, arena, input) &&
+    return (check_name(path, arena, settings) && check_overlap(path, arena, input) &&
             (destination->is_direct || !fp8_path_exists(path) ||
              check_existing(destination, arena, settings, input))) ||
            FP8_LOCATE(arena->error, path, NULL);

@@ -3,12 +3,6 @@
 #include "plan/patterns.h"
 #include "run/session.h"
 
-static bool open_input(Fp8Input *input, Fp8Session *session, Fp8InputRecord *record,
-                       Fp8Arena *arena, const Fp8ReadOptions *options) {
-    return fp8_input_open(input, arena, record->input, options) &&
-           fp8_report_describe_input(session->report, record, input);
-}
-
 bool fp8_session_inspect(Fp8Session *session, Fp8InputRecord *record) {
     Fp8Report *report = session->report;
     Fp8Request *request = &session->settings->request;
@@ -16,7 +10,7 @@ bool fp8_session_inspect(Fp8Session *session, Fp8InputRecord *record) {
     const Fp8ReadOptions options = fp8_session_read_options(session, FP8_NEED_HEADERS);
     Fp8Input input;
     Fp8Plan plan;
-    const bool ok = open_input(&input, session, record, &arena, &options) &&
+    const bool ok = fp8_session_open_input(&input, session, record, &arena, &options) &&
                     fp8_findings_allow(&input.model.findings, FP8_BROKEN, arena.error) &&
                     fp8_plan_listing(&plan, &arena, &input, request) &&
                     fp8_patterns_check(request, arena.error) &&
@@ -45,7 +39,7 @@ bool fp8_session_verify(Fp8Session *session, Fp8InputRecord *record) {
     const size_t errors_before = report->errors.count;
     Fp8Input input;
     Fp8Plan plan;
-    const bool ok = open_input(&input, session, record, &arena, &options) &&
+    const bool ok = fp8_session_open_input(&input, session, record, &arena, &options) &&
                     fp8_plan_verify(&plan, &arena, &input) &&
                     read_and_judge(session, &arena, &plan, &input) &&
                     fp8_report_add_findings(report, &input.model.findings, FP8_FAULT) &&
@@ -59,7 +53,7 @@ bool fp8_session_verify(Fp8Session *session, Fp8InputRecord *record) {
 
 static bool open_side(Fp8Input *input, Fp8Session *session, Fp8InputRecord *record, Fp8Arena *arena,
                       const Fp8ReadOptions *options) {
-    return open_input(input, session, record, arena, options) &&
+    return fp8_session_open_input(input, session, record, arena, options) &&
            fp8_findings_allow(&input->model.findings, FP8_OBSCURED, arena->error);
 }
 

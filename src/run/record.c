@@ -89,7 +89,7 @@ bool fp8_record_write(const char *path, const Fp8Output *output, Fp8Error *error
     for (size_t i = 0; i < output->tasks.count; i++)
         record->stats[i] = output->tasks.items[i]->stats;
     record->checksum = checksum_of(record, size);
-    const bool ok = fp8_file_replace(path, record, size, error);
+    const bool ok = fp8_file_replace(path, record, size, NULL, error);
     free(record);
     return ok;
 }

@@ -26,4 +26,8 @@ bool fp8_session_compare(Fp8Session *session, Fp8InputRecord *const records[2]);
 
 Fp8ReadOptions fp8_session_read_options(const Fp8Session *session, Fp8Need need);
 
+// Close the input's model in either case.
+bool fp8_session_open_input(Fp8Input *input, Fp8Session *session, Fp8InputRecord *record,
+                            Fp8Arena *arena, const Fp8ReadOptions *options);
+
 #endif

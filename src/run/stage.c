@@ -10,6 +10,7 @@
 
 #include "base/checked.h"
 #include "base/parallel.h"
+#include "io/descriptor.h"
 #include "io/files.h"
 #include "run/parts.h"
 #include "run/publish.h"
@@ -20,6 +21,7 @@ enum { LONGEST_NAME = 200 };
 struct Fp8Stage {
     Fp8Arena *arena;
     const Fp8Settings *settings;
+    const Fp8Cancel *cancel;
     Fp8Destination destination;
     const char *target; // the destination, or the folder that it links to
     const char *folder; // NULL until it is ours
@@ -157,11 +159,44 @@ static bool check_shard(void *context, size_t index, Fp8Arena *arena) {
     return fp8_keep_going(checker->cancel, arena->error);
 }
 
+// --resume after a run that had published already.
+static bool must_equal_existing(const Fp8Stage *stage) {
+    Fp8Strings names;
+    return stage->settings->resume && !stage->settings->force && fp8_path_exists(stage->target) &&
+           (!fp8_is_folder(stage->target) ||
+            !fp8_folder_list(&names, stage->arena, stage->target) || names.count);
+}
+
+// Headers hold the recipe, so they and the sizes tell of most differences before any work is done.
+static bool may_equal_existing(const Fp8Stage *stage, const Fp8Plan *plan) {
+    for (size_t i = 0; i < plan->outputs.count; i++) {
+        const Fp8Output *output = plan->outputs.items[i];
+        const Fp8Outline *outline = &output->outline;
+        const char *path = fp8_path_join(stage->arena, stage->target, output->file.name);
+        if (path && !fp8_outline_needs_order(outline) &&
+            !fp8_file_fits(path, outline->bytes,
+                           outline->literals.count ? outline->literals.items[0] : (Fp8Extent){0}))
+            return false;
+    }
+    return true;
+}
+
+static bool fail_different(const Fp8Stage *stage) {
+    Fp8Error *error = stage->arena->error;
+    fp8_error_set(error, FP8_FAILED, 0,
+                  "the output exists, and is not what these options make; use -f to replace it");
+    error->system_error = EEXIST;
+    return FP8_LOCATE(error, stage->destination.path, NULL);
+}
+
 bool fp8_stage_prepare(Fp8Stage *stage, Fp8Plan *plan, unsigned threads, const Fp8Cancel *cancel) {
     const Fp8Settings *settings = stage->settings;
     Fp8Error *error = stage->arena->error;
+    stage->cancel = cancel;
     if (!stage->folder)
         return true;
+    if (must_equal_existing(stage) && !may_equal_existing(stage, plan))
+        return fail_different(stage);
     if (settings->parts && !fp8_parts_assign(plan, stage->arena, settings->part, settings->parts))
         return false;
     if ((settings->parts || settings->resume) &&
@@ -191,16 +226,15 @@ bool fp8_stage_prepare(Fp8Stage *stage, Fp8Plan *plan, unsigned threads, const F
 }
 
 bool fp8_stage_open_file(const Fp8Stage *stage, const Fp8Output *output, int *fd, Fp8Error *error) {
-    if (stage->folder)
+    if (stage->folder) {
         *fd =
             open(path_of(stage, output, "data").text, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    else if (fp8_matches_any(stage->destination.path, "- /dev/stdout"))
-        *fd = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
-    else
-        *fd = open(stage->destination.path, O_WRONLY | O_TRUNC | O_CLOEXEC | O_NOCTTY);
-    if (*fd < 0)
-        return FP8_FAIL_SYSTEM(error, errno, "cannot create the output");
-    if (stage->folder || !isatty(*fd))
+        return *fd >= 0 || FP8_FAIL_SYSTEM(error, errno, "cannot create the output");
+    }
+    const char *path = stage->destination.path;
+    if (!fp8_open_to_write(fd, fp8_equal(path, "-") ? "/dev/stdout" : path, stage->cancel, error))
+        return false;
+    if (!isatty(*fd))
         return true;
     close(*fd);
     *fd = -1;
@@ -237,30 +271,30 @@ bool fp8_stage_locate(const Fp8Stage *stage, const Fp8Output *output, Fp8Error *
 
 static bool assemble(Fp8Stage *stage, const Fp8Plan *plan, const char *assembled) {
     Fp8Arena *arena = stage->arena;
-    stage->has_shards = false;
     for (size_t i = 0; i < plan->outputs.count; i++) {
         const Fp8Output *output = plan->outputs.items[i];
         const char *path = fp8_path_join(arena, assembled, output->file.name);
         const char *parent = path ? fp8_path_parent(arena, path) : NULL;
         if (!parent || (!fp8_is_folder(parent) && !fp8_folder_make(parent, arena->error)))
             return false;
-        if (rename(path_of(stage, output, "data").text, path) != 0)
+        // A second name keeps the shard for --resume, should publishing fail.
+        const Path data = path_of(stage, output, "data");
+        if ((!fp8_stage_keeps_record(stage, output) || link(data.text, path) != 0) &&
+            rename(data.text, path) != 0)
             return FP8_FAIL_SYSTEM(arena->error, errno, "cannot give the output its name");
     }
     return true;
 }
 
-// --resume after a run that had published already.
-static bool confirm_existing(const Fp8Stage *stage, const char *assembled) {
-    bool equal;
-    if (!fp8_trees_equal(&equal, stage->arena, assembled, stage->target))
-        return false;
-    if (equal)
-        return true;
-    fp8_error_set(stage->arena->error, FP8_FAILED, 0,
-                  "the output exists, and is not what these options make; use -f to replace it");
-    stage->arena->error->system_error = EEXIST;
-    return false;
+// A folder that was made private for the output stays so.
+static void inherit_access(const char *path, const char *replaced) {
+    struct stat status;
+    if (fp8_is_folder(path) != fp8_is_folder(replaced) || lstat(replaced, &status) != 0 ||
+        S_ISLNK(status.st_mode))
+        return;
+    if (chown(path, (uid_t)-1, status.st_gid) != 0)
+        status.st_mode &= ~(mode_t)S_ISGID;
+    (void)chmod(path, (status.st_mode & 07777) | S_IRUSR | S_IWUSR);
 }
 
 bool fp8_stage_publish(Fp8Stage *stage, const Fp8Plan *plan) {
@@ -271,18 +305,17 @@ bool fp8_stage_publish(Fp8Stage *stage, const Fp8Plan *plan) {
     const Path assembled = inside(stage, "new");
     const bool sync = must_sync(stage);
     const char *parent = fp8_path_parent(arena, stage->target);
-    Fp8Strings names = {0};
-    bool ok = parent &&
-              (!fp8_is_folder(stage->target) || fp8_folder_list(&names, arena, stage->target)) &&
-              assemble(stage, plan, assembled.text);
-    const bool exists = fp8_is_folder(stage->target) ? names.count : fp8_path_exists(stage->target);
-    if (ok && exists && settings->resume && !settings->force)
-        ok = confirm_existing(stage, assembled.text) &&
-             (!sync || fp8_sync_tree(arena, stage->target));
-    else if (ok)
+    bool ok = parent && assemble(stage, plan, assembled.text);
+    if (ok && must_equal_existing(stage)) {
+        bool equal;
+        ok = fp8_trees_equal(&equal, arena, assembled.text, stage->target) &&
+             (equal || fail_different(stage)) && (!sync || fp8_sync_tree(arena, stage->target));
+    } else if (ok) {
+        inherit_access(assembled.text, stage->target);
         ok = (!sync || fp8_sync_tree(arena, assembled.text)) &&
              fp8_publish(assembled.text, stage->target, inside(stage, "old").text, settings->force,
                          arena->error);
+    }
     stage->published = ok;
     return (ok && (!sync || fp8_sync_path(parent, arena->error))) ||
            FP8_LOCATE(arena->error, stage->destination.path, NULL);

@@ -3,7 +3,7 @@
 // FAULTS holds rules, one a line: CALL AFTER ACTION VALUE PATH. A rule sees the calls of its kind
 // whose file's path contains PATH, and acts once they have gone past AFTER: bytes for "read" and
 // "write", calls for the rest. faults.py describes the actions. FAULT_LOG names a file that gains
-// a line for each rule that acts, and for each sync and rename.
+// a line for each rule that acts, and for each sync, link and rename.
 #undef _FILE_OFFSET_BITS
 #undef _FORTIFY_SOURCE
 #include <dlfcn.h>
@@ -199,6 +199,13 @@ int renameat2(int from_folder, const char *from, int to_folder, const char *to, 
     const int result = NEXT(renameat2)(from_folder, from, to_folder, to, flags);
     if (result == 0)
         record("rename", from, to);
+    return result;
+}
+
+int link(const char *from, const char *to) {
+    const int result = NEXT(link)(from, to);
+    if (result == 0)
+        record("link", from, to);
     return result;
 }
 

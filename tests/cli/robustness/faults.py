@@ -68,7 +68,7 @@ class Faults:
         )
 
     def events(self) -> list[list[str]]:
-        """["fault", call, path], ["sync", path, ""] and ["rename", from, to], in order."""
+        """["fault", call, path], ["sync", path, ""] and ["rename" or "link", from, to]."""
         return [line.split("\t") for line in self.log.read_text().splitlines()]
 
     def struck(self, call: str) -> bool:

@@ -1,0 +1,41 @@
+// What all commands do with an input.
+#include "run/session.h"
+
+#include "io/files.h"
+
+Fp8ReadOptions fp8_session_read_options(const Fp8Session *session, Fp8Need need) {
+    const Fp8Settings *settings = session->settings;
+    return (Fp8ReadOptions){.need = need,
+                            .dtype = settings->dtype,
+                            .shape = settings->has_shape ? &settings->shape : NULL,
+                            .threads = fp8_engine_threads(session->runner.engine),
+                            .cancel = session->runner.cancel};
+}
+
+// The paths have been compared already, but a link in the input may lead anywhere.
+static bool check_report_path(const char **path, const Fp8Model *model, Fp8Error *error) {
+    struct stat status;
+    if (!*path || fp8_equal(*path, "-") || stat(*path, &status) != 0 || !S_ISREG(status.st_mode))
+        return true;
+    for (size_t i = 0; i < model->opened.count; i++) {
+        const Fp8File *file = model->opened.items[i];
+        if (!file->source || !fp8_same_file(&status, fp8_source_status(file->source)))
+            continue;
+        (void)(FP8_FAIL_USAGE(error,
+                              "a report here would overwrite the input %s; choose another path",
+                              file->path) ||
+               FP8_LOCATE(error, *path, NULL));
+        *path = NULL;
+        return false;
+    }
+    return true;
+}
+
+bool fp8_session_open_input(Fp8Input *input, Fp8Session *session, Fp8InputRecord *record,
+                            Fp8Arena *arena, const Fp8ReadOptions *options) {
+    const bool opened = fp8_input_open(input, arena, record->input, options);
+    const bool report_is_safe =
+        check_report_path(&session->settings->report, &input->model, arena->error);
+    return check_report_path(&session->settings->html, &input->model, arena->error) &&
+           report_is_safe && opened && fp8_report_describe_input(session->report, record, input);
+}
