@@ -32,7 +32,7 @@ def staged_names(undisturbed, fault_library, tmp_path_factory):
     folder = tmp_path_factory.mktemp("watched")
     faults = Faults(fault_library, folder / "log")
     faults.into(Tool(default_executable(), folder)).quantize(undisturbed[0])
-    return {Path(to).name: Path(old).name for kind, old, to in faults.events() if kind == "link"}
+    return {Path(to).name: Path(old).name for kind, old, to in faults.events() if kind != "sync"}
 
 
 @pytest.fixture
