@@ -202,13 +202,15 @@ static bool check_numbering(Reader *reader, const Fp8Strings *shards) {
         size_t stem = count_at ? (size_t)(count_at - name) : 0;
         while (stem && isdigit((unsigned char)name[stem - 1]))
             stem--;
+        const bool numbered = count_at && name + stem < count_at;
         // The names are sorted, so one set's are neighbours.
         size_t found = 1;
         for (next = first + 1;
-             count_at && next < shards->count && strncmp(shards->items[next], name, stem) == 0;
+             numbered && next < shards->count && strncmp(shards->items[next], name, stem) == 0 &&
+             isdigit((unsigned char)shards->items[next][stem]);
              next++)
             found += fp8_ends_with(shards->items[next], count_at);
-        if (count_at && found < strtoull(count_at + strlen("-of-"), NULL, 10))
+        if (numbered && found < strtoull(count_at + strlen("-of-"), NULL, 10))
             return fp8_findings_add(
                 &reader->model->findings, reader->model->arena, FP8_BROKEN, reader->model->path,
                 NULL, "a shard is missing: there are only %zu like %s; download the others", found,

@@ -93,13 +93,16 @@ static bool enter(Fp8Stage *stage, const char *folder, Fp8Error *error) {
                      LOCK_EX, error);
 }
 
-static bool clear(const Fp8Stage *stage, const char *spared) {
+static bool clear(Fp8Stage *stage, const char *spared) {
     Fp8Strings names;
     if (!fp8_folder_list(&names, stage->arena, stage->folder))
         return false;
+    stage->has_shards = false;
     for (size_t i = 0; i < names.count; i++)
         if (!fp8_matches_any(names.items[i], spared))
             (void)fp8_remove_tree(inside(stage, names.items[i]).text);
+        else if (fp8_ends_with(names.items[i], ".record"))
+            stage->has_shards = true;
     return true;
 }
 
