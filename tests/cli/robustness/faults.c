@@ -154,7 +154,10 @@ ssize_t copy_file_range(int from, off64_t *from_offset, int to, off64_t *to_offs
 }
 
 int fallocate64(int file, int mode, off64_t offset, off64_t size) {
-    return call_fails("reserve", file) ? -1 : NEXT(fallocate64)(file, mode, offset, size);
+    if (!call_fails("reserve", file))
+        return NEXT(fallocate64)(file, mode, offset, size);
+    // Failing with no error is a promise of space that is not kept.
+    return errno ? -1 : ftruncate64(file, offset + size);
 }
 
 void *mmap64(void *address, size_t size, int protection, int flags, int file, off64_t offset) {
@@ -203,6 +206,8 @@ int renameat2(int from_folder, const char *from, int to_folder, const char *to, 
 }
 
 int link(const char *from, const char *to) {
+    if (fails_on_path("link", to, &(size_t){1}))
+        return -1;
     const int result = NEXT(link)(from, to);
     if (result == 0)
         record("link", from, to);

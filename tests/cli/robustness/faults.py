@@ -1,8 +1,8 @@
 """Rules for faults.c, which makes the executable's system calls and allocations go wrong.
 
-The calls are read, write, reserve (fallocate), map, sync, close, rename, flagged-rename, space
-(statvfs), thread and allocate. `path` is part of the file's name; `after` is how many bytes (read,
-write) or calls (the rest) go well first. For a rename it is part of the new name and a final $.
+The calls are read, write, reserve (fallocate), map, sync, close, link, rename, flagged-rename,
+space (statvfs), thread and allocate. `path` is part of the file's name, or for a rename of the new
+name and a final $. `after` is how many bytes (read, write) or calls (the rest) go well first.
 """
 
 import errno
@@ -13,6 +13,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from signal import SIGCONT, SIGSTOP
+
+import pytest
 
 from tests.support.tool import HANG_SECONDS, SANITIZER_SETTINGS, Tool
 
@@ -44,6 +46,16 @@ def limit(call: str, size_bytes: int, path: str = "") -> str:
 
 # As on file systems that cannot reserve space, where output goes through write calls.
 UNMAPPED = fail("reserve", errno.EOPNOTSUPP)
+OVERCOMMITTED = fail("reserve", 0)
+
+# Changes nothing, but makes struck("map") tell whether an output was mapped.
+WATCH_MAPPING = limit("map", 1, ".partial")
+
+
+def skip_unless_mappable(folder: Path) -> None:
+    kind = subprocess.check_output(["stat", "-f", "-c", "%T", folder], text=True).strip()
+    if kind not in ("ext2/ext3", "xfs", "tmpfs", "overlayfs"):
+        pytest.skip(f"output is not mapped on {kind}")
 
 
 def build_library(folder: Path) -> Path:

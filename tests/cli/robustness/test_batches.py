@@ -1,8 +1,10 @@
 """Many inputs in one process."""
 
+import shutil
+
 import pytest
 
-from tests.cli.robustness.scene import WEIGHT, weights, write_small_file
+from tests.cli.robustness.scene import WEIGHT, shard, weights, write_small_file
 from tests.support.model_folder import fingerprint
 from tests.support.safetensors_file import write_file
 from tests.support.tensor import Tensor
@@ -85,6 +87,38 @@ def test_an_output_never_replaces_another_input(tool, files):
     before = later.read_bytes()
     assert tool.attempt("quantize", files[0], later, "-f").returncode in (FAILED, MISUSE)
     assert later.read_bytes() == before
+
+
+def assert_batch_refused(tool, first, second, output):
+    before = fingerprint(tool.cwd)
+    arguments = "quantize", first, second, "-o", output, "-f", "--no-report"
+    assert_mentions(tool.refuse(*arguments, status=MISUSE), first, second)
+    assert fingerprint(tool.cwd) == before
+
+
+def test_an_output_never_holds_another_input(tool, scene):
+    shutil.copytree(scene.source, tool.cwd / "batch/model")
+    write_small_file(tool.cwd / "batch/model/lora.safetensors")
+    assert_batch_refused(tool, "model", "batch/model/lora.safetensors", "batch")
+
+
+def test_an_output_never_lies_in_another_input(tool, scene):
+    assert_batch_refused(tool, write_small_file(tool.cwd / shard(1)), "model", "model")
+
+
+def test_an_output_never_replaces_what_another_input_links_to(tool, scene):
+    (tool.cwd / "links").mkdir()
+    for path in shutil.copytree(scene.source, tool.cwd / "batch/model").iterdir():
+        (tool.cwd / "links" / path.name).symlink_to(path)
+    assert_batch_refused(tool, "model", "links", "batch")
+
+
+def test_inputs_may_share_files(tool, scene):
+    (tool.cwd / "links").mkdir()
+    for path in scene.source.iterdir():
+        (tool.cwd / "links" / path.name).symlink_to(path)
+    tool.run("quantize", "model", "links", "-o", "batch", "-f")
+    assert fingerprint(tool.cwd / "batch/links") == scene.expected
 
 
 def test_a_pattern_need_not_match_in_every_input(tool, files):

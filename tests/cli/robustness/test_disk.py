@@ -11,14 +11,23 @@ from signal import SIGKILL
 import pytest
 
 from tests.cli.robustness.faults import (
+    OVERCOMMITTED,
     UNMAPPED,
+    WATCH_MAPPING,
     fail,
     fail_every_other,
     fail_once,
     limit,
     signal_at,
+    skip_unless_mappable,
 )
-from tests.cli.robustness.scene import MIDWAY, assert_report_blames, shard, write_sparse_file
+from tests.cli.robustness.scene import (
+    MIDWAY,
+    SHARDS,
+    assert_report_blames,
+    shard,
+    write_sparse_file,
+)
 from tests.support.model_folder import INDEX
 from tests.support.tool import assert_mentions
 
@@ -82,11 +91,31 @@ def test_a_failure_harms_nothing_and_can_be_resumed(
     scene.assert_published()
 
 
-def test_a_failed_rename_leaves_the_earlier_output(tool, either_scene, faults):
-    scene = either_scene
+def failing_rename(scene):
     # An earlier output that was set aside can return only if the next rename works.
     rule = (fail_once if scene.earlier else fail)("rename", errno.EIO, f"{scene.output}$")
-    scene.assert_failed(faults.into(tool, NO_EXCHANGE, rule).refuse(*scene.arguments), BROKEN)
+    return NO_EXCHANGE, rule
+
+
+def test_a_failed_rename_leaves_the_earlier_output(tool, either_scene, faults):
+    scene = either_scene
+    scene.assert_failed(faults.into(tool, *failing_rename(scene)).refuse(*scene.arguments), BROKEN)
+
+
+@pytest.mark.parametrize("mishap", ["failed rename", "failed sync", "kill"])
+def test_a_mishap_in_publishing_loses_no_shard(tool, either_scene, faults, mishap):
+    scene = either_scene
+    assembled = str(scene.work / "new")
+    rules, status = {
+        "failed rename": (failing_rename(scene), 1),
+        "failed sync": ([fail("sync", errno.EIO, assembled, after=4)], 1),
+        "kill": ([signal_at("sync", SIGKILL, assembled, after=4)], -SIGKILL),
+    }[mishap]
+    faults.into(tool, *rules).run(*scene.arguments, "--sync", status=status)
+    scene.assert_unpublished()
+    tool.run(*scene.arguments, "--resume")
+    scene.assert_published()
+    assert scene.shards_resumed() == SHARDS
 
 
 def test_a_kill_between_two_renames_loses_no_output(tool, scene, faults):
@@ -99,20 +128,25 @@ def test_a_kill_between_two_renames_loses_no_output(tool, scene, faults):
 
 
 @pytest.mark.parametrize("threads", [1, 8])
-@pytest.mark.parametrize("rows", [1 << 10, 1 << 18], ids=["small", "large enough to map"])
-def test_a_real_disk_fills_midway(tool, faults, rows, threads):
+@pytest.mark.parametrize(
+    ("rows", "rules"),
+    [(1 << 10, ()), (1 << 14, ()), (1 << 14, (OVERCOMMITTED,))],
+    ids=["small", "large enough to reserve", "reserved in name only"],
+)
+def test_a_real_disk_fills_midway(tool, faults, rows, rules, threads):
     """The check beforehand is deceived, as when another program fills the disk."""
     source = write_sparse_file(tool.cwd / "in.safetensors", (rows, 1 << 10))
     (tool.cwd / "disk").mkdir()
     mount = f"mount -t tmpfs -o size={rows // 2}k tmpfs disk"
     small = in_private_mounts(tool, mount, after="ls -A disk >listing")
-    deceived = faults.into(small, limit("space", 1 << 40)).using("--report", "full.report.json")
-    message = deceived.refuse(
+    deceived = faults.into(small, limit("space", 1 << 40), WATCH_MAPPING, *rules)
+    message = deceived.using("--report", "full.report.json").refuse(
         "quantize", source, "-o", "disk/out.safetensors", "--threads", threads
     )
     assert_mentions(message, FULL, "out.safetensors")
     assert_report_blames(tool.cwd / "full", FULL)
     assert (tool.cwd / "listing").read_text() == ""
+    assert faults.struck("map") == (OVERCOMMITTED in rules and threads > 2)
 
 
 def test_a_full_standard_output_is_an_error(tool, scene):
@@ -155,6 +189,7 @@ HINDRANCES = {
     "interrupted reads": fail_every_other("read", errno.EINTR, "model/"),
     "interrupted writes": fail_every_other("write", errno.EINTR, ".partial"),
     "no atomic exchange, as on NFS": NO_EXCHANGE,
+    "no hard links, as on exFAT": fail("link", errno.EPERM),
     "no figure for free space": fail("space", errno.ENOSYS),
 }
 
@@ -170,10 +205,10 @@ def test_what_is_no_failure_changes_no_byte(tool, scene, faults, hindrance):
 
 @pytest.mark.parametrize("rule", [UNMAPPED, fail("map", errno.ENODEV, ".partial")])
 def test_a_large_output_needs_no_mapping(tool, faults, rule):
+    skip_unless_mappable(tool.cwd)
     source = write_sparse_file(tool.cwd / "in.safetensors", (1 << 13, 1 << 10))
     output = faults.into(tool, rule).quantize(source, "--threads", 4, to="unmapped")
-    if not faults.struck(rule.split()[0]):
-        pytest.skip("output is not mapped on this file system")
+    assert faults.struck(rule.split()[0])
     assert output.read_bytes() == tool.quantize(source, "--threads", 4).read_bytes()
 
 

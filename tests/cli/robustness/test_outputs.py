@@ -1,14 +1,25 @@
 """What an output may never replace, and two runs onto one output."""
 
+import errno
 import os
 import stat
+import subprocess
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
-from tests.cli.robustness.faults import pause_at, paused
-from tests.cli.robustness.scene import MIDWAY, shard, write_small_file
+from tests.cli.robustness.faults import fail, pause_at, paused
+from tests.cli.robustness.scene import MIDWAY, SHARDS, shard, write_small_file
 from tests.support.model_folder import fingerprint
-from tests.support.tool import FAILED, MISUSE, assert_mentions, read_report
+from tests.support.tool import (
+    FAILED,
+    HANG_SECONDS,
+    MISUSE,
+    assert_mentions,
+    parse_strictly,
+    read_report,
+)
 
 
 def assert_refused_untouched(tool, *arguments):
@@ -85,11 +96,48 @@ def test_a_report_replaces_neither_input_nor_output(tool, scene, option, target)
     assert_refused_untouched(tool, "quantize", "model", "-o", "out.safetensors", option, target)
 
 
+@pytest.mark.parametrize("option", ["--report", "--html"])
+@pytest.mark.parametrize("name", ["config.json", shard(2)])
+def test_a_report_does_not_replace_what_the_input_links_to(tool, scene, option, name):
+    (tool.cwd / "links").mkdir()
+    for path in scene.source.iterdir():
+        (tool.cwd / "links" / path.name).symlink_to(path)
+    arguments = "quantize", "links", "-o", "out", option, scene.source / name
+    assert_mentions(tool.refuse(*arguments, status=MISUSE), name, "input")
+    assert fingerprint(scene.source) == scene.original
+    scene.assert_unpublished()
+
+
+def status_with_streams(tool, *arguments, **streams):
+    command, environment = tool.command(*arguments), tool.environment()
+    return subprocess.call(command, cwd=tool.cwd, env=environment, timeout=HANG_SECONDS, **streams)
+
+
+def test_a_report_does_not_reach_the_input_through_standard_input(tool):
+    source = write_small_file(tool.cwd / "in.safetensors")
+    before, arguments = source.read_bytes(), ("quantize", source, "--report", "/dev/stdin")
+    with source.open("rb") as file:
+        assert status_with_streams(tool, *arguments, stdin=file) == MISUSE
+    assert source.read_bytes() == before
+
+
+@pytest.mark.parametrize("stream", ["stdout", "stderr"])
+def test_a_report_on_a_standard_stream_adds_to_a_log(tool, stream):
+    source, log = write_small_file(tool.cwd / "in.safetensors"), tool.cwd / "log"
+    log.write_text("earlier\n")
+    arguments = "quantize", source, "-q", "--report", f"/dev/{stream}"
+    with log.open("ab") as file:
+        assert status_with_streams(tool, *arguments, **{stream: file}) == 0
+    first, rest = log.read_text().split("\n", 1)
+    assert (first, parse_strictly(rest)["status"]) == ("earlier", "ok")
+
+
 @pytest.mark.parametrize(
     "files",
     [
         ["thesis.tex"],
         ["config.json", "main.py"],
+        ["config.json", "model.safetensors", "train.py", "notes.txt"],
         ["photos/cat.jpg"],
         ["m/model.safetensors", "a.c"],
     ],
@@ -100,6 +148,29 @@ def test_force_spares_a_folder_that_is_not_a_model(tool, scene, files):
         (scene.output / name).parent.mkdir(parents=True, exist_ok=True)
         (scene.output / name).write_text("{}")
     assert_mentions(assert_refused_untouched(tool, *scene.arguments, "-f"), "not a model")
+
+
+def test_force_replaces_scripts_that_the_input_has_too(tool, scene):
+    (scene.source / "modeling.py").write_text("new")
+    scene.add_earlier_output()
+    (scene.output / "modeling.py").write_text("old")
+    tool.run(*scene.arguments)
+    assert (scene.output / "modeling.py").read_text() == "new"
+
+
+def test_force_spares_a_folder_that_gains_other_work_meanwhile(tool, either_scene, faults):
+    scene, thesis = either_scene, either_scene.output / "src/thesis.tex"
+    rule = pause_at("read", scene.input_shard(1), after=MIDWAY)
+    with paused(faults.into(tool, rule), *scene.arguments, "-f") as ending:
+        thesis.parent.mkdir(parents=True)
+        thesis.write_text("years of work")
+    assert ending.status == FAILED
+    assert_mentions(ending.message, "not a model")
+    assert thesis.read_text() == "years of work"
+    scene.output.rename(tool.cwd / "saved")
+    tool.run(*scene.arguments, "--resume")
+    scene.assert_published()
+    assert scene.shards_resumed() == SHARDS
 
 
 def test_force_does_not_follow_links_out_of_the_earlier_output(tool, scene):
@@ -141,3 +212,60 @@ def test_permissions_follow_the_umask(tool, scene):
         os.umask(before)
     assert stat.S_IMODE(scene.output.stat().st_mode) == 0o750
     assert {stat.S_IMODE(path.stat().st_mode) for path in scene.output.iterdir()} == {0o640}
+
+
+@pytest.mark.parametrize("mode", [0o700, 0o770], ids=oct)
+def test_a_folder_keeps_its_permissions(tool, either_scene, mode):
+    scene = either_scene
+    scene.output.mkdir(exist_ok=True)
+    scene.output.chmod(mode)
+    tool.run(*scene.arguments)
+    scene.assert_published()
+    assert stat.S_IMODE(scene.output.stat().st_mode) == mode
+
+
+def assert_refused_before_any_work(tool, scene, faults, *facts, through=()):
+    trapped = faults.into(tool, fail("read", errno.EIO, scene.input_shard(1), after=MIDWAY))
+    if through:
+        trapped = replace(trapped, executable=Path(through[0]))
+        through = *through[1:], tool.executable
+    assert_mentions(assert_refused_untouched(trapped, *through, *scene.arguments), *facts)
+    assert not faults.struck("read")
+
+
+@pytest.mark.parametrize("length", [250, 260], ids=["for its report", "for itself"])
+def test_a_name_that_is_too_long(tool, scene, faults, length):
+    scene.output = tool.cwd / ("a" * length)
+    assert_refused_before_any_work(tool, scene, faults, "too long")
+
+
+def test_a_long_name_needs_no_room_for_a_report_that_goes_elsewhere(tool, scene):
+    scene.output = tool.cwd / ("a" * 250)
+    tool.run(*scene.arguments, "--report", "r.json")
+    scene.assert_published()
+
+
+def test_a_folder_in_the_place_of_the_report(tool, scene, faults):
+    (tool.cwd / "out.report.json").mkdir()
+    assert_refused_before_any_work(tool, scene, faults, "folder", "--report")
+
+
+def test_an_earlier_output_that_is_read_only(tool, scene, faults):
+    scene.add_earlier_output()
+    # Root is bound by permissions only once it has lost its capabilities.
+    through = () if os.geteuid() else ("setpriv", "--bounding-set=-all", "--inh-caps=-all")
+    scene.output.chmod(0o555)
+    try:
+        if subprocess.call([*through, "test", "!", "-w", scene.output]):
+            pytest.skip("permissions do not bind this user")
+        denied = os.strerror(errno.EACCES)
+        assert_refused_before_any_work(tool, scene, faults, scene.output, denied, through=through)
+    finally:
+        scene.output.chmod(0o755)
+
+
+@pytest.mark.parametrize("name", ["OUT.GGUF", "out.gguf.gz", "out.Pt.GZ"])
+def test_a_foreign_extension_in_any_spelling_is_misuse(tool, name):
+    source = write_small_file(tool.cwd / "in.safetensors")
+    assert_mentions(tool.refuse("quantize", source, "-o", name, status=MISUSE), name, "safetensors")
+    assert not (tool.cwd / name).exists()

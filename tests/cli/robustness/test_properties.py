@@ -7,7 +7,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from tests.cli.robustness.faults import start
+from tests.cli.robustness.faults import WATCH_MAPPING, skip_unless_mappable, start
 from tests.cli.robustness.scene import WEIGHT, weights
 from tests.support.safetensors_file import read_file, write_file
 from tests.support.tensor import WIDE_TYPES, Tensor
@@ -78,6 +78,19 @@ def test_the_route_changes_no_byte_and_the_report_is_true(tool, seed):
             x, y = (tensor.values().astype(np.float64) for tensor in (before, after))
             error = np.linalg.norm(y - x) / np.linalg.norm(x)
             assert entry["rel_l2"] == pytest.approx(error, rel=1e-4, abs=1e-7), entry
+
+
+@seeds(2)
+def test_mapping_the_output_changes_no_byte(tool, faults, seed):
+    """Many threads on one file, which is larger than what stays mapped at a time."""
+    skip_unless_mappable(tool.cwd)
+    rng = random.Random(seed)
+    tensors = random_tensors(rng) | {WEIGHT: weights((rng.randrange(2500, 3000), 4099), seed)}
+    source = write_file(tool.cwd / "in.safetensors", tensors)
+    budget = "--threads", rng.randint(4, 8), "--memory", "8M"
+    mapped = faults.into(tool, WATCH_MAPPING).quantize(source, *budget, to="mapped")
+    assert faults.struck("map")
+    assert mapped.read_bytes() == tool.quantize(source, "--threads", 1).read_bytes()
 
 
 def damaged(rng, data):

@@ -1,5 +1,6 @@
 """--resume keeps what still matches and nothing else."""
 
+import errno
 import os
 import random
 import shutil
@@ -8,10 +9,10 @@ from signal import SIGKILL
 
 import pytest
 
-from tests.cli.robustness.faults import UNMAPPED, signal_at, start
-from tests.cli.robustness.scene import MIDWAY, SHARDS, shard
-from tests.support.model_folder import fingerprint
-from tests.support.tool import assert_mentions, read_report
+from tests.cli.robustness.faults import UNMAPPED, fail, pause_at, paused, signal_at, start
+from tests.cli.robustness.scene import LLAMA, MIDWAY, SHARDS, shard, weights
+from tests.support.model_folder import fingerprint, write_folder
+from tests.support.tool import FAILED, assert_mentions, read_report
 
 
 def finish_every_shard(tool, scene, *options):
@@ -163,6 +164,25 @@ def test_leftovers_of_another_model_are_not_published(tool, scene):
     scene.assert_published()
 
 
+def test_shards_read_from_a_model_swapped_in_midway_are_not_kept(tool, faults):
+    """With more shards than stay open, so that the later ones are found again by name."""
+    for seed, name in enumerate(["old", "new"]):
+        shards = [{f"layer{n}.weight": weights((4, 32), 100 * seed + n)} for n in range(80)]
+        write_folder(tool.cwd / name, shards, LLAMA.config())
+    latest = tool.cwd / "latest"
+    latest.symlink_to("old")
+    arguments = "quantize", latest, "-o", "out", "--resume", "--threads", 1
+    with paused(faults.into(tool, pause_at("write", ".data")), *arguments) as ending:
+        latest.unlink()
+        latest.symlink_to("new")
+    assert ending.status == FAILED
+    assert_mentions(ending.message, "changed")
+    latest.unlink()
+    latest.symlink_to("old")
+    assert tool.json(*arguments)["inputs"][0]["shards_resumed"] > 0
+    assert fingerprint(tool.cwd / "out") == fingerprint(tool.quantize(latest))
+
+
 def test_a_finished_output_is_accepted(tool, scene, undisturbed):
     tool.run(*scene.arguments)
     tool.run(*scene.arguments, "--resume")
@@ -178,6 +198,29 @@ def test_a_different_output_is_refused_and_kept(tool, scene, difference):
     before = fingerprint(scene.output)
     assert_mentions(tool.refuse(*scene.arguments, "--resume"), scene.output, "-f")
     assert fingerprint(scene.output) == before
+
+
+@pytest.mark.parametrize("options", [(), ("--part", "1/2")], ids=str)
+def test_an_output_of_another_format_is_refused_before_any_work(tool, scene, faults, options):
+    tool.run(*scene.arguments, "--format", "e5m2")
+    trapped = faults.into(tool, UNMAPPED, fail("write", errno.EIO, ".data"))
+    message = trapped.refuse(*scene.arguments, "--resume", *options)
+    assert_mentions(message, scene.output, "use -f")
+    assert not faults.struck("write")
+    assert "kept" not in message
+    assert options or not scene.work.exists()
+
+
+@pytest.mark.parametrize("difference", ["format", "contents"])
+def test_refusing_a_different_output_loses_no_shard(tool, scene, difference):
+    earlier = tool.quantize(scene.source, *(["--format", "e5m2"] if difference == "format" else []))
+    flip_last_bit(earlier / shard(4))
+    finish_every_shard(tool, scene)
+    earlier.rename(scene.output)
+    assert_mentions(tool.refuse(*scene.arguments, "--resume"), "use -f", scene.work.name)
+    tool.run(*scene.arguments, "--resume", "-f")
+    scene.assert_published()
+    assert scene.shards_resumed() == SHARDS
 
 
 @pytest.mark.parametrize("kills", [12, pytest.param(200, marks=pytest.mark.slow)])

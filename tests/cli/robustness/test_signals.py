@@ -2,11 +2,20 @@
 
 import os
 import subprocess
+import time
 from signal import SIGHUP, SIGINT, SIGKILL, SIGPIPE, SIGTERM
 
 import pytest
 
-from tests.cli.robustness.faults import pause_at, paused, signal_at, start
+from tests.cli.robustness.faults import (
+    WATCH_MAPPING,
+    limit,
+    pause_at,
+    paused,
+    signal_at,
+    skip_unless_mappable,
+    start,
+)
 from tests.cli.robustness.scene import MIDWAY, assert_report_blames, shard, write_sparse_file
 from tests.support.model_folder import fingerprint
 from tests.support.tool import FAILED, HANG_SECONDS, assert_mentions
@@ -24,10 +33,15 @@ def test_a_signal_is_reported_and_passed_on(tool, either_scene, faults, signal):
     scene.assert_published()
 
 
-def test_a_signal_leaves_no_part_of_a_file(tool, faults):
+@pytest.mark.parametrize("threads", [1, 4], ids=["written", "mapped"])
+def test_a_signal_leaves_no_part_of_a_file(tool, faults, threads):
+    if threads > 1:
+        skip_unless_mappable(tool.cwd)
     source = write_sparse_file(tool.cwd / "in.safetensors", (1 << 14, 1 << 12))
-    rule = signal_at("read", SIGTERM, source.name, after=4 << 20)
-    faults.into(tool, rule).refuse("quantize", source, "--no-report", status=-SIGTERM)
+    rule = signal_at("read", SIGTERM, source.name, after=32 << 20)
+    stopped = faults.into(tool, rule, WATCH_MAPPING)
+    stopped.refuse("quantize", source, "--no-report", "--threads", threads, status=-SIGTERM)
+    assert faults.struck("map") == (threads > 1)
     assert list(tool.cwd.iterdir()) == [source]
 
 
@@ -58,6 +72,27 @@ def test_a_signal_ends_the_wait_for_a_reader(tool, scene):
     with start(tool, "quantize", scene.source, "-o", "-") as process:
         try:
             process.stdout.read(100_000)
+            process.terminate()
+            assert process.wait(HANG_SECONDS / 10) == -SIGTERM
+        finally:
+            process.kill()
+
+
+@pytest.mark.parametrize(
+    ("options", "there"),
+    [(["-o", "pipe"], "pipe"), (["-o", "out.safetensors", "--report", "pipe"], "out.safetensors")],
+    ids=["output", "report"],
+)
+def test_a_signal_ends_the_wait_for_a_named_pipe_to_be_opened(tool, scene, faults, options, there):
+    os.mkfifo(tool.cwd / "pipe")
+    watched = faults.into(tool, limit("read", 1 << 30, scene.input_shard(1)))
+    with start(watched, "quantize", scene.input_shard(1), *options) as process:
+        try:
+            while not (faults.struck("read") and (tool.cwd / there).exists()):
+                assert process.poll() is None
+                time.sleep(0.01)
+            with pytest.raises(subprocess.TimeoutExpired):
+                process.wait(0.5)
             process.terminate()
             assert process.wait(HANG_SECONDS / 10) == -SIGTERM
         finally:
@@ -101,10 +136,18 @@ def overwrite(path):
         file.write(b"\x80\x3f")
 
 
+def overwrite_and_backdate(path):
+    before = path.stat()
+    while path.stat().st_ctime_ns == before.st_ctime_ns:  # the clock may be coarse
+        overwrite(path)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
 CHANGES = {
     "shrinks": lambda path: os.truncate(path, MIDWAY),
     "grows": lambda path: os.truncate(path, 4 * MIDWAY),
     "is overwritten": overwrite,
+    "is overwritten, with its time set back": overwrite_and_backdate,
 }
 
 
@@ -117,6 +160,15 @@ def test_an_input_that_changes_fails_the_run(tool, either_scene, faults, change)
     assert ending.status == FAILED
     scene.original = fingerprint(scene.source)
     scene.assert_failed(ending.message, shard(3), "changed")
+
+
+def test_new_links_and_permissions_are_no_change(tool, scene, faults):
+    rule = pause_at("read", scene.input_shard(3), after=MIDWAY)
+    with paused(faults.into(tool, rule), *scene.arguments) as ending:
+        os.link(scene.source / shard(3), tool.cwd / "backup")
+        (scene.source / shard(4)).chmod(0o400)
+    assert ending.status == 0, ending.message
+    scene.assert_published()
 
 
 def test_a_shard_replaced_after_its_header_was_read(tool, scene, faults):

@@ -10,9 +10,10 @@ import zipfile
 
 import pytest
 
-from tests.cli.robustness.scene import LLAMA, WEIGHT, shard
+from tests.cli.robustness.scene import LLAMA, WEIGHT, shard, weights
 from tests.support.model_folder import INDEX, fingerprint, write_json
-from tests.support.tool import assert_mentions
+from tests.support.safetensors_file import write_file
+from tests.support.tool import CHECK_FAILED, assert_mentions, read_report
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:%s\nsize 9\n" % (b"0" * 64)
 TORCH_MAGIC = 0x1950A86A20F9469CFC6C
@@ -75,6 +76,55 @@ def test_a_download_cut_in_its_header(tool, scene):
 def test_a_missing_shard(tool, scene):
     (scene.source / shard(4)).unlink()
     assert_scene_refused(tool, scene, shard(4), "missing", "download")
+
+
+def add_files(scene, *stems):
+    for stem in stems:
+        write_file(scene.source / f"{stem}.safetensors", {f"{stem}.bias": weights((4,))})
+
+
+@pytest.mark.parametrize("neighbour", ["adapter", "value_head", "model-vision-00001-of-00006"])
+def test_a_missing_shard_with_no_index_and_another_file_beside(tool, scene, neighbour):
+    (scene.source / INDEX).unlink()
+    (scene.source / shard(4)).unlink()
+    add_files(scene, neighbour)
+    assert_scene_refused(tool, scene, "missing", shard(1))
+    assert_mentions(tool.run("verify", scene.source, status=CHECK_FAILED).stdout, "missing")
+
+
+def test_other_files_beside_a_whole_set_of_shards(tool, scene):
+    (scene.source / INDEX).unlink()
+    add_files(scene, "reward-best-of-16", "model-vision-1-of-2", "model-vision-2-of-2")
+    tool.run(*scene.arguments)
+    assert (scene.output / "reward-best-of-16.safetensors").exists()
+
+
+def assert_warned_and_unverified(tool, scene, *facts):
+    assert_mentions(tool.run(*scene.arguments, "-q").stderr, *facts)
+    assert_mentions(json.dumps(read_report(scene.output)["warnings"]), *facts)
+    assert_mentions(tool.run("verify", scene.source, status=CHECK_FAILED).stdout, *facts)
+
+
+def test_a_cut_file_that_the_index_does_not_name(tool, scene):
+    data = (scene.source / shard(1)).read_bytes()
+    (scene.source / "mtp.safetensors").write_bytes(data[:123_457])
+    assert_warned_and_unverified(tool, scene, "mtp.safetensors", 123_457, len(data))
+
+
+def test_a_component_whose_download_is_unfinished(tool, scene):
+    transformer = scene.source.rename(tool.cwd / "transformer")
+    (scene.source / "vae").mkdir(parents=True)
+    transformer.rename(scene.source / "transformer")
+    write_json(scene.source / "model_index.json", {"vae": ["diffusers", "AutoencoderKL"]})
+    write_json(scene.source / "vae/config.json", {})
+    name = "vae/diffusion_pytorch_model.safetensors.incomplete"
+    (scene.source / name).write_bytes(bytes(100))
+    assert_warned_and_unverified(tool, scene, name, "download")
+
+
+def test_a_tokenizer_that_is_an_lfs_pointer(tool, scene):
+    (scene.source / "tokenizer.json").write_bytes(LFS_POINTER)
+    assert_warned_and_unverified(tool, scene, "tokenizer.json", "git lfs pull")
 
 
 @pytest.mark.parametrize("name", [shard(4), "config.json", "tokenizer.json"])
