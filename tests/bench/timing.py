@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+import random
 import re
 import shlex
 import statistics
@@ -65,8 +66,10 @@ class Timer:
                 timings[job].trouble = f"skipped: no {job.needs}"
         remove(self.scratch)
         self.store.provide({job.model for job in jobs})
+        # A job is slowed by what ran before it, so each turn has another order.
+        order = random.Random(0)
         for turn in range(max(runs, slow_runs)):
-            for job, timing in timings.items():
+            for job, timing in order.sample(list(timings.items()), len(timings)):
                 if not timing.trouble and turn < (slow_runs if job.slow else runs):
                     self._run_once(timing)
         return timings
