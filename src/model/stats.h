@@ -14,7 +14,7 @@ static inline double fp8_relative_error(const Fp8Stats *stats) {
 }
 
 static inline double fp8_snr_db(const Fp8Stats *stats) {
-    return -20 * log10(fp8_relative_error(stats));
+    return 20 * log10(1 / fp8_relative_error(stats));
 }
 
 #endif
