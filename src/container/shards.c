@@ -191,7 +191,12 @@ static bool read_indexed(Reader *reader, const char *index_name, const char *sin
             ok = fp8_names_put(&reader->unreadable, model->arena, shards.items[i], paths[i]) &&
                  fp8_findings_add(&model->findings, model->arena, FP8_BROKEN, paths[i], NULL,
                                   "this shard is missing, though the index names it; download it");
-    return ok && take_shards(reader, shards.items, present) && check_index(reader, map);
+    return ok && take_shards(reader, shards.items, present) && check_index(reader, map) &&
+           (!single || fp8_names_get(reader->taken, single) ||
+            fp8_findings_add(&model->findings, model->arena, FP8_NOTE, index->path, NULL,
+                             "its shards are read, as vLLM would, though transformers would load "
+                             "%s; remove the copy that is stale",
+                             single));
 }
 
 // Without an index, only names like model-00002-of-00004 tell that a shard is missing.

@@ -43,10 +43,12 @@ static bool obscure(Detector *self, Fp8Weight *weight) {
 }
 
 static bool claim(Detector *self, Fp8Weight *weight) {
-    Fp8Plane *planes[] = {&weight->codes, &weight->scales, &weight->outer};
+    Fp8Plane *planes[] = {&weight->scales, &weight->outer};
+    if (!fp8_names_put(&self->owners, self->arena, weight->codes.tensor->name, weight))
+        return false;
     for (size_t i = 0; i < FP8_COUNT(planes); i++) {
         const Fp8Tensor *tensor = planes[i]->tensor;
-        if (i && tensor && fp8_names_get(&self->owners, tensor->name)) {
+        if (tensor && fp8_names_get(&self->owners, tensor->name)) {
             planes[i]->tensor = NULL;
             (void)FP8_FAIL(self->arena->error,
                            "its layout is ambiguous: its scale %s belongs to "

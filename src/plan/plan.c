@@ -28,7 +28,9 @@ static bool emit_item(Fp8Builder *builder, Fp8Item *item) {
     // A tensor that --gate's partner reads is dropped only from the output.
     if (item->action == FP8_DROPPED && builder->request->swiglu.gate)
         return true;
-    for (size_t i = 0; i < FP8_COUNT(tensors) && tensors[i]; i++) {
+    for (size_t i = 0; i < FP8_COUNT(tensors); i++) {
+        if (!tensors[i])
+            continue;
         const Fp8Range bytes = {tensors[i]->offset, tensors[i]->offset + tensors[i]->bytes};
         if (!(item->action == FP8_COPIED ? fp8_emit_copy(builder, item, tensors[i])
                                          : fp8_source_will_not_read(tensors[i]->file->source, bytes,

@@ -96,7 +96,7 @@ bool fp8_engine_open(Fp8Engine **engine, const Fp8EngineOptions *options, Fp8Err
         options->threads ? options->threads : fp8_min(fp8_usable_cores(), MOST_USUAL_THREADS);
     if (options->device == FP8_DEVICE_CUDA)
         threads = fp8_max(threads, options->threads ? gpus : gpus * FEWEST_GPU_THREADS);
-    threads = fp8_min(threads, fp8_max(memory / FP8_SMALLEST_BUFFER, 1));
+    threads = fp8_max(1, fp8_min(threads, memory / FP8_SMALLEST_BUFFER));
     Fp8Engine *self = *engine = calloc(1, sizeof *self + threads * sizeof(Fp8Slot));
     if (!self)
         return FP8_FAIL_MEMORY(error);

@@ -160,6 +160,13 @@ def test_consolidated_weights_beside_a_model_without_an_index(tool):
     assert fingerprint(tool.quantize(model)).keys() == {"config.json", "model.safetensors"}
 
 
+def test_a_single_file_beside_indexed_shards_draws_a_warning(tool, model):
+    write_file(model / "model.safetensors", read_folder(TINY_LLAMA))
+    output = tool.quantize(model)
+    assert not (output / "model.safetensors").exists()
+    assert_mentions(" ".join(read_report(output)["warnings"]), "transformers", "model.safetensors")
+
+
 def test_a_folder_merges_into_one_file(tool):
     merged = tool.quantize(TINY_LLAMA, to="merged.safetensors")
     assert_same_tensors(read_file(merged), read_folder(tool.quantize(TINY_LLAMA)))
