@@ -1,5 +1,6 @@
 #include "backend/launch.h"
 
+#include "base/checked.h"
 #include "kernels/swiglu.h"
 
 #define QUOTE(name) #name
@@ -13,7 +14,7 @@ const Fp8Kernel fp8_kernels[FP8_KERNEL_COUNT] = {FP8_KERNEL_LIST(KERNEL_ROW)};
 enum { MOST_SEARCH_BLOCKS = 2048 };
 
 static uint32_t divide_up(uint64_t n, uint64_t d) {
-    return (uint32_t)((n + d - 1) / d);
+    return (uint32_t)fp8_divide_up(n, d);
 }
 
 static uint32_t smaller(uint32_t a, uint32_t b) {

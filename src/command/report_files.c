@@ -24,7 +24,7 @@ static bool overlaps(bool *found, Fp8Arena *arena, const char *path, const char 
 static bool check_against(const Fp8Settings *settings, Fp8Arena *arena, const char *path,
                           const char *input) {
     Fp8Destination destination = {.is_direct = true};
-    const char *root = fp8_is_index_name(input) ? fp8_path_parent(arena, input) : input;
+    const char *root = fp8_model_root(arena, input);
     bool on_input = false;
     bool on_output = false;
     if (!root || !overlaps(&on_input, arena, path, root) ||
@@ -41,8 +41,7 @@ static bool check_against(const Fp8Settings *settings, Fp8Arena *arena, const ch
 }
 
 static bool check_path(const Fp8Settings *settings, Fp8Arena *arena, const char *path) {
-    if (!path || fp8_equal(path, "-") || fp8_is_special_file(path) ||
-        fp8_matches_any(path, "/dev/stdout /dev/stderr"))
+    if (!path || fp8_is_written_in_place(path))
         return true;
     for (size_t i = 0; i < settings->inputs.count; i++)
         if (!check_against(settings, arena, path, settings->inputs.items[i]))
@@ -74,8 +73,7 @@ static bool default_path(const char **path, const Fp8Session *session) {
     const char *output = batch && settings->output ? fp8_path_trim(arena, settings->output)
                          : first                   ? first->output
                                                    : NULL;
-    if (settings->no_report || settings->dry_run || !output ||
-        fp8_matches_any(output, "- /dev/std* /dev/fd/*") || fp8_is_special_file(output) ||
+    if (settings->no_report || settings->dry_run || !output || fp8_is_written_in_place(output) ||
         (!batch &&
          (session->output_refused || (!settings->output && !fp8_path_exists(first->input)))))
         return true;
@@ -91,8 +89,7 @@ static bool default_path(const char **path, const Fp8Session *session) {
         beside_first ? "fp8conv" : "", settings->parts ? part.text : "");
     // Even a failure leaves the input's folder alone.
     bool on_input = false;
-    const char *root =
-        fp8_is_index_name(first->input) ? fp8_path_parent(arena, first->input) : first->input;
+    const char *root = fp8_model_root(arena, first->input);
     if (!*path || !root || !overlaps(&on_input, arena, *path, root))
         return false;
     *path = on_input ? NULL : *path;
@@ -105,7 +102,7 @@ static bool deliver(Fp8Text *result, const Fp8Session *session, const char *path
     Fp8Error *error = report->arena->error;
     if (!path)
         return true;
-    const bool standard = fp8_matches_any(path, "- /dev/stdout");
+    const bool standard = fp8_is_standard_output(path);
     Fp8Text text = {0};
     write(standard ? result : &text, report);
     const char *parent = fp8_path_parent(report->arena, path);
@@ -121,7 +118,7 @@ static bool deliver(Fp8Text *result, const Fp8Session *session, const char *path
 bool fp8_report_files_write(Fp8Text *result, const Fp8Session *session) {
     const Fp8Settings *settings = session->settings;
     const char *path = settings->report;
-    const bool printed = path && fp8_matches_any(path, "- /dev/stdout");
+    const bool printed = fp8_is_standard_output(path);
     return deliver(result, session, settings->json && !printed ? "-" : NULL,
                    fp8_report_write_json) &&
            (path || default_path(&path, session)) &&

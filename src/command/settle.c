@@ -3,6 +3,7 @@
 
 #include "command/options.h"
 #include "dialect/layout.h"
+#include "io/files.h"
 
 static bool settle_recipe(Fp8Request *request, Fp8Error *error) {
     Fp8Recipe *recipe = &request->recipe;
@@ -66,16 +67,13 @@ static bool settle_inputs(Fp8Settings *settings, Fp8Arena *arena) {
                           "several inputs cannot share standard output; give -o a folder");
 }
 
-static bool is_standard(const char *path) {
-    return path && fp8_matches_any(path, "- /dev/stdout");
-}
-
 static const char *conflict_in(const Fp8Settings *settings) {
     const Fp8Request *request = &settings->request;
     const Fp8SwigluRequest *swiglu = &request->swiglu;
     const bool writes = request->command <= FP8_SWIGLU && !settings->dry_run;
     const bool data_out =
-        writes && is_standard(settings->output ? settings->output : settings->inputs.items[0]);
+        writes &&
+        fp8_is_standard_output(settings->output ? settings->output : settings->inputs.items[0]);
     if (request->to && request->command != FP8_CONVERT &&
         (request->to->bits < 16 || request->to->bits > 32))
         return "here --to takes f32, f16 or bf16; fp8conv convert casts to the others";
@@ -89,7 +87,8 @@ static const char *conflict_in(const Fp8Settings *settings) {
         return "--measure takes one input";
     if (settings->report && settings->no_report)
         return "--report and --no-report contradict each other; use one";
-    if (data_out + (is_standard(settings->report) || settings->json) + is_standard(settings->html) >
+    if (data_out + (fp8_is_standard_output(settings->report) || settings->json) +
+            fp8_is_standard_output(settings->html) >
         1)
         return "standard output (stdout) can take only one of the data, the report and the page; "
                "name a file for the others";

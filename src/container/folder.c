@@ -133,10 +133,10 @@ static bool visit(Walk *walk, const char *folder, Role role, int depth) {
     if (!path || !fp8_folder_list(&names, arena, path))
         return false;
     if (depth > MAX_DEPTH)
-        return FP8_FAIL(arena->error,
-                        "folders nest deeper than the limit of %d levels; look for a "
-                        "link that loops",
-                        MAX_DEPTH) ||
+        return FP8_FAIL(
+                   arena->error,
+                   "folders nest deeper than the limit of %d levels; look for a link that loops",
+                   MAX_DEPTH) ||
                FP8_LOCATE(arena->error, path, NULL);
     bool has_weights = depth == 0 && walk->index_name;
     for (size_t i = 0; i < names.count; i++) {
@@ -169,18 +169,17 @@ static bool fail_without_weights(Fp8Model *model, const Fp8Strings *names) {
     Fp8Error *error = model->arena->error;
     for (size_t i = 0; i < names->count; i++) {
         if (fp8_equal(names->items[i], "snapshots"))
-            return FP8_FAIL(error,
-                            "it is a Hugging Face cache entry; name one of the folders in its "
-                            "snapshots/");
+            return FP8_FAIL(
+                error,
+                "it is a Hugging Face cache entry; name one of the folders in its snapshots/");
         if (!fp8_matches_any(names->items[i], "*model*.bin *.pt *.pth *.ckpt *.gguf *.h5"))
             continue;
         Fp8File *file = fp8_model_open_file(model, names->items[i]);
         if (!file || !fp8_container_read(file, model->arena, model->options))
             return false;
     }
-    return FP8_FAIL(error,
-                    "the folder holds no .safetensors weights; name a model's own folder, or "
-                    "download its safetensors files");
+    return FP8_FAIL(error, "the folder holds no .safetensors weights; name a model's own folder, "
+                           "or download its safetensors files");
 }
 
 bool fp8_folder_read(Fp8Model *model, const char *index_name) {

@@ -56,8 +56,8 @@ bool fp8_fail_foreign(const uint8_t *head, size_t size, Fp8Error *error) {
                                "the file again if this is a server's error message");
     if (size > 8 && head[8] == '{')
         return FP8_FAIL(error,
-                        "its safetensors header claims %" PRIu64 " bytes, and the limit is %d; it "
-                        "is damaged, so download it again",
+                        "its safetensors header claims %" PRIu64
+                        " bytes, and the limit is %d; it is damaged, so download it again",
                         fp8_load_le(head, 8), FP8_MAX_JSON_BYTES);
     if (size <= 8)
         return FP8_FAIL(error,

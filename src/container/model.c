@@ -13,6 +13,10 @@ bool fp8_is_index_name(const char *name) {
            strcasestr(fp8_base_name(name), ".index.") && fp8_has_extension(name, ".json");
 }
 
+const char *fp8_model_root(Fp8Arena *arena, const char *path) {
+    return fp8_is_index_name(path) ? fp8_path_parent(arena, path) : fp8_path_trim(arena, path);
+}
+
 Fp8File *fp8_model_open_file(Fp8Model *model, const char *name) {
     Fp8Arena *arena = model->arena;
     Fp8File *file = FP8_NEW(arena, Fp8File, 1);
@@ -102,9 +106,7 @@ bool fp8_model_open(Fp8Model *model, Fp8Arena *arena, const char *path,
     *model = (Fp8Model){.arena = arena, .options = options};
     const bool is_index = fp8_is_index_name(path) && fp8_path_exists(path);
     model->is_folder = is_index || (!fp8_equal(path, "-") && fp8_is_folder(path));
-    model->path = is_index           ? fp8_path_parent(arena, path)
-                  : model->is_folder ? fp8_path_trim(arena, path)
-                                     : path;
+    model->path = model->is_folder ? fp8_model_root(arena, path) : path;
     if (!model->path)
         return false;
     if (model->is_folder)

@@ -29,6 +29,9 @@ void fp8_model_close(Fp8Model *model);
 
 bool fp8_is_index_name(const char *name);
 
+// The file or folder that an input names; an index stands for its folder. NULL if memory ran out.
+const char *fp8_model_root(Fp8Arena *arena, const char *path);
+
 // For reading folders. `name` is relative to the model's folder.
 Fp8File *fp8_model_open_file(Fp8Model *model, const char *name);
 Fp8Checkpoint *fp8_model_add_checkpoint(Fp8Model *model);

@@ -17,11 +17,10 @@ static bool list(Fp8File *file, Fp8Arena *arena, const Fp8ReadOptions *options) 
         !fp8_npy_parse(&header, bytes, options->dtype, error))
         return false;
     if (options->dtype && options->dtype != header.dtype && !options->describes_if_needed)
-        return FP8_FAIL_USAGE(
-            error,
-            "it holds %s, and --dtype %s can only name an opaque or unsigned type "
-            "of that size; use --to to name the output's type",
-            header.dtype->name, options->dtype->name);
+        return FP8_FAIL_USAGE(error,
+                              "it holds %s, and --dtype %s can only name an opaque or unsigned "
+                              "type of that size; use --to to name the output's type",
+                              header.dtype->name, options->dtype->name);
     file->lone = true;
     const Fp8Tensor *tensor = fp8_file_add_tensor(file, arena,
                                                   &(Fp8Tensor){.name = FP8_LONE_NAME,

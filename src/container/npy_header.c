@@ -18,14 +18,14 @@ bool fp8_npy_data_offset(size_t *offset, const uint8_t *prefix, Fp8Error *error)
         return fail_damaged(error);
     if (prefix[6] < 1 || prefix[6] > 3 || prefix[7] != 0)
         return FP8_FAIL(error,
-                        "it is .npy version %d.%d, and only 1.0 to 3.0 are known; save it "
-                        "again with numpy.save",
+                        "it is .npy version %d.%d, and only 1.0 to 3.0 are known; save it again "
+                        "with numpy.save",
                         prefix[6], prefix[7]);
     const uint64_t length = fp8_load_le(prefix + 8, (int)text_offset(prefix) - 8);
     if (length > FP8_NPY_MAX_HEADER_BYTES)
         return FP8_FAIL(error,
-                        "its NumPy header claims %" PRIu64 " bytes, and the limit is %d; "
-                        "save a plain array with numpy.save",
+                        "its NumPy header claims %" PRIu64
+                        " bytes, and the limit is %d; save a plain array with numpy.save",
                         length, FP8_NPY_MAX_HEADER_BYTES);
     *offset = text_offset(prefix) + length;
     return *offset >= FP8_NPY_PREFIX_BYTES || fail_damaged(error);

@@ -23,16 +23,14 @@ static bool check_names(const Fp8ZipMembers *members, Fp8Error *error) {
             return FP8_FAIL(
                 error, "it is a zip archive and not an .npz, since it holds %s; unzip it", name);
         if (fp8_matches_any(name, "/* ../* */../*"))
-            return FP8_FAIL(error,
-                            "the member %s names a path outside the archive; save it again "
-                            "with plain names",
-                            name);
+            return FP8_FAIL(
+                error,
+                "the member %s names a path outside the archive; save it again with plain names",
+                name);
         for (const char *at = name; *at; at += fp8_utf8_length(at))
             if (!fp8_utf8_length(at))
-                return FP8_FAIL(error,
-                                "the member name %s is not UTF-8; save it again with "
-                                "numpy.savez",
-                                name);
+                return FP8_FAIL(
+                    error, "the member name %s is not UTF-8; save it again with numpy.savez", name);
     }
     return true;
 }

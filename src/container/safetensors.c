@@ -157,8 +157,8 @@ static bool write_header(Fp8Text *text, const Fp8File *file, Fp8Error *error) {
         return FP8_FAIL_MEMORY(error);
     return text->size - 8 <= FP8_MAX_JSON_BYTES ||
            FP8_FAIL(error,
-                    "its header would be over safetensors' limit of %d bytes; split the "
-                    "input into shards",
+                    "its header would be over safetensors' limit of %d bytes; split the input into "
+                    "shards",
                     FP8_MAX_JSON_BYTES);
 }
 

@@ -156,9 +156,8 @@ bool fp8_zip_extract(Fp8Source *copy, uint64_t offset, Fp8Source *source,
         crc = ok ? crc32_z(crc, bytes, size) : 0;
     }
     fp8_inflater_close(inflater);
-    return ok && (crc == member->crc ||
-                  FP8_FAIL(error,
-                           "the member %s fails its CRC check, so the archive is damaged; "
-                           "download or save it again",
-                           member->name));
+    return ok && (crc == member->crc || FP8_FAIL(error,
+                                                 "the member %s fails its CRC check, so the "
+                                                 "archive is damaged; download or save it again",
+                                                 member->name));
 }

@@ -1,4 +1,4 @@
-// docs/engines.md has the evidence for each row.
+// docs/engines.md lists these for users.
 #include "base/checked.h"
 #include "dialect/announce.h"
 
@@ -9,7 +9,6 @@ enum {
     RAGGED_BLOCKS = 1 << 3,
     RAGGED_FUSED = 1 << 4,
     NOT_BF16 = 1 << 5,
-
     DIFFUSERS_MODEL = 1 << 6,
     FORCED = 1 << 7,
     OTHER_SCALE_TYPE = 1 << 8,
@@ -32,19 +31,16 @@ static const struct {
      "component into one file with --layout comfyui"},
     {"native comfyui", "*", "*", IN_FOLDER,
      "transformers, vLLM and SGLang cannot load a folder in this layout; for them use --format "
-     "e4m3, mxfp8, mxfp4 or nvfp4 with --layout compressed-tensors"},
+     "e4m3 with --layout compressed-tensors"},
     {CT " fp8", "*", "*", IN_FOLDER | FORCED,
      "--include quantized what its loaders keep wide, so transformers will load it as garbage, "
-     "with "
-     "no "
-     "error; leave it wide, or use --layout native"},
+     "with no error; leave it wide, or use --layout native"},
     {CT, "block:* group:* mxfp8", "*", IN_FOLDER | EXPERTS_QUANTIZED,
      "transformers refuses experts in this recipe; use --scale row, --layout fp8 or --format "
      "mxfp4"},
     {CT, "nvfp4", "*", IN_FOLDER | EXPERTS_QUANTIZED,
      "transformers drops the global scale of NVFP4 experts and loads garbage, with no error; for "
-     "it "
-     "use --format mxfp4 or --scale row"},
+     "it use --format mxfp4 or --scale row"},
     {CT, "mxfp4 nvfp4", "*", IN_FOLDER | EXPERTS_WIDE,
      "transformers drops wide experts from a 4-bit model and loads garbage, with no error; for it "
      "use --format e4m3 --scale row"},
@@ -64,8 +60,7 @@ static const struct {
      "transformers restores these weights as bfloat16 whatever the model's type; load it with "
      "dtype=bfloat16, or use --format e4m3"},
     {CT, "group:*", "*", IN_FOLDER,
-     "vLLM and SGLang refuse FP8 with a scale per group; use --scale row, --scale block or "
-     "--format mxfp8"},
+     "vLLM and SGLang refuse FP8 with a scale per group; use --scale row or --scale block"},
     {CT, "*", "*", IN_FOLDER | OTHER_SCALE_TYPE,
      "transformers rounds these scales to the model's type, which adds a little error; give that "
      "type as --scale-type, or for FP8 blocks use --layout fp8"},

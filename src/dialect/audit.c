@@ -202,8 +202,8 @@ static bool check_partners(Fp8Findings *findings, Fp8Arena *arena, const Fp8Cont
         if ((weight->layout || first->layout) &&
             fp8_weight_dtype(weight) != fp8_weight_dtype(first) &&
             !fp8_findings_add(findings, arena, FP8_FAULT, fp8_weight_path(weight), weight->name,
-                              "it is %s and its fused partner %s is %s; engines need both "
-                              "alike, so quantize the original again",
+                              "it is %s and its fused partner %s is %s; engines need both alike, "
+                              "so quantize the original again",
                               fp8_weight_dtype(weight)->name, first->name,
                               fp8_weight_dtype(first)->name))
             return false;

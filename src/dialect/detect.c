@@ -51,8 +51,8 @@ static bool claim(Detector *self, Fp8Weight *weight) {
         if (tensor && fp8_names_get(&self->owners, tensor->name)) {
             planes[i]->tensor = NULL;
             (void)FP8_FAIL(self->arena->error,
-                           "its layout is ambiguous: its scale %s belongs to "
-                           "another weight too; remove the one that is wrong",
+                           "its layout is ambiguous: its scale %s belongs to another weight too; "
+                           "remove the one that is wrong",
                            tensor->name);
             if (!obscure(self, weight))
                 return false;
@@ -141,15 +141,15 @@ static bool check_orphan(Detector *self, Fp8Weight *orphan) {
     if (orphan->companion || (owner && owner->obscured))
         return true;
     if (!codes)
-        return fp8_findings_add(
-            self->findings, self->arena, FP8_FAULT, fp8_weight_path(orphan), name,
-            "it is an orphan scale, since its weight is missing; name the whole "
-            "model folder if this is one shard");
-    return fp8_findings_add(
-        self->findings, self->arena, FP8_OBSCURED, fp8_weight_path(orphan), name,
-        "it is an orphan scale: its weight is %s, so there is no telling whether "
-        "the scale was applied; start from the original model",
-        codes->dtype->name);
+        return fp8_findings_add(self->findings, self->arena, FP8_FAULT, fp8_weight_path(orphan),
+                                name,
+                                "it is an orphan scale, since its weight is missing; name the "
+                                "whole model folder if this is one shard");
+    return fp8_findings_add(self->findings, self->arena, FP8_OBSCURED, fp8_weight_path(orphan),
+                            name,
+                            "it is an orphan scale: its weight is %s, so there is no telling "
+                            "whether the scale was applied; start from the original model",
+                            codes->dtype->name);
 }
 
 // A scale by a name that no known layout uses, beside FP8 codes that seem to have none.
@@ -164,8 +164,7 @@ static bool check_stranger(Detector *self, const Fp8Tensor *tensor) {
            fp8_findings_add(self->findings, self->arena, FP8_OBSCURED, codes->file->path,
                             codes->name,
                             "its layout is ambiguous: %s looks like its scale, but no known layout "
-                            "has that name; if it "
-                            "multiplies the codes, rename it to weight_scale",
+                            "has that name; if it multiplies the codes, rename it to weight_scale",
                             tensor->name);
 }
 
@@ -228,10 +227,9 @@ static bool classify(Detector *self, Fp8Weight *weight) {
         weight->layout = is_fp8 ? "plain" : NULL;
         return true;
     }
-    (void)FP8_FAIL(
-        self->arena->error,
-        "it is quantized but its scale is missing, so its values cannot be known; name the whole "
-        "model folder if this is one shard, or download it again");
+    (void)FP8_FAIL(self->arena->error,
+                   "it is quantized but its scale is missing, so its values cannot be known; name "
+                   "the whole model folder if this is one shard, or download it again");
     return obscure(self, weight);
 }
 

@@ -73,8 +73,7 @@ static bool read_own(Fp8OwnEntry *entry, Fp8Arena *arena, const cJSON *json) {
         return fail_damaged(arena->error);
     if (version > STORED_VERSION)
         return FP8_FAIL(arena->error,
-                        "it was written in format version %llu by a newer fp8conv; "
-                        "upgrade fp8conv",
+                        "it was written in format version %llu by a newer fp8conv; upgrade fp8conv",
                         (unsigned long long)version);
     Fp8Recipe *recipe = &entry->recipe;
     entry->layout = fp8_layout_named(fp8_json_get_string(json, "layout"));

@@ -38,8 +38,8 @@ static bool check_like(const Fp8Tensor *actual, const Fp8Tensor *expected, Fp8Er
     return ((actual->dtype == expected->dtype || exponents) &&
             (scalars || fp8_shape_equal(&actual->shape, &expected->shape))) ||
            FP8_FAIL(error,
-                    "%s is misshapen: it is %s of shape %s, where the file's metadata calls "
-                    "for %s of shape %s; quantize the original again",
+                    "%s is misshapen: it is %s of shape %s, where the file's metadata calls for %s "
+                    "of shape %s; quantize the original again",
                     actual->name, actual->dtype->name, fp8_shape_label(&actual->shape).text,
                     expected->dtype->name, fp8_shape_label(&expected->shape).text);
 }
@@ -82,8 +82,8 @@ static bool find_scales(const Spelling **found, Fp8Weight *weight, Fp8Arena *are
             continue;
         if (*found)
             return FP8_FAIL(arena->error,
-                            "its layout is ambiguous: both %s and %s could be its "
-                            "scale; remove the one that is wrong",
+                            "its layout is ambiguous: both %s and %s could be its scale; remove "
+                            "the one that is wrong",
                             weight->scales.tensor->name, scales->name);
         *found = spelling;
         weight->scales = fp8_plane_of(scales);
@@ -106,8 +106,8 @@ static bool find_outer(Fp8Weight *weight, const Fp8Names *tensors, Fp8Error *err
     weight->outer_divides = divisor;
     if (divisor && factor)
         return FP8_FAIL(error,
-                        "its layout is ambiguous: both %s and %s could be its global scale; "
-                        "remove the one that is wrong",
+                        "its layout is ambiguous: both %s and %s could be its global scale; remove "
+                        "the one that is wrong",
                         divisor->name, factor->name);
     return (fp8_shape_elements(&outer->shape) == 1 && fp8_dtype_is_wide(outer->dtype) &&
             outer->dtype->bits <= 32) ||
@@ -186,8 +186,7 @@ bool fp8_pair_foreign(Fp8Weight *weight, Fp8Arena *arena, const Fp8Contents *con
     if (weight->scales.format == FP8_E8M0 && contents->has_comfy_layers && !comfy_format &&
         !*spelling->codes)
         return FP8_FAIL(error, "its layout is ambiguous: the file is ComfyUI's, whose MX scales "
-                               "are tiled, but its metadata "
-                               "does not list this layer; " START_OVER);
+                               "are tiled, but its metadata does not list this layer; " START_OVER);
     if (weight->outer.tensor && !weight->outer_divides && !comfy_format &&
         !fp8_equal(method, "modelopt"))
         return FP8_FAIL(error, "its layout is ambiguous: ModelOpt and ComfyUI both name NVFP4 like "

@@ -56,6 +56,16 @@ bool fp8_path_stays_inside(const char *path) {
     return *path && !fp8_matches_any(path, "/* *\\* .. ../* */.. */../*") && path[1] != ':';
 }
 
+bool fp8_is_standard_output(const char *path) {
+    return path && fp8_matches_any(path, "- /dev/stdout");
+}
+
+// These links lead to whatever the stream is, which may be a plain file.
+bool fp8_is_written_in_place(const char *path) {
+    return fp8_is_standard_output(path) || fp8_matches_any(path, "/dev/stderr /dev/fd/*") ||
+           fp8_is_special_file(path);
+}
+
 bool fp8_path_exists(const char *path) {
     struct stat status;
     return lstat(path, &status) == 0;

@@ -21,6 +21,11 @@ bool fp8_path_is_within(const char *path, const char *folder);
 // False for an absolute path, one with a ".." part, and one that Windows would read as either.
 bool fp8_path_stays_inside(const char *path);
 
+bool fp8_is_standard_output(const char *path); // accepts NULL
+
+// Standard output or error, a descriptor, a device or a FIFO: what cannot be replaced by renaming.
+bool fp8_is_written_in_place(const char *path);
+
 bool fp8_path_exists(const char *path); // a dangling link does
 bool fp8_is_folder(const char *path);
 bool fp8_is_special_file(const char *path); // a device, FIFO or socket

@@ -1,5 +1,5 @@
 // A file system lets one thread at a time write() to a file, at a fraction of what memory can take,
-// so large files are written through a mapping where that is safe.
+// so large files are written through a mapping where that is safe and many threads share one.
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/uio.h>

@@ -36,10 +36,10 @@ struct Fp8Source {
 static bool fail_to_open(const char *path, int code, Fp8Error *error) {
     char target[PATH_MAX] = {0};
     if (code == ENOENT && readlink(path, target, sizeof target - 1) > 0)
-        return FP8_FAIL(error,
-                        "it is a dangling link to %s; download the file again, or copy the model "
-                        "with cp -L",
-                        target);
+        return FP8_FAIL(
+            error,
+            "it is a dangling link to %s; download the file again, or copy the model with cp -L",
+            target);
     return FP8_FAIL_SYSTEM(error, code, "cannot open");
 }
 
@@ -143,8 +143,9 @@ const struct stat *fp8_source_status(const Fp8Source *source) {
 }
 
 static bool fail_changed(Fp8Error *error) {
-    return FP8_FAIL(error, "the file changed or shrank while it was being read; run again once "
-                           "nothing writes to it");
+    return FP8_FAIL(
+        error,
+        "the file changed or shrank while it was being read; run again once nothing writes to it");
 }
 
 static bool fail_short(const Fp8Source *source, uint64_t needed, Fp8Error *error) {

@@ -25,8 +25,9 @@ bool fp8_spool_take(Fp8Spool *spool, void *bytes, size_t size, uint64_t offset, 
         !fp8_read_at(spool->fd, bytes, size, offset, &got, error))
         return false;
     if (got != size)
-        return FP8_FAIL(error, "part of the stream is needed again but was not kept; save the "
-                               "input as a file first");
+        return FP8_FAIL(
+            error,
+            "part of the stream is needed again but was not kept; save the input as a file first");
     if (keep)
         return true;
     (void)fallocate(spool->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset,

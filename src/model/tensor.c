@@ -51,10 +51,10 @@ bool fp8_tensor_size(Fp8Tensor *tensor, Fp8Error *error) {
     uint64_t bound = fp8_divide_up(tensor->dtype->bits, 8);
     for (uint32_t i = 0; i < tensor->shape.rank; i++)
         if (!fp8_checked_multiply(&bound, bound, fp8_max(tensor->shape.dims[i], 1)))
-            return FP8_FAIL(error,
-                            "its shape %s is too large: the limit is 2^53 bytes; check the "
-                            "file's header",
-                            fp8_shape_label(&tensor->shape).text);
+            return FP8_FAIL(
+                error,
+                "its shape %s is too large: the limit is 2^53 bytes; check the file's header",
+                fp8_shape_label(&tensor->shape).text);
     const uint64_t bits = fp8_shape_elements(&tensor->shape) * tensor->dtype->bits;
     tensor->bytes = bits / 8;
     return bits % 8 == 0 ||

@@ -28,8 +28,8 @@ const Fp8Tensor *fp8_builder_add_tensor(Fp8Builder *builder, Fp8Item *item,
     if (item && (fp8_names_get(&builder->written, tensor->name) ||
                  fp8_equal(tensor->name, "__metadata__"))) {
         (void)(FP8_FAIL(arena->error,
-                        "the output would have two tensors named %s; rename one, or "
-                        "leave its weight wide with --exclude",
+                        "the output would have two tensors named %s; rename one, or leave its "
+                        "weight wide with --exclude",
                         tensor->name) ||
                FP8_LOCATE(arena->error, fp8_weight_path(item->weight), item->weight->name));
         return NULL;

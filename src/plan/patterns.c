@@ -38,11 +38,10 @@ bool fp8_patterns_check(const Fp8Request *request, Fp8Error *error) {
     for (size_t i = 0; i < request->patterns.count; i++) {
         const Fp8Pattern *pattern = &request->patterns.items[i];
         if (!pattern->matched)
-            return FP8_FAIL_USAGE(
-                error,
-                "%s '%s' matches no tensor; a pattern covers the whole name, as in "
-                "'*.mlp.*', and fp8conv inspect lists the names",
-                options[pattern->kind], pattern->glob);
+            return FP8_FAIL_USAGE(error,
+                                  "%s '%s' matches no tensor; a pattern covers the whole name, as "
+                                  "in '*.mlp.*', and fp8conv inspect lists the names",
+                                  options[pattern->kind], pattern->glob);
     }
     return true;
 }

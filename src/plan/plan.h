@@ -1,5 +1,5 @@
-// The plan fixes the place of every output byte, and the tasks that produce them, from headers and
-// options alone. It lives in an arena, and errors go to that arena's record.
+// The plan fixes the place of every output byte, and the tasks that produce them, from headers,
+// options and NVFP4's outer scales. It lives in an arena, and errors go to that arena's record.
 #ifndef FP8_PLAN_PLAN_H
 #define FP8_PLAN_PLAN_H
 

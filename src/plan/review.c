@@ -23,9 +23,8 @@ static bool review_nothing_quantized(const Fp8Builder *builder) {
                              "or see --dry-run --measure");
     if (chosen || !largest ||
         !builder->input->contents[largest->checkpoint].checkpoint->config.json)
-        return note(builder,
-                    "there is nothing to quantize, so the tensors stay wide; --dry-run shows "
-                    "why, and --include overrides the defaults");
+        return note(builder, "there is nothing to quantize, so the tensors stay wide; --dry-run "
+                             "shows why, and --include overrides the defaults");
     return FP8_FAIL(builder->arena->error,
                     "no weight can be quantized so that a loader takes it; this one stays wide "
                     "because: %s. To store the model smaller, use --layout native with --include",
@@ -46,15 +45,14 @@ static bool review_plain_casts(const Fp8Builder *builder) {
             fp8_matches_any(fp8_base_name(file->path), "*-0*-of-0*"))
             return FP8_FAIL(builder->arena->error,
                             "its scale is missing from this shard, and may lie in another; name "
-                            "the whole "
-                            "model folder, or for a plain cast use fp8conv convert") ||
+                            "the whole model folder, or for a plain cast use fp8conv convert") ||
                    FP8_LOCATE(builder->arena->error, file->path, item->name);
     }
-    return !plain || note(builder, fp8_label("%zu FP8 tensors have no scale and are taken for "
-                                             "plain casts; if this is one shard, "
-                                             "name the whole model folder instead",
-                                             plain)
-                                       .text);
+    return !plain ||
+           note(builder, fp8_label("%zu FP8 tensors have no scale and are taken for plain casts; "
+                                   "if this is one shard, name the whole model folder instead",
+                                   plain)
+                             .text);
 }
 
 static bool review_dequantize(const Fp8Builder *builder, size_t changed) {
@@ -77,12 +75,10 @@ static bool review_type(const Fp8Builder *builder) {
     const Fp8Dtype *to = builder->request->to;
     const Fp8Dtype *stated = builder->input->contents[0].config.dtype;
     return !to || !stated || to == stated || builder->request->container || to->bits < 16 ||
-           note(builder,
-                fp8_label(
-                    "config.json is left as it is and still names %s, which loaders will cast to; "
-                    "change its dtype to load %s",
-                    stated->name, to->name)
-                    .text);
+           note(builder, fp8_label("config.json is left as it is and still names %s, which loaders "
+                                   "will cast to; change its dtype to load %s",
+                                   stated->name, to->name)
+                             .text);
 }
 
 bool fp8_review_plan(Fp8Builder *builder) {
@@ -97,18 +93,16 @@ bool fp8_review_plan(Fp8Builder *builder) {
         if (changed == counts[FP8_DEQUANTIZED])
             return review_nothing_quantized(builder);
         return !counts[FP8_REQUANTIZED] ||
-               note(builder,
-                    fp8_label("%zu weights are quantized already and are rounded a second time; "
-                              "the original model would give less error",
-                              counts[FP8_REQUANTIZED])
-                        .text);
+               note(builder, fp8_label("%zu weights are quantized already and are rounded a second "
+                                       "time; the original model would give less error",
+                                       counts[FP8_REQUANTIZED])
+                                 .text);
     case FP8_DEQUANTIZE:
         return review_dequantize(builder, changed);
     case FP8_SWIGLU:
         return changed ||
-               FP8_FAIL(builder->arena->error,
-                        "there is no f32, f16 or bf16 tensor for swiglu; check "
-                        "the input with fp8conv inspect") ||
+               FP8_FAIL(builder->arena->error, "there is no f32, f16 or bf16 tensor for swiglu; "
+                                               "check the input with fp8conv inspect") ||
                FP8_LOCATE(builder->arena->error, builder->input->model.path, NULL);
     default:
         return true;

@@ -90,17 +90,17 @@ static bool decide(Selector *self, Fp8Item *item) {
     if (weight->codes.tensor->file->lone && !weight->codes.format &&
         (request->command != FP8_CONVERT || request->to))
         return FP8_FAIL(error,
-                        "it holds %s, not floats; if these are the bits of floats, name their "
-                        "type with --dtype",
+                        "it holds %s, not floats; if these are the bits of floats, name their type "
+                        "with --dtype",
                         weight->codes.tensor->dtype->name) ||
                FP8_LOCATE(error, fp8_weight_path(weight), NULL);
     if (wish.dropped || (weight->companion && request->command != FP8_CONVERT)) {
         item->action = FP8_DROPPED;
         item->reason = wish.dropped ? "--only" : "belongs to the input's quantization";
     } else if (request->command == FP8_QUANTIZE && weight->restores_transposed) {
-        return FP8_FAIL(error, "it is MXFP4 already, in the only quantized form of these experts "
-                               "that a loader takes; to "
-                               "quantize it otherwise, run fp8conv dequantize first") ||
+        return FP8_FAIL(error,
+                        "it is MXFP4 already, in the only quantized form of these experts that a "
+                        "loader takes; to quantize it otherwise, run fp8conv dequantize first") ||
                fail_for(error, item);
     } else if (request->command == FP8_QUANTIZE) {
         decide_quantize(self, item, wish);

@@ -18,8 +18,8 @@ static bool halve(Fp8Item *item, Fp8Split split, Fp8Error *error) {
     const uint32_t axis = split == FP8_SPLIT_FIRST || !shape->rank ? 0 : shape->rank - 1;
     if (!shape->rank || shape->dims[axis] % 2)
         return FP8_FAIL(error,
-                        "its shape %s is odd along dimension %u, so it has no two halves; "
-                        "choose another --split, or --exclude it",
+                        "its shape %s is odd along dimension %u, so it has no two halves; choose "
+                        "another --split, or --exclude it",
                         fp8_shape_label(shape).text, axis) ||
                FP8_LOCATE(error, fp8_weight_path(item->weight), item->name);
     shape->dims[axis] /= 2;
@@ -50,8 +50,7 @@ static bool select_pair(Fp8Builder *builder, size_t first) {
     if (!fp8_shape_equal(&gate->shape, &up->shape) ||
         gate->weight->codes.format != up->weight->codes.format)
         return FP8_FAIL(builder->arena->error,
-                        "it is %s of shape %s, and %s is %s of shape %s; gate "
-                        "and up must be alike",
+                        "it is %s of shape %s, and %s is %s of shape %s; gate and up must be alike",
                         fp8_weight_dtype(gate->weight)->name, fp8_shape_label(&gate->shape).text,
                         up->name, fp8_weight_dtype(up->weight)->name,
                         fp8_shape_label(&up->shape).text) ||

@@ -67,25 +67,27 @@ static bool judge_values(Fp8Findings *findings, Fp8Arena *arena, const Fp8Task *
         const bool is_weight = weight->layout || weight->companion || tensor->file->lone ||
                                fp8_matches_any(tensor->name, "*weight *.bias") ||
                                !strchr(tensor->name, '.');
-        return !nonfinite || fp8_findings_add(findings, arena, is_weight ? FP8_FAULT : FP8_NOTE,
-                                              tensor->file->path, tensor->name,
-                                              "%" PRIu64 " of its %s are NaN or Inf; download or "
-                                              "quantize it again",
-                                              nonfinite, weight->layout ? "codes" : "values");
+        return !nonfinite ||
+               fp8_findings_add(findings, arena, is_weight ? FP8_FAULT : FP8_NOTE,
+                                tensor->file->path, tensor->name,
+                                "%" PRIu64
+                                " of its %s are NaN or Inf; download or quantize it again",
+                                nonfinite, weight->layout ? "codes" : "values");
     }
     // ComfyUI gives a group of zeros a scale of zero.
     const uint64_t nonpositive = task->in.weight->codes.tiled
                                      ? task->elements_done - task->flagged - nonfinite
                                      : task->flagged;
     return (!nonfinite ||
-            fp8_findings_add(findings, arena, FP8_FAULT, tensor->file->path, tensor->name,
-                             "%" PRIu64 " of these scales are not finite (NaN or Inf); download or "
-                             "quantize it again",
-                             nonfinite)) &&
+            fp8_findings_add(
+                findings, arena, FP8_FAULT, tensor->file->path, tensor->name,
+                "%" PRIu64
+                " of these scales are not finite (NaN or Inf); download or quantize it again",
+                nonfinite)) &&
            (!nonpositive ||
             fp8_findings_add(findings, arena, FP8_FAULT, tensor->file->path, tensor->name,
-                             "%" PRIu64 " of these scales are zero or negative; download or "
-                             "quantize it again",
+                             "%" PRIu64
+                             " of these scales are zero or negative; download or quantize it again",
                              nonpositive));
 }
 
@@ -106,8 +108,8 @@ static bool judge_shared_scale(Fp8Findings *findings, Fp8Arena *arena, Fp8Names 
     *noted |= !is_outer;
     return fp8_findings_add(
         findings, arena, is_outer ? FP8_FAULT : FP8_NOTE, tensor->file->path, tensor->name,
-        "it is %g, and that of the fused partner %s is %g, so vLLM will %s; "
-        "quantize the original model again",
+        "it is %g, and that of the fused partner %s is %g, so vLLM will %s; quantize the original "
+        "model again",
         fp8_float(task->amax_bits), first->item->name, fp8_float(first->amax_bits),
         is_outer ? "scale one of them wrongly" : "round such layers a second time");
 }

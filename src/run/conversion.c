@@ -1,6 +1,7 @@
 // One input's way from its headers to a published output.
 #include "io/files.h"
 #include "plan/patterns.h"
+#include "run/guard.h"
 #include "run/measuring.h"
 
 typedef struct {
@@ -52,7 +53,7 @@ static bool open_input(Conversion *self) {
     if (file && file->container && !name_output(self, file->container))
         return false;
     session->output_refused = true;
-    if (!fp8_destination_check(&self->destination, &self->arena, settings, &self->input.model))
+    if (!fp8_guard_destination(&self->destination, &self->arena, settings, &self->input.model))
         return false;
     session->output_refused = false;
     if (file && (settings->measure || settings->has_keep_above))
@@ -117,7 +118,7 @@ static bool note_ruined(Conversion *self) {
 // Hours may have passed since the destination was first looked at.
 static bool publish(Conversion *self) {
     Fp8Error *error = self->arena.error;
-    if (fp8_destination_check(&self->destination, &self->arena, self->session->settings,
+    if (fp8_guard_destination(&self->destination, &self->arena, self->session->settings,
                               &self->input.model))
         return fp8_stage_publish(self->stage, &self->plan);
     error->system_error = error->system_error ? error->system_error : EEXIST;

@@ -1,4 +1,4 @@
-// Names an input's output, and checks that writing there can harm nothing.
+// Names an input's output.
 #ifndef FP8_RUN_DESTINATION_H
 #define FP8_RUN_DESTINATION_H
 
@@ -14,9 +14,5 @@ typedef struct {
 // `container` is the input's; NULL for a folder, and while it is not known.
 bool fp8_destination_name(Fp8Destination *destination, Fp8Arena *arena, const Fp8Settings *settings,
                           const char *input, const Fp8Container *container);
-
-// Refuses an output that exists without -f, is no model, or overlaps the input.
-bool fp8_destination_check(const Fp8Destination *destination, Fp8Arena *arena,
-                           const Fp8Settings *settings, const Fp8Model *input);
 
 #endif

@@ -176,9 +176,9 @@ static void add_kind_chart(Fp8Text *page, const Fp8Groups *kinds) {
     double largest = 0;
     for (size_t i = 0; i < kinds->count; i++)
         largest = larger_finite(largest, fp8_relative_error(&kinds->items[i]->stats));
-    fp8_text_add(page, "<h2>Error by kind of "
-                       "tensor</h2><table><tr><th>Kind</th><th>Tensors</th><th>Worst</"
-                       "th><th>Relative L2</th><th></th></tr>\n");
+    fp8_text_add(
+        page, "<h2>Error by kind of tensor</h2><table><tr><th>Kind</th><th>Tensors</th><th>Worst</"
+              "th><th>Relative L2</th><th></th></tr>\n");
     for (size_t i = 0; i < fp8_min(kinds->count, MOST_KINDS); i++) {
         const Fp8Group *kind = kinds->items[i];
         start_row(page, kind->label);

@@ -12,6 +12,7 @@
 #include "base/parallel.h"
 #include "io/descriptor.h"
 #include "io/files.h"
+#include "run/guard.h"
 #include "run/parts.h"
 #include "run/publish.h"
 #include "run/record.h"
@@ -241,8 +242,7 @@ bool fp8_stage_open_file(const Fp8Stage *stage, const Fp8Output *output, int *fd
         return true;
     close(*fd);
     *fd = -1;
-    return FP8_FAIL_USAGE(error,
-                          "binary output will not be written to a terminal; use -o FILE or a pipe");
+    return FP8_FAIL_TERMINAL(error);
 }
 
 static bool must_sync(const Fp8Stage *stage) {
