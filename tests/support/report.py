@@ -56,7 +56,7 @@ def figures_of(entry: Mapping[str, Any]) -> dict[str, Any]:
 def assert_figures(entry: Mapping[str, Any], expected: Mapping[str, float | None]) -> None:
     for key, wanted in expected.items():
         found = entry[key]
-        # JSON spells a whole figure without a point, so its Python type does not tell it from a count.
+        # JSON spells a whole figure without a point, so only its key tells it from a count.
         exact = found is None or wanted is None or key in ("saturated", "underflowed", "nonfinite")
         # Decibels are a logarithm, so a relative tolerance on the error is an absolute one on them.
         slack = 20 * math.log10(1 + TOLERANCE) if key == "snr_db" else 0
