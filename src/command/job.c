@@ -15,7 +15,7 @@ struct Fp8Job {
     Fp8Cancel cancel;
     Fp8Settings settings;
     Fp8Report report;
-    Fp8Session session;
+    Fp8Invocation invocation;
     Fp8Status status;
     bool ran, has_result, pipe_closed;
     Fp8Text result, messages, json;
@@ -35,7 +35,7 @@ Fp8Job *fp8_job_create(int count, const char *const *arguments) {
         return NULL;
     job->arena.error = &job->error;
     job->report = (Fp8Report){.arena = &job->arena, .command = ""};
-    job->session = (Fp8Session){
+    job->invocation = (Fp8Invocation){
         .settings = &job->settings, .runner = {.cancel = &job->cancel}, .report = &job->report};
     for (int i = 0; i < count; i++) {
         const char *copy = fp8_arena_string(&job->arena, arguments[i]);
@@ -48,8 +48,8 @@ Fp8Job *fp8_job_create(int count, const char *const *arguments) {
 }
 
 void fp8_job_set_progress(Fp8Job *job, Fp8Progress *callback, void *context) {
-    job->session.runner.progress = callback;
-    job->session.runner.progress_context = context;
+    job->invocation.runner.progress = callback;
+    job->invocation.runner.progress_context = context;
 }
 
 void fp8_job_cancel(Fp8Job *job, int signal_number) {
@@ -76,15 +76,14 @@ static bool start(Fp8Job *job) {
     Fp8Settings *settings = &job->settings;
     const Fp8Command command = settings->request.command;
     if (settings->quiet)
-        job->session.runner.progress = NULL;
+        job->invocation.runner.progress = NULL;
     // Reading is all that the other commands do, and the CPU keeps up with it.
     Fp8EngineOptions engine = settings->engine;
-    if (command > FP8_SWIGLU || (settings->dry_run && !settings->measure &&
-                                 !settings->has_keep_above && !settings->has_max_error))
+    if (command > FP8_SWIGLU || !fp8_settings_read_data(settings))
         engine.device = FP8_DEVICE_AUTO;
-    if (!fp8_engine_open(&job->session.runner.engine, &engine, &job->error) ||
+    if (!fp8_engine_open(&job->invocation.runner.engine, &engine, &job->error) ||
         (command <= FP8_SWIGLU && settings->inputs.count > 1 &&
-         !fp8_session_check_batch(&job->session)))
+         !fp8_invocation_check_batch(&job->invocation)))
         return false;
     for (size_t i = 0; i < settings->inputs.count; i++)
         if (!fp8_report_add_input(&job->report, settings->inputs.items[i]))
@@ -98,10 +97,10 @@ static void run_inputs(Fp8Job *job) {
     for (size_t i = 0; i < (command == FP8_COMPARE ? 1 : report->inputs.count); i++) {
         Fp8InputRecord *record = report->inputs.items[i];
         const bool ok = command == FP8_COMPARE
-                            ? fp8_session_compare(&job->session, report->inputs.items)
-                        : command == FP8_INSPECT ? fp8_session_inspect(&job->session, record)
-                        : command == FP8_VERIFY  ? fp8_session_verify(&job->session, record)
-                                                 : fp8_session_convert(&job->session, record);
+                            ? fp8_invocation_compare(&job->invocation, report->inputs.items)
+                        : command == FP8_INSPECT ? fp8_invocation_inspect(&job->invocation, record)
+                        : command == FP8_VERIFY  ? fp8_invocation_verify(&job->invocation, record)
+                                                 : fp8_invocation_convert(&job->invocation, record);
         const bool hopeless = !ok && (job->cancel.requested || job->error.system_error == ENODEV);
         if (!ok) {
             fp8_error_locate(&job->error,
@@ -123,8 +122,8 @@ static void run_inputs(Fp8Job *job) {
 
 static void close_report(Fp8Job *job, double start_seconds) {
     Fp8Report *report = &job->report;
-    if (job->session.runner.engine && report->inputs.count)
-        fp8_engine_finish(&report->device, job->session.runner.engine);
+    if (job->invocation.runner.engine && report->inputs.count)
+        fp8_engine_finish(&report->device, job->invocation.runner.engine);
     if (*report->device.failure.text)
         (void)fp8_findings_add(&report->warnings, &job->arena, FP8_NOTE, NULL, NULL,
                                "the CPU took over from the GPU: %s", report->device.failure.text);
@@ -158,7 +157,7 @@ static void run_command(Fp8Job *job) {
     const double start_seconds = fp8_seconds();
     Fp8Settings *settings = &job->settings;
     const bool settled =
-        fp8_settle_options(settings, &job->arena) && fp8_report_files_check(&job->session);
+        fp8_settle_options(settings, &job->arena) && fp8_report_files_check(&job->invocation);
     job->report.command = fp8_commands[settings->request.command].name;
     job->report.dry_run = settings->dry_run;
     job->report.recipe = settings->request.recipe;
@@ -168,9 +167,9 @@ static void run_command(Fp8Job *job) {
     else
         record_failure(job);
     close_report(job, start_seconds);
-    job->session.output_refused |= job->status == FP8_MISUSE;
+    job->invocation.output_refused |= job->status == FP8_MISUSE;
     // After a failure, a report that cannot be written is most likely the same trouble again.
-    if (settled && !fp8_report_files_write(&job->result, &job->session) &&
+    if (settled && !fp8_report_files_write(&job->result, &job->invocation) &&
         (job->status != FP8_FAILED || settings->report))
         record_failure(job);
 }
@@ -227,7 +226,7 @@ const char *fp8_job_report(Fp8Job *job) {
 void fp8_job_free(Fp8Job *job) {
     if (!job)
         return;
-    fp8_engine_close(job->session.runner.engine);
+    fp8_engine_close(job->invocation.runner.engine);
     fp8_text_free(&job->result);
     fp8_text_free(&job->messages);
     fp8_text_free(&job->json);

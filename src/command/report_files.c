@@ -54,9 +54,9 @@ static bool check_path(const Fp8Settings *settings, Fp8Arena *arena, const char 
            FP8_LOCATE(arena->error, path, NULL);
 }
 
-bool fp8_report_files_check(const Fp8Session *session) {
-    const Fp8Settings *settings = session->settings;
-    Fp8Arena *arena = session->report->arena;
+bool fp8_report_files_check(const Fp8Invocation *invocation) {
+    const Fp8Settings *settings = invocation->settings;
+    Fp8Arena *arena = invocation->report->arena;
     if (settings->report && settings->html && fp8_equal(settings->report, settings->html))
         return FP8_FAIL_USAGE(arena->error, "--report and --html name the same file; choose two");
     return check_path(settings, arena, settings->report) &&
@@ -64,9 +64,9 @@ bool fp8_report_files_check(const Fp8Session *session) {
 }
 
 // Leaves `*path` NULL where there is no default.
-static bool default_path(const char **path, const Fp8Session *session) {
-    const Fp8Settings *settings = session->settings;
-    const Fp8Report *report = session->report;
+static bool default_path(const char **path, const Fp8Invocation *invocation) {
+    const Fp8Settings *settings = invocation->settings;
+    const Fp8Report *report = invocation->report;
     Fp8Arena *arena = report->arena;
     const bool batch = report->inputs.count > 1;
     const Fp8InputRecord *first = report->inputs.count ? report->inputs.items[0] : NULL;
@@ -75,7 +75,7 @@ static bool default_path(const char **path, const Fp8Session *session) {
                                                    : NULL;
     if (settings->no_report || settings->dry_run || !output || fp8_is_written_in_place(output) ||
         (!batch &&
-         (session->output_refused || (!settings->output && !fp8_path_exists(first->input)))))
+         (invocation->output_refused || (!settings->output && !fp8_path_exists(first->input)))))
         return true;
     if (fp8_matches_any(fp8_base_name(output), ". ..") &&
         !(output = fp8_path_resolve(arena, output)))
@@ -96,9 +96,9 @@ static bool default_path(const char **path, const Fp8Session *session) {
     return true;
 }
 
-static bool deliver(Fp8Text *result, const Fp8Session *session, const char *path,
+static bool deliver(Fp8Text *result, const Fp8Invocation *invocation, const char *path,
                     void (*write)(Fp8Text *, const Fp8Report *)) {
-    const Fp8Report *report = session->report;
+    const Fp8Report *report = invocation->report;
     Fp8Error *error = report->arena->error;
     if (!path)
         return true;
@@ -110,18 +110,18 @@ static bool deliver(Fp8Text *result, const Fp8Session *session, const char *path
                         ? FP8_FAIL_MEMORY(error)
                         : standard || (parent && fp8_folder_make(parent, error) &&
                                        fp8_file_replace(path, text.bytes, text.size,
-                                                        session->runner.cancel, error));
+                                                        invocation->runner.cancel, error));
     fp8_text_free(&text);
     return ok;
 }
 
-bool fp8_report_files_write(Fp8Text *result, const Fp8Session *session) {
-    const Fp8Settings *settings = session->settings;
+bool fp8_report_files_write(Fp8Text *result, const Fp8Invocation *invocation) {
+    const Fp8Settings *settings = invocation->settings;
     const char *path = settings->report;
     const bool printed = fp8_is_standard_output(path);
-    return deliver(result, session, settings->json && !printed ? "-" : NULL,
+    return deliver(result, invocation, settings->json && !printed ? "-" : NULL,
                    fp8_report_write_json) &&
-           (path || default_path(&path, session)) &&
-           deliver(result, session, path, fp8_report_write_json) &&
-           deliver(result, session, settings->html, fp8_report_write_html);
+           (path || default_path(&path, invocation)) &&
+           deliver(result, invocation, path, fp8_report_write_json) &&
+           deliver(result, invocation, settings->html, fp8_report_write_html);
 }

@@ -2,12 +2,12 @@
 #ifndef FP8_COMMAND_REPORT_FILES_H
 #define FP8_COMMAND_REPORT_FILES_H
 
-#include "run/session.h"
+#include "run/invocation.h"
 
 // Before any work: refuses a --report or --html that would damage something, or cannot be written.
-bool fp8_report_files_check(const Fp8Session *session);
+bool fp8_report_files_check(const Fp8Invocation *invocation);
 
 // What is meant for standard output is added to `result`.
-bool fp8_report_files_write(Fp8Text *result, const Fp8Session *session);
+bool fp8_report_files_write(Fp8Text *result, const Fp8Invocation *invocation);
 
 #endif

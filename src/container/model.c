@@ -120,6 +120,15 @@ bool fp8_model_open(Fp8Model *model, Fp8Arena *arena, const char *path,
     return fp8_model_add_file(model, checkpoint, file);
 }
 
+const Fp8File *fp8_model_file_at(const Fp8Model *model, const struct stat *status) {
+    for (size_t i = 0; i < model->opened.count; i++) {
+        const Fp8File *file = model->opened.items[i];
+        if (file->source && fp8_same_file(status, fp8_source_status(file->source)))
+            return file;
+    }
+    return NULL;
+}
+
 bool fp8_model_finish(Fp8Model *model) {
     for (size_t i = 0; i < model->opened.count; i++) {
         const Fp8File *file = model->opened.items[i];

@@ -27,6 +27,9 @@ bool fp8_model_open(Fp8Model *model, Fp8Arena *arena, const char *path,
 bool fp8_model_finish(Fp8Model *model);
 void fp8_model_close(Fp8Model *model);
 
+// The opened file that `status` describes, under whatever name; else NULL.
+const Fp8File *fp8_model_file_at(const Fp8Model *model, const struct stat *status);
+
 bool fp8_is_index_name(const char *name);
 
 // The file or folder that an input names; an index stands for its folder. NULL if memory ran out.

@@ -45,7 +45,7 @@ static bool add_weight(Side *side, Fp8Arena *arena, const Fp8Contents *contents,
         weight->name, {.weight = weight}, fp8_weight_dense_shape(weight), checkpoint, wish, false};
     if (!stack.parts || stack.experts > FP8_MAX_TENSORS || has_stack(other, weight->name))
         return add_entry(side, arena, component, entry);
-    entry.shape = (Fp8Shape){2, {weight->shape.dims[1] / stack.parts, weight->shape.dims[2]}};
+    entry.shape = fp8_stack_slice_shape(weight, &stack);
     for (uint64_t slice = 0; slice < stack.experts * stack.parts; slice++) {
         entry.name = fp8_stack_slice_name(arena, weight, &stack, slice);
         entry.operand.row = slice * entry.shape.dims[0];
@@ -131,7 +131,7 @@ static bool is_wanted(const Entry *a, const Entry *b) {
 }
 
 // A lone array takes the name of the other side's only tensor.
-static void pair_nameless(const Side *side, const Side *other) {
+static bool pair_nameless(Side *side, Fp8Arena *arena, const Side *other) {
     const Entry *only = NULL;
     size_t wanted = 0;
     for (size_t i = 0; i < other->entries.count; i++)
@@ -139,9 +139,11 @@ static void pair_nameless(const Side *side, const Side *other) {
             only = other->entries.items[i];
             wanted++;
         }
-    if (wanted == 1 && side->entries.count == 1 &&
-        side->entries.items[0]->operand.weight->codes.tensor->file->lone)
-        side->entries.items[0]->name = only->name;
+    Entry *entry = side->entries.count == 1 ? side->entries.items[0] : NULL;
+    if (wanted != 1 || !entry || !entry->operand.weight->codes.tensor->file->lone)
+        return true;
+    entry->name = only->name;
+    return fp8_names_put(&side->by_name, arena, entry->name, entry);
 }
 
 bool fp8_plan_compare(Fp8Plan *plan, Fp8Arena *arena, const Fp8Input inputs[2],
@@ -152,15 +154,12 @@ bool fp8_plan_compare(Fp8Plan *plan, Fp8Arena *arena, const Fp8Input inputs[2],
     Side b = {0};
     if (!list_side(&a, arena, &inputs[0], &inputs[1], request) ||
         !list_side(&b, arena, &inputs[1], &inputs[0], request) ||
-        !fp8_builder_start_output(&builder, "", NULL))
+        !fp8_builder_start_output(&builder, "", NULL) || !pair_nameless(&a, arena, &b) ||
+        !pair_nameless(&b, arena, &a))
         return false;
-    pair_nameless(&a, &b);
-    pair_nameless(&b, &a);
     for (size_t i = 0; i < a.entries.count; i++) {
         const Entry *entry = a.entries.items[i];
         Entry *other = fp8_names_get(&b.by_name, entry->name);
-        if (b.entries.count == 1 && b.entries.items[0]->name == entry->name)
-            other = b.entries.items[0];
         if (other)
             other->matched = true;
         if (!is_wanted(entry, other ? other : entry))

@@ -109,7 +109,7 @@ bool fp8_emit_quantized(Fp8Builder *builder, Fp8Item *item) {
                         "it stacks more experts than the limit of %d tensors; use --layout native",
                         FP8_MAX_TENSORS) ||
                FP8_LOCATE(builder->arena->error, fp8_weight_path(item->weight), item->name);
-    const Fp8Shape shape = {2, {item->shape.dims[1] / stack.parts, item->shape.dims[2]}};
+    const Fp8Shape shape = fp8_stack_slice_shape(item->weight, &stack);
     for (uint64_t slice = 0; slice < stack.experts * stack.parts; slice++)
         if (!emit_slice(builder, item,
                         fp8_stack_slice_name(builder->arena, item->weight, &stack, slice), &shape,

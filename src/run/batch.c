@@ -1,7 +1,7 @@
 // Before the first of several inputs is converted: no output may harm another input or output.
 #include "io/files.h"
 #include "plan/patterns.h"
-#include "run/session.h"
+#include "run/invocation.h"
 
 // From resolved paths to the input that they belong to.
 typedef struct {
@@ -20,15 +20,15 @@ static bool claim(Claims *claims, Fp8Arena *arena, const char *path, const char 
 }
 
 // An input that cannot be opened fails when its turn comes.
-static bool look_into(Claims *claims, const Fp8Session *session, const char *path) {
-    Fp8Arena *arena = session->report->arena;
+static bool look_into(Claims *claims, const Fp8Invocation *invocation, const char *path) {
+    Fp8Arena *arena = invocation->report->arena;
     Fp8Arena scratch = {.error = arena->error};
-    const Fp8ReadOptions options = fp8_session_read_options(session, FP8_NEED_HEADERS);
+    const Fp8ReadOptions options = fp8_invocation_read_options(invocation, FP8_NEED_HEADERS);
     Fp8Input input;
     const bool opened = fp8_input_open(&input, &scratch, path, &options);
     bool ok = opened || arena->error->system_error != ENOMEM;
     if (opened)
-        fp8_patterns_mark(&session->settings->request, &input);
+        fp8_patterns_mark(&invocation->settings->request, &input);
     for (size_t i = 0; ok && i < input.model.opened.count; i++)
         ok = !input.model.opened.items[i]->path ||
              claim(claims, arena, input.model.opened.items[i]->path, path);
@@ -55,9 +55,9 @@ static bool check_output(Claims *claims, Fp8Arena *arena, const char *output, co
     return fp8_names_put(&claims->own, arena, resolved, input);
 }
 
-bool fp8_session_check_batch(Fp8Session *session) {
-    const Fp8Settings *settings = session->settings;
-    Fp8Arena *arena = session->report->arena;
+bool fp8_invocation_check_batch(Fp8Invocation *invocation) {
+    const Fp8Settings *settings = invocation->settings;
+    Fp8Arena *arena = invocation->report->arena;
     Claims claims = {0};
     for (size_t i = 0; i < settings->inputs.count; i++) {
         const char *input = settings->inputs.items[i];
@@ -66,7 +66,7 @@ bool fp8_session_check_batch(Fp8Session *session) {
                                   "a pipe cannot be one of several inputs; convert it on its own");
         if (!claim(&claims, arena, input, input) ||
             ((settings->force || settings->request.patterns.count) &&
-             !look_into(&claims, session, input)))
+             !look_into(&claims, invocation, input)))
             return false;
     }
     for (size_t i = 0; i < settings->inputs.count; i++) {

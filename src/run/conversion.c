@@ -5,7 +5,7 @@
 #include "run/measuring.h"
 
 typedef struct {
-    Fp8Session *session;
+    Fp8Invocation *invocation;
     Fp8InputRecord *record;
     Fp8Arena arena;
     Fp8ReadOptions options;
@@ -18,44 +18,41 @@ typedef struct {
 
 static bool name_output(Conversion *self, const Fp8Container *container) {
     Fp8InputRecord *record = self->record;
-    return fp8_destination_name(&self->destination, &self->arena, self->session->settings,
+    return fp8_destination_name(&self->destination, &self->arena, self->invocation->settings,
                                 record->input, container) &&
            (record->output =
-                fp8_arena_string(self->session->report->arena, self->destination.path));
-}
-
-static bool reads_data(const Fp8Settings *settings) {
-    return !settings->dry_run || settings->measure || settings->has_keep_above ||
-           settings->has_max_error;
+                fp8_arena_string(self->invocation->report->arena, self->destination.path));
 }
 
 static bool open_input(Conversion *self) {
-    Fp8Session *session = self->session;
-    const Fp8Settings *settings = session->settings;
+    Fp8Invocation *invocation = self->invocation;
+    const Fp8Settings *settings = invocation->settings;
     const Fp8Request *request = &settings->request;
     bool partial = request->selected.count;
     for (size_t i = 0; i < request->patterns.count; i++)
         partial |= request->patterns.items[i].kind == FP8_ONLY;
-    self->options = fp8_session_read_options(session, !reads_data(settings) ? FP8_NEED_HEADERS
-                                                      : partial             ? FP8_NEED_SOME_DATA
-                                                                            : FP8_NEED_ALL_DATA);
+    self->options =
+        fp8_invocation_read_options(invocation, !fp8_settings_read_data(settings) ? FP8_NEED_HEADERS
+                                                : partial ? FP8_NEED_SOME_DATA
+                                                          : FP8_NEED_ALL_DATA);
     // Named as for raw input at first, which tells whether a stream's size has to be known.
     if (!name_output(self, settings->dtype ? &fp8_raw : NULL))
         return false;
     self->options.may_be_endless =
         self->destination.container == &fp8_raw && !request->selected.count && !settings->dry_run &&
         (request->command == FP8_CONVERT || request->command == FP8_DEQUANTIZE);
-    session->output_refused =
+    invocation->output_refused =
         !self->destination.is_direct && fp8_path_exists(self->destination.path) && !settings->force;
-    if (!fp8_session_open_input(&self->input, session, self->record, &self->arena, &self->options))
+    if (!fp8_invocation_open_input(&self->input, invocation, self->record, &self->arena,
+                                   &self->options))
         return false;
     const Fp8File *file = fp8_input_file(&self->input);
     if (file && file->container && !name_output(self, file->container))
         return false;
-    session->output_refused = true;
+    invocation->output_refused = true;
     if (!fp8_guard_destination(&self->destination, &self->arena, settings, &self->input.model))
         return false;
-    session->output_refused = false;
+    invocation->output_refused = false;
     if (file && (settings->measure || settings->has_keep_above))
         fp8_source_keep_everything(file->source);
     const bool only_copies = request->command == FP8_CONVERT && !request->to;
@@ -64,8 +61,8 @@ static bool open_input(Conversion *self) {
 }
 
 static bool make_plan(Conversion *self) {
-    Fp8Session *session = self->session;
-    const Fp8Settings *settings = session->settings;
+    Fp8Invocation *invocation = self->invocation;
+    const Fp8Settings *settings = invocation->settings;
     Fp8Request *request = &self->request;
     *request = settings->request;
     request->container = self->destination.container;
@@ -81,10 +78,10 @@ static bool make_plan(Conversion *self) {
         !fp8_stage_open(&self->stage, &self->arena, &self->destination, settings))
         return false;
     if ((settings->has_keep_above &&
-         !fp8_measure_kept_wide(request, session, &self->arena, &self->input)) ||
+         !fp8_measure_kept_wide(request, invocation, &self->arena, &self->input)) ||
         !fp8_plan_conversion(&self->plan, &self->arena, &self->input, request))
         return FP8_LOCATE(self->arena.error, self->record->output, NULL);
-    session->report->recipe = self->plan.recipe;
+    invocation->report->recipe = self->plan.recipe;
     return true;
 }
 
@@ -118,7 +115,7 @@ static bool note_ruined(Conversion *self) {
 // Hours may have passed since the destination was first looked at.
 static bool publish(Conversion *self) {
     Fp8Error *error = self->arena.error;
-    if (fp8_guard_destination(&self->destination, &self->arena, self->session->settings,
+    if (fp8_guard_destination(&self->destination, &self->arena, self->invocation->settings,
                               &self->input.model))
         return fp8_stage_publish(self->stage, &self->plan);
     error->system_error = error->system_error ? error->system_error : EEXIST;
@@ -126,20 +123,20 @@ static bool publish(Conversion *self) {
 }
 
 static bool execute(Conversion *self) {
-    Fp8Session *session = self->session;
-    const Fp8Settings *settings = session->settings;
-    Fp8Report *report = session->report;
+    Fp8Invocation *invocation = self->invocation;
+    const Fp8Settings *settings = invocation->settings;
+    Fp8Report *report = invocation->report;
     Fp8Model *model = &self->input.model;
-    const bool runs = reads_data(settings);
+    const bool runs = fp8_settings_read_data(settings);
     if (self->stage &&
-        !fp8_stage_prepare(self->stage, &self->plan, fp8_engine_threads(session->runner.engine),
-                           session->runner.cancel))
+        !fp8_stage_prepare(self->stage, &self->plan, fp8_engine_threads(invocation->runner.engine),
+                           invocation->runner.cancel))
         return false;
     for (size_t i = 0; i < self->plan.outputs.count; i++)
         self->record->shards_resumed += self->plan.outputs.items[i]->resumed;
-    if (runs && (!fp8_pipeline_run(&session->runner, &self->arena, &self->plan, self->stage) ||
+    if (runs && (!fp8_pipeline_run(&invocation->runner, &self->arena, &self->plan, self->stage) ||
                  (settings->measure &&
-                  !fp8_measure_formats(session, &self->input, &self->request, &self->plan)) ||
+                  !fp8_measure_formats(invocation, &self->input, &self->request, &self->plan)) ||
                  !fp8_model_finish(model)))
         return false;
     const size_t first_row = report->rows.count;
@@ -150,7 +147,7 @@ static bool execute(Conversion *self) {
         !fp8_report_add_rows(report, &self->plan, runs) ||
         (settings->has_max_error &&
          !fp8_report_check_budget(report, first_row, settings->max_error, &over)) ||
-        !fp8_keep_going(session->runner.cancel, self->arena.error) ||
+        !fp8_keep_going(invocation->runner.cancel, self->arena.error) ||
         (!over && self->stage && !publish(self))) {
         report->rows.count = first_row;
         return false;
@@ -159,19 +156,19 @@ static bool execute(Conversion *self) {
     return true;
 }
 
-bool fp8_session_convert(Fp8Session *session, Fp8InputRecord *record) {
-    Fp8Error *error = session->report->arena->error;
-    Conversion self = {.session = session, .record = record, .arena = {.error = error}};
+bool fp8_invocation_convert(Fp8Invocation *invocation, Fp8InputRecord *record) {
+    Fp8Error *error = invocation->report->arena->error;
+    Conversion self = {.invocation = invocation, .record = record, .arena = {.error = error}};
     const bool ok = open_input(&self) && make_plan(&self) && execute(&self);
-    session->output_refused |=
+    invocation->output_refused |=
         !ok && (error->system_error == EBUSY || error->system_error == EEXIST);
     // Only what is not the input's own fault can go better next time.
     const char *kept =
-        fp8_stage_close(self.stage, !ok && (error->system_error || session->settings->resume));
-    if (kept && !ok && !session->settings->parts) {
+        fp8_stage_close(self.stage, !ok && (error->system_error || invocation->settings->resume));
+    if (kept && !ok && !invocation->settings->parts) {
         const Fp8Error cause = *error;
-        (void)fp8_findings_add(&session->report->warnings, session->report->arena, FP8_NOTE, kept,
-                               NULL,
+        (void)fp8_findings_add(&invocation->report->warnings, invocation->report->arena, FP8_NOTE,
+                               kept, NULL,
                                "finished shards are kept here; run again with --resume to use "
                                "them, or remove the folder");
         *error = cause;

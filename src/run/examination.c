@@ -1,16 +1,16 @@
 // The commands that only read: inspect, verify and compare.
 #include "plan/checks.h"
 #include "plan/patterns.h"
-#include "run/session.h"
+#include "run/invocation.h"
 
-bool fp8_session_inspect(Fp8Session *session, Fp8InputRecord *record) {
-    Fp8Report *report = session->report;
-    Fp8Request *request = &session->settings->request;
+bool fp8_invocation_inspect(Fp8Invocation *invocation, Fp8InputRecord *record) {
+    Fp8Report *report = invocation->report;
+    Fp8Request *request = &invocation->settings->request;
     Fp8Arena arena = {.error = report->arena->error};
-    const Fp8ReadOptions options = fp8_session_read_options(session, FP8_NEED_HEADERS);
+    const Fp8ReadOptions options = fp8_invocation_read_options(invocation, FP8_NEED_HEADERS);
     Fp8Input input;
     Fp8Plan plan;
-    const bool ok = fp8_session_open_input(&input, session, record, &arena, &options) &&
+    const bool ok = fp8_invocation_open_input(&input, invocation, record, &arena, &options) &&
                     fp8_findings_allow(&input.model.findings, FP8_BROKEN, arena.error) &&
                     fp8_plan_listing(&plan, &arena, &input, request) &&
                     fp8_patterns_check(request, arena.error) &&
@@ -23,25 +23,26 @@ bool fp8_session_inspect(Fp8Session *session, Fp8InputRecord *record) {
 }
 
 // A stream that turns out to be cut short is a finding, as a file would have been.
-static bool read_and_judge(Fp8Session *session, Fp8Arena *arena, Fp8Plan *plan, Fp8Input *input) {
+static bool read_and_judge(Fp8Invocation *invocation, Fp8Arena *arena, Fp8Plan *plan,
+                           Fp8Input *input) {
     Fp8Model *model = &input->model;
     const bool readable = model->is_folder || model->checkpoints.items[0]->files.count;
     if (readable &&
-        (!fp8_pipeline_run(&session->runner, arena, plan, NULL) || !fp8_model_finish(model)))
+        (!fp8_pipeline_run(&invocation->runner, arena, plan, NULL) || !fp8_model_finish(model)))
         return fp8_findings_add_error(&model->findings, arena, FP8_BROKEN);
     return fp8_conclude_verify(&model->findings, arena, plan, input);
 }
 
-bool fp8_session_verify(Fp8Session *session, Fp8InputRecord *record) {
-    Fp8Report *report = session->report;
+bool fp8_invocation_verify(Fp8Invocation *invocation, Fp8InputRecord *record) {
+    Fp8Report *report = invocation->report;
     Fp8Arena arena = {.error = report->arena->error};
-    const Fp8ReadOptions options = fp8_session_read_options(session, FP8_NEED_ALL_DATA);
+    const Fp8ReadOptions options = fp8_invocation_read_options(invocation, FP8_NEED_ALL_DATA);
     const size_t errors_before = report->errors.count;
     Fp8Input input;
     Fp8Plan plan;
-    const bool ok = fp8_session_open_input(&input, session, record, &arena, &options) &&
+    const bool ok = fp8_invocation_open_input(&input, invocation, record, &arena, &options) &&
                     fp8_plan_verify(&plan, &arena, &input) &&
-                    read_and_judge(session, &arena, &plan, &input) &&
+                    read_and_judge(invocation, &arena, &plan, &input) &&
                     fp8_report_add_findings(report, &input.model.findings, FP8_FAULT) &&
                     fp8_report_add_rows(report, &plan, false);
     record->verdict =
@@ -51,27 +52,27 @@ bool fp8_session_verify(Fp8Session *session, Fp8InputRecord *record) {
     return ok;
 }
 
-static bool open_side(Fp8Input *input, Fp8Session *session, Fp8InputRecord *record, Fp8Arena *arena,
-                      const Fp8ReadOptions *options) {
-    return fp8_session_open_input(input, session, record, arena, options) &&
+static bool open_side(Fp8Input *input, Fp8Invocation *invocation, Fp8InputRecord *record,
+                      Fp8Arena *arena, const Fp8ReadOptions *options) {
+    return fp8_invocation_open_input(input, invocation, record, arena, options) &&
            fp8_findings_allow(&input->model.findings, FP8_OBSCURED, arena->error);
 }
 
-bool fp8_session_compare(Fp8Session *session, Fp8InputRecord *const records[2]) {
-    Fp8Report *report = session->report;
-    Fp8Settings *settings = session->settings;
+bool fp8_invocation_compare(Fp8Invocation *invocation, Fp8InputRecord *const records[2]) {
+    Fp8Report *report = invocation->report;
+    Fp8Settings *settings = invocation->settings;
     Fp8Arena arena = {.error = report->arena->error};
-    Fp8ReadOptions options = fp8_session_read_options(session, FP8_NEED_ALL_DATA);
+    Fp8ReadOptions options = fp8_invocation_read_options(invocation, FP8_NEED_ALL_DATA);
     options.describes_if_needed = true;
     Fp8Input inputs[2] = {0};
     Fp8Plan plan;
     Fp8Findings mismatches = {0};
     bool over = false;
-    bool ok = open_side(&inputs[0], session, records[0], &arena, &options) &&
-              open_side(&inputs[1], session, records[1], &arena, &options) &&
+    bool ok = open_side(&inputs[0], invocation, records[0], &arena, &options) &&
+              open_side(&inputs[1], invocation, records[1], &arena, &options) &&
               fp8_plan_compare(&plan, &arena, inputs, &settings->request) &&
               fp8_patterns_check(&settings->request, arena.error) &&
-              fp8_pipeline_run(&session->runner, &arena, &plan, NULL);
+              fp8_pipeline_run(&invocation->runner, &arena, &plan, NULL);
     for (int i = 0; i < 2; i++)
         ok = ok && fp8_model_finish(&inputs[i].model) &&
              fp8_report_add_findings(report, &inputs[i].model.findings, FP8_BROKEN);

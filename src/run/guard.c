@@ -11,12 +11,8 @@ static bool check_standard_output(const Fp8Model *input, Fp8Error *error) {
         return FP8_FAIL_TERMINAL(error);
     if (fstat(STDOUT_FILENO, &status) != 0)
         return FP8_FAIL_SYSTEM(error, errno, "cannot write to standard output");
-    for (size_t i = 0; S_ISREG(status.st_mode) && i < input->opened.count; i++) {
-        const Fp8Source *source = input->opened.items[i]->source;
-        if (source && fp8_same_file(&status, fp8_source_status(source)))
-            return FP8_FAIL(error, "standard output is the input file itself; write elsewhere");
-    }
-    return true;
+    return !S_ISREG(status.st_mode) || !fp8_model_file_at(input, &status) ||
+           FP8_FAIL(error, "standard output is the input file itself; write elsewhere");
 }
 
 // Links count by where they lead, and hard links and mounts by what they are.
@@ -39,14 +35,15 @@ static bool check_overlap(const char *path, Fp8Arena *arena, const Fp8Model *inp
         if (!(above = fp8_path_parent(arena, above)))
             return false;
     }
+    const Fp8File *same = exists ? fp8_model_file_at(input, &status) : NULL;
+    if (same)
+        return FP8_FAIL(error,
+                        "the output is the input %s, which is never touched; choose another -o",
+                        same->path);
     for (size_t i = 0; exists && i < input->opened.count; i++) {
         const Fp8File *file = input->opened.items[i];
         if (!file->source)
             continue;
-        if (fp8_same_file(&status, fp8_source_status(file->source)))
-            return FP8_FAIL(error,
-                            "the output is the input %s, which is never touched; choose another -o",
-                            file->path);
         const char *real = S_ISDIR(status.st_mode) ? fp8_path_resolve(arena, file->path) : "";
         if (!real)
             return false;

@@ -9,16 +9,16 @@ static const struct {
     {"mxfp6", NULL}, {"nvfp4", NULL},    {"mxfp4", NULL},
 };
 
-bool fp8_measure_kept_wide(Fp8Request *request, const Fp8Session *session, Fp8Arena *arena,
+bool fp8_measure_kept_wide(Fp8Request *request, const Fp8Invocation *invocation, Fp8Arena *arena,
                            const Fp8Input *input) {
     Fp8Arena trial = {.error = arena->error};
     Fp8Names *kept = FP8_NEW(arena, Fp8Names, input->model.checkpoints.count);
     Fp8Plan plan;
     bool ok = kept && fp8_plan_conversion(&plan, &trial, input, request) &&
-              fp8_pipeline_run(&session->runner, &trial, &plan, NULL);
+              fp8_pipeline_run(&invocation->runner, &trial, &plan, NULL);
     for (size_t i = 0; ok && i < plan.items.count; i++) {
         const Fp8Item *item = plan.items.items[i];
-        if (!item->left_wide && fp8_relative_error(&item->stats) > session->settings->keep_above)
+        if (!item->left_wide && fp8_relative_error(&item->stats) > invocation->settings->keep_above)
             ok = fp8_names_put(&kept[item->checkpoint], arena, item->weight->name, item->weight);
     }
     fp8_arena_free(&trial);
@@ -39,9 +39,9 @@ static bool add_measurement(Fp8Report *report, const Fp8Plan *plan) {
     return FP8_APPEND(report->arena, report->measurements, measurement);
 }
 
-bool fp8_measure_formats(const Fp8Session *session, const Fp8Input *input,
+bool fp8_measure_formats(const Fp8Invocation *invocation, const Fp8Input *input,
                          const Fp8Request *request, const Fp8Plan *own) {
-    bool ok = add_measurement(session->report, own);
+    bool ok = add_measurement(invocation->report, own);
     for (size_t i = 0; ok && i < FP8_COUNT(main_recipes); i++) {
         Fp8Request other = *request;
         Fp8Recipe *recipe = &other.recipe;
@@ -56,15 +56,15 @@ bool fp8_measure_formats(const Fp8Session *session, const Fp8Input *input,
         if (recipe->scheme == own->recipe.scheme &&
             fp8_block_equal(recipe->block, own->recipe.block))
             continue;
-        Fp8Arena trial = {.error = session->report->arena->error};
+        Fp8Arena trial = {.error = invocation->report->arena->error};
         Fp8Plan plan;
         // A format that this model's shapes rule out has no row.
         if (fp8_plan_conversion(&plan, &trial, input, &other))
-            ok = (!session->settings->has_keep_above ||
-                  (fp8_measure_kept_wide(&other, session, &trial, input) &&
+            ok = (!invocation->settings->has_keep_above ||
+                  (fp8_measure_kept_wide(&other, invocation, &trial, input) &&
                    fp8_plan_conversion(&plan, &trial, input, &other))) &&
-                 fp8_pipeline_run(&session->runner, &trial, &plan, NULL) &&
-                 add_measurement(session->report, &plan);
+                 fp8_pipeline_run(&invocation->runner, &trial, &plan, NULL) &&
+                 add_measurement(invocation->report, &plan);
         else
             ok = !trial.error->system_error;
         fp8_arena_free(&trial);

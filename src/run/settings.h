@@ -23,4 +23,10 @@ typedef struct {
     bool no_report, json, quiet;
 } Fp8Settings;
 
+// False for a dry run that headers alone can answer.
+static inline bool fp8_settings_read_data(const Fp8Settings *settings) {
+    return !settings->dry_run || settings->measure || settings->has_keep_above ||
+           settings->has_max_error;
+}
+
 #endif

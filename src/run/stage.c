@@ -135,7 +135,6 @@ bool fp8_stage_open(Fp8Stage **stage, Fp8Arena *arena, const Fp8Destination *des
     if (settings->parts)
         return true;
     fp8_publish_recover(target, inside(self, "old").text);
-    self->has_shards = settings->resume; // until they have been looked at
     return clear(self, settings->resume ? "lock *.data *.record" : "lock");
 }
 

@@ -88,14 +88,7 @@ class Faults:
 
 
 def start(tool: Tool, *arguments: object, stdin: int = subprocess.DEVNULL) -> subprocess.Popen:
-    return subprocess.Popen(
-        tool.command(*arguments),
-        cwd=tool.cwd,
-        env=tool.environment(),
-        stdin=stdin,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-    )
+    return tool.start(*arguments, stdin=stdin)
 
 
 @dataclass

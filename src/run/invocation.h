@@ -1,0 +1,33 @@
+// Carries out the commands, one input at a time, and tells the report.
+#ifndef FP8_RUN_INVOCATION_H
+#define FP8_RUN_INVOCATION_H
+
+#include "run/pipeline.h"
+#include "run/report.h"
+
+// These functions fail through the error of the report's arena. A check that fails is no failure
+// of theirs: it shows in the input's verdict.
+typedef struct {
+    Fp8Settings *settings;
+    Fp8Runner runner;
+    Fp8Report *report;
+    bool output_refused; // so whatever lies there, and its report, are another run's
+} Fp8Invocation;
+
+// quantize, dequantize, convert and swiglu.
+bool fp8_invocation_convert(Fp8Invocation *invocation, Fp8InputRecord *record);
+
+// For several inputs: what can be refused before the first is converted.
+bool fp8_invocation_check_batch(Fp8Invocation *invocation);
+
+bool fp8_invocation_inspect(Fp8Invocation *invocation, Fp8InputRecord *record);
+bool fp8_invocation_verify(Fp8Invocation *invocation, Fp8InputRecord *record);
+bool fp8_invocation_compare(Fp8Invocation *invocation, Fp8InputRecord *const records[2]);
+
+Fp8ReadOptions fp8_invocation_read_options(const Fp8Invocation *invocation, Fp8Need need);
+
+// Close the input's model in either case.
+bool fp8_invocation_open_input(Fp8Input *input, Fp8Invocation *invocation, Fp8InputRecord *record,
+                               Fp8Arena *arena, const Fp8ReadOptions *options);
+
+#endif
