@@ -25,20 +25,12 @@ bool fp8_builder_start_output(Fp8Builder *builder, const char *name,
 const Fp8Tensor *fp8_builder_add_tensor(Fp8Builder *builder, Fp8Item *item,
                                         const Fp8Tensor *tensor) {
     Fp8Arena *arena = builder->arena;
-    if (item && (fp8_names_get(&builder->written, tensor->name) ||
-                 fp8_equal(tensor->name, "__metadata__"))) {
-        (void)(FP8_FAIL(arena->error,
-                        "the output would have two tensors named %s; rename one, or leave its "
-                        "weight wide with --exclude",
-                        tensor->name) ||
-               FP8_LOCATE(arena->error, fp8_weight_path(item->weight), item->weight->name));
-        return NULL;
-    }
     const Fp8Tensor *added = fp8_file_add_tensor(&builder->output->file, arena, tensor);
     if (!added || !item)
         return added;
     item->bytes_out += added->bytes;
-    return fp8_names_put(&builder->written, arena, added->name, added) ? added : NULL;
+    return FP8_APPEND(arena, builder->written, (Fp8Written){added->name, item->weight}) ? added
+                                                                                        : NULL;
 }
 
 Fp8Task *fp8_builder_add_task(Fp8Builder *builder, const Fp8Task *task) {

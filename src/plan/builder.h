@@ -6,6 +6,11 @@
 #include "plan/plan.h"
 
 typedef struct {
+    const char *name; // of an output tensor
+    const Fp8Weight *source;
+} Fp8Written;
+
+typedef struct {
     Fp8Plan *plan;
     Fp8Arena *arena;
     const Fp8Input *input;
@@ -14,7 +19,8 @@ typedef struct {
 
     // Of the checkpoint at hand.
     const Fp8Contents *contents;
-    Fp8Names written, leaders;
+    FP8_LIST(Fp8Written) written;
+    Fp8Names leaders;
     Fp8Outcome outcome;
 
     Fp8Output *output; // at hand
@@ -36,6 +42,13 @@ bool fp8_select_items(Fp8Builder *builder);
 bool fp8_emit_copy(Fp8Builder *builder, Fp8Item *item, const Fp8Tensor *tensor);
 bool fp8_emit_wide(Fp8Builder *builder, Fp8Item *item);
 bool fp8_emit_quantized(Fp8Builder *builder, Fp8Item *item);
+
+// headers.c: lays out the outputs from `first_output` on, and refuses clashing names.
+typedef struct {
+    const char *index, *quantization; // for a folder; NULL if it needs none
+} Fp8Texts;
+
+bool fp8_write_headers(Fp8Texts *texts, const Fp8Builder *builder, size_t first_output);
 
 // review.c: notes or refuses a plan that will not do what its user hopes.
 bool fp8_review_plan(Fp8Builder *builder);

@@ -1,14 +1,8 @@
 // Arranges the selected items into output files, and adds a folder's other files.
-#include <stdlib.h>
-
 #include "base/checked.h"
-#include "base/parallel.h"
-#include "container/shards.h"
 #include "dialect/metadata.h"
 #include "plan/builder.h"
 #include "plan/select.h"
-
-enum { TENSORS_PER_THREAD = 2000 };
 
 static bool is_quantized(const Fp8Builder *builder, const Fp8Item *item) {
     return fp8_is_to_quantize(item) ||
@@ -56,67 +50,6 @@ static bool copy_metadata(Fp8Builder *builder, const Fp8File *from, bool with_qu
     return true;
 }
 
-static int by_offset(const void *a, const void *b) {
-    const uint64_t x = ((const Fp8Extent *)a)->offset;
-    const uint64_t y = ((const Fp8Extent *)b)->offset;
-    return (x > y) - (x < y);
-}
-
-static bool lay_out_shard(Fp8Output *output, Fp8Arena *arena, const Fp8Builder *builder) {
-    Fp8Outline *outline = &output->outline;
-    output->is_shard = true;
-    outline->gzip = builder->request->gzip;
-    if ((output->quantized.count &&
-         !fp8_metadata_write(&output->file.metadata, arena, &builder->plan->recipe,
-                             &output->quantized)) ||
-        !output->file.container->lay_out(outline, arena, &output->file))
-        return false;
-    for (size_t i = 0; i < output->constants.count; i++) {
-        const Fp8Constant *constant = &output->constants.items[i];
-        if (!FP8_APPEND(arena, outline->literals,
-                        (Fp8Extent){constant->tensor->offset, (const uint8_t *)constant->bytes,
-                                    constant->tensor->bytes}))
-            return false;
-    }
-    if (output->constants.count)
-        qsort(outline->literals.items, outline->literals.count, sizeof(Fp8Extent), by_offset);
-    return true;
-}
-
-// With many tensors, writing out their names is a good part of the whole run.
-typedef struct {
-    const Fp8Builder *builder;
-    size_t first_output;
-    Fp8Tensors indexed;
-    const char *index; // NULL if there is none
-} Headers;
-
-static bool write_header(void *context, size_t step, Fp8Arena *arena) {
-    Headers *headers = context;
-    const Fp8Builder *builder = headers->builder;
-    const Fp8Document *index = &builder->contents->checkpoint->index;
-    if (step)
-        return lay_out_shard(builder->plan->outputs.items[headers->first_output + step - 1], arena,
-                             builder);
-    return !index->json || builder->request->container ||
-           (headers->index = fp8_shards_rewrite_index(arena, index, &headers->indexed));
-}
-
-static bool write_headers(Headers *headers) {
-    const Fp8Builder *builder = headers->builder;
-    const Fp8Plan *plan = builder->plan;
-    for (size_t i = headers->first_output; i < plan->outputs.count; i++) {
-        const Fp8File *file = &plan->outputs.items[i]->file;
-        for (size_t k = 0; !file->unlisted && k < file->tensors.count; k++)
-            if (!FP8_APPEND(builder->arena, headers->indexed, file->tensors.items[k]))
-                return false;
-    }
-    return fp8_parallel(
-        builder->arena, 1 + plan->outputs.count - headers->first_output,
-        fp8_min(builder->request->threads, headers->indexed.count / TENSORS_PER_THREAD),
-        write_header, headers);
-}
-
 // The text lives in the arena already, and an index can take megabytes.
 static bool add_document(Fp8Builder *builder, const char *name, const char *text) {
     if (!text || !fp8_builder_start_output(builder, name, &fp8_raw))
@@ -127,25 +60,21 @@ static bool add_document(Fp8Builder *builder, const char *name, const char *text
                       (Fp8Extent){0, (const uint8_t *)text, outline->bytes});
 }
 
-static bool add_documents(Fp8Builder *builder, const char *index, bool keeps_quantization) {
-    Fp8Arena *arena = builder->arena;
+static bool add_documents(Fp8Builder *builder, Fp8Texts texts, bool keeps_quantization) {
     const Fp8Checkpoint *checkpoint = builder->contents->checkpoint;
-    if (index && !add_document(builder, checkpoint->index.name, index))
+    if (texts.index && !add_document(builder, checkpoint->index.name, texts.index))
         return false;
     if (checkpoint->modelopt_config.json && keeps_quantization &&
         !add_document(builder, checkpoint->modelopt_config.name, checkpoint->modelopt_config.text))
         return false;
     if (!checkpoint->config.json)
         return true;
-    const char *quantization = NULL;
-    if (builder->outcome.quantized.count &&
-        !(quantization = fp8_announce_config(arena, &builder->outcome)))
-        return false;
     const bool unchanged =
-        keeps_quantization || (!quantization && !builder->contents->config.quantization);
-    return add_document(builder, checkpoint->config.name,
-                        unchanged ? checkpoint->config.text
-                                  : fp8_config_rewrite(arena, &checkpoint->config, quantization));
+        keeps_quantization || (!texts.quantization && !builder->contents->config.quantization);
+    return add_document(
+        builder, checkpoint->config.name,
+        unchanged ? checkpoint->config.text
+                  : fp8_config_rewrite(builder->arena, &checkpoint->config, texts.quantization));
 }
 
 static bool check_merge(const Fp8Builder *builder, bool keeps) {
@@ -167,11 +96,12 @@ static bool add_checkpoint(Fp8Builder *builder, size_t index, size_t *next_item)
     const Fp8Contents *contents = builder->contents = &builder->input->contents[index];
     const Fp8Checkpoint *checkpoint = contents->checkpoint;
     const Fp8Container *merged = builder->request->container;
-    Headers headers = {.builder = builder, .first_output = plan->outputs.count};
+    const size_t first_output = plan->outputs.count;
     // Whether the input's quantization, with its metadata and config, goes into the output.
     const bool keeps =
         builder->request->command == FP8_CONVERT || fp8_any_stays_quantized(plan, index);
-    builder->written = builder->leaders = (Fp8Names){0};
+    builder->written.count = 0;
+    builder->leaders = (Fp8Names){0};
     builder->outcome =
         (Fp8Outcome){.contents = contents, .layout = builder->layout, .recipe = &plan->recipe};
     if (merged && !(check_merge(builder, keeps) && fp8_builder_start_output(builder, "", merged)))
@@ -192,10 +122,9 @@ static bool add_checkpoint(Fp8Builder *builder, size_t index, size_t *next_item)
         else if (!copy_metadata(builder, file, keeps))
             return false;
     }
-    return write_headers(&headers) &&
-           (merged || (add_documents(builder, headers.index, keeps) &&
-                       (!builder->outcome.quantized.count ||
-                        fp8_announce_warnings(&plan->notes, builder->arena, &builder->outcome))));
+    Fp8Texts texts;
+    return fp8_write_headers(&texts, builder, first_output) &&
+           (merged || add_documents(builder, texts, keeps));
 }
 
 static bool add_extras(Fp8Builder *builder) {
