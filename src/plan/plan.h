@@ -114,6 +114,7 @@ typedef struct {
     bool skipped; // left to another part
     bool resumed; // finished by an earlier run
     Fp8Digest digest;
+    uint64_t fingerprint; // for its record
 } Fp8Output;
 
 typedef struct {

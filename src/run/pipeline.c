@@ -6,6 +6,7 @@
 
 #include "base/checked.h"
 #include "run/cost.h"
+#include "run/record.h"
 #include "run/schedule.h"
 #include "run/survey.h"
 
@@ -127,6 +128,9 @@ static bool write_load(Worker *worker) {
     const double start = fp8_seconds();
     const bool ok = open_track(pipeline, track, &worker->error) &&
                     fp8_load_write(&worker->load, track->sink, &worker->error);
+    // At the shard's end, the other threads would have nothing to do meanwhile.
+    if (worker->ticket == 0 && fp8_stage_keeps_record(pipeline->stage, track->output))
+        track->output->fingerprint = fp8_record_fingerprint(track->output);
     worker->slot->seconds.write += fp8_seconds() - start;
     return ok || fp8_stage_locate(pipeline->stage, track->output, &worker->error);
 }

@@ -39,8 +39,8 @@ static uint64_t hash_operand(uint64_t hash, const Fp8Operand *operand) {
     return hash;
 }
 
-// Of all that decides the output's bytes. The header holds the recipe, and names and types.
-static uint64_t fingerprint(const Fp8Output *output) {
+// The header holds the recipe, and names and types.
+uint64_t fp8_record_fingerprint(const Fp8Output *output) {
     uint64_t hash = fp8_hash(FP8_HASH_START, FP8_VERSION, sizeof FP8_VERSION);
     for (size_t i = 0; i < output->outline.literals.count; i++)
         hash = fp8_hash(hash, output->outline.literals.items[i].bytes,
@@ -84,7 +84,7 @@ bool fp8_record_write(const char *path, const Fp8Output *output, Fp8Error *error
     Record *record = calloc(1, size);
     if (!record)
         return FP8_FAIL_MEMORY(error);
-    record->fingerprint = fingerprint(output);
+    record->fingerprint = output->fingerprint;
     record->digest = output->digest;
     for (size_t i = 0; i < output->tasks.count; i++)
         record->stats[i] = output->tasks.items[i]->stats;
@@ -131,7 +131,7 @@ bool fp8_record_restore(Fp8Output *output, const char *path, const char *shard_p
     const size_t size = record_bytes(output);
     Record *record = calloc(1, size);
     const bool matches = record && read_record(record, size, path) &&
-                         record->fingerprint == fingerprint(output) &&
+                         record->fingerprint == fp8_record_fingerprint(output) &&
                          shard_matches(shard_path, output->outline.bytes, record->digest, cancel);
     for (size_t i = 0; matches && i < output->tasks.count; i++)
         output->tasks.items[i]->stats = record->stats[i];

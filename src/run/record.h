@@ -6,6 +6,10 @@
 #include "base/system.h"
 #include "plan/plan.h"
 
+// Of all that decides the output's bytes.
+uint64_t fp8_record_fingerprint(const Fp8Output *output);
+
+// The output has its fingerprint and digest by now.
 bool fp8_record_write(const char *path, const Fp8Output *output, Fp8Error *error);
 
 // Whether the record is of this plan and these inputs, and the shard still has the recorded bytes.

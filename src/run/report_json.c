@@ -3,7 +3,7 @@
 #include "base/parallel.h"
 #include "run/report.h"
 
-enum { SCHEMA_VERSION = 1, ROWS_PER_SHARE = 2000, MOST_SHARES = 8 };
+enum { SCHEMA_VERSION = 1, ROWS_PER_SHARE = 2000, MOST_SHARES = 16 };
 
 static void write_optional(Fp8JsonWriter *json, const char *key, const char *value) {
     if (value)
