@@ -20,7 +20,7 @@ sources = files(
   'plan/select.c', 'plan/swiglu.c', 'plan/verify.c',
   'run/batch.c', 'run/breakdown.c', 'run/conversion.c', 'run/cost.c', 'run/destination.c',
   'run/engine.c', 'run/examination.c', 'run/guard.c', 'run/invocation.c', 'run/load.c',
-  'run/measuring.c', 'run/operation.c', 'run/parts.c', 'run/piece.c',
+  'run/measuring.c', 'run/operation.c', 'run/pace.c', 'run/parts.c', 'run/piece.c',
   'run/pipeline.c', 'run/publish.c', 'run/record.c', 'run/report.c', 'run/report_html.c',
   'run/report_json.c', 'run/schedule.c', 'run/stage.c', 'run/survey.c', 'run/window.c',
   'command/help.c', 'command/job.c', 'command/options.c', 'command/parse.c',

@@ -1,7 +1,11 @@
 #include "run/cost.h"
 
+#include "run/pace.h"
+
 #define CPU_SECONDS_PER_ELEMENT 0.9e-9
 #define SECONDS_THAT_REPAY_A_GPU 0.5
+#define SECONDS_BEYOND_DOUBT 2.0
+#define CPU_SECONDS_PER_BYTE_TO_WAIT 1.8e-9 // four times plain quantizing of 16 bits
 
 // Against plain quantizing, on the CPU.
 static double cost_per_element(const Fp8Task *task) {
@@ -19,6 +23,16 @@ double fp8_cost_cpu_seconds(const Fp8Task *task) {
     return cost_per_element(task) * (double)(task->rows * task->cols) * CPU_SECONDS_PER_ELEMENT;
 }
 
-bool fp8_cost_repays_gpu(double cpu_seconds, unsigned threads) {
-    return cpu_seconds / threads > SECONDS_THAT_REPAY_A_GPU;
+bool fp8_cost_repays_gpu(double cpu_seconds, unsigned threads, const Fp8Cpu *cpu) {
+    const double seconds = cpu_seconds / threads;
+    if (seconds <= SECONDS_THAT_REPAY_A_GPU)
+        return false;
+    // A trial is too short to be precise, so it only ever speaks against the GPU.
+    return seconds > SECONDS_BEYOND_DOUBT ||
+           seconds * fp8_pace_seconds_per_element(cpu, threads) / CPU_SECONDS_PER_ELEMENT >
+               SECONDS_THAT_REPAY_A_GPU;
+}
+
+bool fp8_cost_repays_waiting(double cpu_seconds, uint64_t bytes) {
+    return cpu_seconds > CPU_SECONDS_PER_BYTE_TO_WAIT * (double)bytes;
 }

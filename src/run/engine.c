@@ -29,6 +29,7 @@ struct Fp8Engine {
     size_t room, mapped_bytes;
     uint8_t *mapping;
     double expected_cpu_seconds;
+    bool waits; // for a GPU that is starting, instead of computing on the CPU
 
     pthread_mutex_t lock; // guards changes of `state`, and the error
     pthread_cond_t changed;
@@ -115,7 +116,8 @@ bool fp8_engine_open(Fp8Engine **engine, const Fp8EngineOptions *options, Fp8Err
     uint8_t *aligned = self->mapping + -(uintptr_t)mapping % HUGE_PAGE;
     for (size_t i = 0; i < threads; i++)
         self->slots[i] = (Fp8Slot){.buffer = aligned + i * self->room, .index = i};
-    if (options->device == FP8_DEVICE_CUDA)
+    self->waits = options->device == FP8_DEVICE_CUDA;
+    if (self->waits)
         start_gpus(self);
     return true;
 }
@@ -161,27 +163,29 @@ void fp8_engine_expect(Fp8Engine *engine, uint64_t bytes, double cpu_seconds) {
         use_huge_pages(engine);
     engine->expected_cpu_seconds += cpu_seconds;
     if (engine->options.device == FP8_DEVICE_AUTO && engine->state == GPU_OFF &&
-        fp8_cost_repays_gpu(engine->expected_cpu_seconds, engine->threads))
+        fp8_cost_repays_gpu(engine->expected_cpu_seconds, engine->threads, &engine->cpu)) {
+        engine->waits = fp8_cost_repays_waiting(cpu_seconds, bytes);
         start_gpus(engine);
+    }
 }
 
 bool fp8_engine_is_starting(const Fp8Engine *engine) {
-    return engine->options.device == FP8_DEVICE_CUDA && engine->state == GPU_STARTING;
+    return engine->waits && engine->state == GPU_STARTING;
 }
 
 bool fp8_engine_await(Fp8Engine *engine, Fp8Error *error) {
-    if (engine->options.device != FP8_DEVICE_CUDA || engine->state == GPU_READY)
+    if (!engine->waits || engine->state == GPU_READY)
         return true;
     pthread_mutex_lock(&engine->lock);
     while (engine->state == GPU_STARTING)
         pthread_cond_wait(&engine->changed, &engine->lock);
-    const bool ready = engine->state == GPU_READY;
-    if (!ready) {
+    const bool ok = engine->state == GPU_READY || engine->options.device == FP8_DEVICE_AUTO;
+    if (!ok) {
         *error = engine->gpu_error;
         error->system_error = ENODEV;
     }
     pthread_mutex_unlock(&engine->lock);
-    return ready;
+    return ok;
 }
 
 static bool compute_on_gpu(Fp8Engine *engine, Fp8Slot *slot, const Fp8Batch *batch,
@@ -235,8 +239,10 @@ static Fp8Label reason_for(const Fp8Engine *engine, bool used_gpu) {
             fp8_gpu_is_built()
                 ? "the CPU does this job in less time than a GPU would save after its start"
                 : "this fp8conv was built without CUDA");
-    return fp8_label(used_gpu ? "the job repays the GPU's start; the CPU worked until it was ready"
-                              : "the CPU finished before the GPU was ready");
+    if (!used_gpu)
+        return fp8_label("the CPU finished before the GPU was ready");
+    return fp8_label("the job repays the GPU's start%s",
+                     engine->waits ? "" : "; the CPU worked until it was ready");
 }
 
 void fp8_engine_finish(Fp8EngineSummary *summary, Fp8Engine *engine) {

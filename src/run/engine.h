@@ -50,7 +50,7 @@ void fp8_engine_expect(Fp8Engine *engine, uint64_t bytes, double cpu_seconds);
 // While this holds, work for the device would wait.
 bool fp8_engine_is_starting(const Fp8Engine *engine);
 
-// Waits for a GPU that the user insisted on, and fails if there is none.
+// Waits for a GPU that is worth it or that the user insisted on. Fails if the latter is missing.
 bool fp8_engine_await(Fp8Engine *engine, Fp8Error *error);
 
 // From a slot's own thread.

@@ -1,5 +1,5 @@
 unit = {'protocol': 'tap', 'timeout': 300, 'suite': 'unit', 'workdir': meson.project_source_root()}
-foreach name : ['base', 'io', 'pieces']
+foreach name : ['base', 'cost', 'io', 'pieces']
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: [core, cmocka]),
     kwargs: unit)
 endforeach

@@ -70,9 +70,9 @@ def test_a_gpu_that_was_asked_for_fails_the_run(gpu_tool, either_scene, failure)
 
 @pytest.fixture(scope="module")
 def long_job(module_tool):
-    """Options and an input with enough work for one thread that a GPU repays its start."""
+    """Options and an input with enough work for one thread that any CPU starts a GPU."""
     options = "--scale=row", "--search", "--threads=1", "--memory=1M"
-    rows = np.tile(weights((64, 4096)).stored, (128, 1))
+    rows = np.tile(weights((64, 4096)).stored, (256, 1))
     source = write_file(module_tool.cwd / "in.safetensors", {WEIGHT: Tensor("BF16", rows)})
     return options, source, module_tool.quantize(source, *options, "--device", "cpu")
 
@@ -83,3 +83,28 @@ def test_under_auto_the_cpu_finishes(gpu_tool, long_job, failure):
     output = gpu_tool.using(**variables).quantize(source, *options)
     assert_mentions(" ".join(read_report(output)["warnings"]), cause)
     assert output.read_bytes() == expected.read_bytes()
+
+
+def test_auto_waits_for_the_gpu_where_the_cpu_is_far_slower(gpu_tool, long_job):
+    options, source, expected = long_job
+    output = gpu_tool.using(FAKE_CUDA_START_MS="200").quantize(source, *options)
+    assert read_report(output)["device"]["gpu_share"] == 1
+    assert output.read_bytes() == expected.read_bytes()
+
+
+@pytest.mark.parametrize("failure", ["no device", "at the start"])
+def test_auto_stops_waiting_for_a_gpu_that_does_not_start(gpu_tool, long_job, failure):
+    (variables, cause), (options, source, expected) = FAILURES[failure], long_job
+    output = gpu_tool.using(FAKE_CUDA_START_MS="200", **variables).quantize(source, *options)
+    report = read_report(output)
+    assert (report["device"]["kind"], report["warnings"]) == ("cpu", [])
+    assert_mentions(report["device"]["reason"], cause)
+    assert output.read_bytes() == expected.read_bytes()
+
+
+def test_auto_computes_plain_work_while_the_gpu_starts(gpu_tool):
+    """Scalar kernels lose the trial that a job of this length is put to."""
+    source = write_sparse_file(gpu_tool.cwd / "in.safetensors", (5 << 14, 1 << 12))
+    slow = gpu_tool.using("--threads=1", FP8CONV_CPU="scalar", FAKE_CUDA_START_MS="300")
+    output = slow.quantize(source, "--scale", "row", "--round", "stochastic")
+    assert 0 < read_report(output)["device"]["gpu_share"] < 1
