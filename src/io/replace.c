@@ -23,10 +23,11 @@ static int claim(const char *path) {
     const bool locked = flock(fd, LOCK_EX | LOCK_NB) == 0;
     if (!locked && errno != EWOULDBLOCK)
         (void)unlink(path);
+    // ext4 sends a truncated file to the disk as it is closed, behind all the shards' data.
     struct stat held;
     if (locked && fstat(fd, &held) == 0 && lstat(path, &named) == 0 &&
         fp8_same_file(&held, &named) && S_ISREG(held.st_mode) && held.st_nlink == 1 &&
-        ftruncate(fd, 0) == 0)
+        (!held.st_size || ftruncate(fd, 0) == 0))
         return fd;
     close(fd);
     return -1;

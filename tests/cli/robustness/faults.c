@@ -182,6 +182,14 @@ int fdatasync(int file) {
     return sync_with(NEXT(fdatasync), file);
 }
 
+// ext4 writes a file out once it has been emptied, so that counts as a sync.
+int ftruncate64(int file, off64_t size) {
+    char path[PATH_MAX];
+    if (size == 0)
+        record("sync", path_of(path, file), "");
+    return NEXT(ftruncate64)(file, size);
+}
+
 // Network file systems report a failed write only here. The descriptor is gone either way.
 int close(int file) {
     if (rule_count == 0 || (fcntl(file, F_GETFL) & O_ACCMODE) == O_RDONLY)
