@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "cli/progress.h"
@@ -46,10 +47,17 @@ static void occupy_standard_streams(void) {
             (void)open("/dev/null", fd == STDIN_FILENO ? O_WRONLY : O_RDONLY);
 }
 
+static bool is_unlimited(int resource) {
+    struct rlimit limit;
+    return getrlimit(resource, &limit) == 0 && limit.rlim_cur == RLIM_INFINITY;
+}
+
 // glibc grows a thread's heap a page at a time, and each step stalls the others that parse headers.
+// The spare room is not resident, but would count against a limit.
 static void start_heaps_large(void) {
 #ifdef M_TOP_PAD
-    (void)mallopt(M_TOP_PAD, 16 << 20);
+    if (is_unlimited(RLIMIT_AS) && is_unlimited(RLIMIT_DATA))
+        (void)mallopt(M_TOP_PAD, 16 << 20);
 #endif
 }
 

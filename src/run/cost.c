@@ -3,6 +3,7 @@
 #include "run/pace.h"
 
 #define CPU_SECONDS_PER_ELEMENT 0.9e-9
+#define TRIAL_SECONDS_PER_ELEMENT 0.65e-9 // on the same machine, with data in the cache
 #define SECONDS_THAT_REPAY_A_GPU 0.5
 #define SECONDS_BEYOND_DOUBT 2.0
 #define CPU_SECONDS_PER_BYTE_TO_WAIT 1.8e-9 // four times plain quantizing of 16 bits
@@ -23,14 +24,15 @@ double fp8_cost_cpu_seconds(const Fp8Task *task) {
     return cost_per_element(task) * (double)(task->rows * task->cols) * CPU_SECONDS_PER_ELEMENT;
 }
 
-bool fp8_cost_repays_gpu(double cpu_seconds, unsigned threads, const Fp8Cpu *cpu) {
-    const double seconds = cpu_seconds / threads;
-    if (seconds <= SECONDS_THAT_REPAY_A_GPU)
-        return false;
+bool fp8_cost_repays_gpu(Fp8Cores *cores, double cpu_seconds) {
+    const double seconds = cpu_seconds / cores->threads;
     // A trial is too short to be precise, so it only ever speaks against the GPU.
-    return seconds > SECONDS_BEYOND_DOUBT ||
-           seconds * fp8_pace_seconds_per_element(cpu, threads) / CPU_SECONDS_PER_ELEMENT >
-               SECONDS_THAT_REPAY_A_GPU;
+    if (seconds <= SECONDS_THAT_REPAY_A_GPU || seconds > SECONDS_BEYOND_DOUBT)
+        return seconds > SECONDS_THAT_REPAY_A_GPU;
+    if (cores->seconds_per_element == 0)
+        cores->seconds_per_element = fp8_pace_seconds_per_element(cores->cpu, cores->threads);
+    return seconds * cores->seconds_per_element / TRIAL_SECONDS_PER_ELEMENT >
+           SECONDS_THAT_REPAY_A_GPU;
 }
 
 bool fp8_cost_repays_waiting(double cpu_seconds, uint64_t bytes) {

@@ -28,6 +28,7 @@ struct Fp8Engine {
     unsigned threads;
     size_t room, mapped_bytes;
     uint8_t *mapping;
+    Fp8Cores cores;
     double expected_cpu_seconds;
     bool waits; // for a GPU that is starting, instead of computing on the CPU
 
@@ -107,6 +108,7 @@ bool fp8_engine_open(Fp8Engine **engine, const Fp8EngineOptions *options, Fp8Err
                          fp8_max(memory / threads / FP8_SMALLEST_BUFFER, 1) * FP8_SMALLEST_BUFFER);
     if (!fp8_cpu_choose(&self->cpu, error))
         return false;
+    self->cores = (Fp8Cores){.cpu = &self->cpu, .threads = self->threads};
     self->mapped_bytes = threads * self->room + HUGE_PAGE;
     void *mapping =
         mmap(NULL, self->mapped_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -163,7 +165,7 @@ void fp8_engine_expect(Fp8Engine *engine, uint64_t bytes, double cpu_seconds) {
         use_huge_pages(engine);
     engine->expected_cpu_seconds += cpu_seconds;
     if (engine->options.device == FP8_DEVICE_AUTO && engine->state == GPU_OFF &&
-        fp8_cost_repays_gpu(engine->expected_cpu_seconds, engine->threads, &engine->cpu)) {
+        fp8_cost_repays_gpu(&engine->cores, engine->expected_cpu_seconds)) {
         engine->waits = fp8_cost_repays_waiting(cpu_seconds, bytes);
         start_gpus(engine);
     }

@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <stdatomic.h>
+#include <time.h>
 
 #include "backend/scaling.h"
 #include "base/parallel.h"
@@ -13,11 +14,17 @@ enum { ROWS = 4, COLS = 4096, ELEMENTS = ROWS * COLS, BF16_HALF = 0x3F00 };
 
 typedef struct {
     const Fp8Cpu *cpu;
-    double end_seconds;
-    atomic_uint_least64_t elements;
+    atomic_uint_least64_t elements, nanoseconds;
 } Trial;
 
-static bool quantize_until_end(void *context, size_t index, Fp8Arena *arena) {
+// A new thread may wait milliseconds for a core, which says nothing of the job's speed.
+static uint64_t nanoseconds_on_core(void) {
+    struct timespec now = {0};
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
+static bool quantize_a_while(void *context, size_t index, Fp8Arena *arena) {
     (void)index;
     Trial *trial = context;
     uint16_t *values = FP8_NEW(arena, uint16_t, ELEMENTS + FP8_BUFFER_PADDING);
@@ -39,9 +46,12 @@ static bool quantize_until_end(void *context, size_t index, Fp8Arena *arena) {
         .measure = true,
         .index_pitch = COLS};
     fp8_scaling_prepare(&op, FP8_SCALE_AMAX, COLS, false);
+    const uint64_t start = nanoseconds_on_core();
     uint64_t elements = 0;
-    for (; fp8_seconds() < trial->end_seconds; elements += ELEMENTS)
+    for (const double end = fp8_seconds() + TRIAL_SECONDS; fp8_seconds() < end;
+         elements += ELEMENTS)
         trial->cpu->run(&(Fp8Result){0}, &op);
+    trial->nanoseconds += nanoseconds_on_core() - start;
     trial->elements += elements;
     return true;
 }
@@ -49,8 +59,10 @@ static bool quantize_until_end(void *context, size_t index, Fp8Arena *arena) {
 double fp8_pace_seconds_per_element(const Fp8Cpu *cpu, unsigned threads) {
     Fp8Error ignored;
     Fp8Arena arena = {.error = &ignored};
-    Trial trial = {.cpu = cpu, .end_seconds = fp8_seconds() + TRIAL_SECONDS};
-    const bool ok = fp8_parallel(&arena, threads, threads, quantize_until_end, &trial);
+    Trial trial = {.cpu = cpu};
+    const bool ok = fp8_parallel(&arena, threads, threads, quantize_a_while, &trial);
     fp8_arena_free(&arena);
-    return ok && trial.elements ? TRIAL_SECONDS * threads / (double)trial.elements : INFINITY;
+    return ok && trial.elements && trial.nanoseconds
+               ? 1e-9 * (double)trial.nanoseconds / (double)trial.elements
+               : INFINITY;
 }
