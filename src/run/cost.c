@@ -3,7 +3,7 @@
 #include "run/pace.h"
 
 #define CPU_SECONDS_PER_ELEMENT 0.9e-9
-#define TRIAL_SECONDS_PER_ELEMENT 0.65e-9 // on the same machine, with data in the cache
+#define TRIAL_SECONDS_PER_ELEMENT 0.65e-9 // just below what trials give where the above holds
 #define SECONDS_THAT_REPAY_A_GPU 0.5
 #define SECONDS_BEYOND_DOUBT 2.0
 #define CPU_SECONDS_PER_BYTE_TO_WAIT 1.8e-9 // four times plain quantizing of 16 bits

@@ -87,3 +87,12 @@ def test_a_thousand_shards_with_few_file_descriptors(tool):
     assert len(others) == 999
     for name, tensor in others:
         assert_same_tensor(tensor, first[1], name)
+
+
+def test_a_small_job_fits_a_small_limit_on_data(tool):
+    if is_sanitized(tool):
+        pytest.skip("a sanitizer's own memory would be counted")
+    source = write_sparse_file(tool.cwd / "in.safetensors", (64, 4096))
+    limited = replace(tool, executable=Path("prlimit")).using("--threads=1", "--memory=2M")
+    limited.run(f"--data={14 * MIB}", tool.executable, "quantize", source, "-o", "out.safetensors")
+    assert (tool.cwd / "out.safetensors").read_bytes() == tool.quantize(source).read_bytes()
