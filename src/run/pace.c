@@ -34,17 +34,25 @@ static bool quantize_a_while(void *context, size_t index, Fp8Arena *arena) {
         return false;
     for (size_t i = 0; i < ELEMENTS; i++)
         values[i] = (uint16_t)(BF16_HALF + i % 256);
-    Fp8Op op = {
-        .kind = FP8_OP_QUANTIZE,
-        .rows = ROWS,
-        .cols = COLS,
-        .in = {(uint8_t *)values, COLS * sizeof *values, fp8_codec(FP8_BF16)},
-        .out = {codes, COLS, fp8_codec(FP8_E4M3),
-                .scales = {(uint8_t *)scales, fp8_codec(FP8_BF16), .pitch = 1, .block_rows = 1,
-                           .block_cols = COLS, .outer_multiplier = 1, .outer_divisor = 1}},
-        .overflow = FP8_OVERFLOW_FINITE,
-        .measure = true,
-        .index_pitch = COLS};
+    Fp8Op op = {.kind = FP8_OP_QUANTIZE,
+                .rows = ROWS,
+                .cols = COLS,
+                .in = {.data = (uint8_t *)values,
+                       .pitch_bytes = COLS * sizeof *values,
+                       .codec = fp8_codec(FP8_BF16)},
+                .out = {.data = codes,
+                        .pitch_bytes = COLS,
+                        .codec = fp8_codec(FP8_E4M3),
+                        .scales = {.data = (uint8_t *)scales,
+                                   .codec = fp8_codec(FP8_BF16),
+                                   .pitch = 1,
+                                   .block_rows = 1,
+                                   .block_cols = COLS,
+                                   .outer_multiplier = 1,
+                                   .outer_divisor = 1}},
+                .overflow = FP8_OVERFLOW_FINITE,
+                .measure = true,
+                .index_pitch = COLS};
     fp8_scaling_prepare(&op, FP8_SCALE_AMAX, COLS, false);
     const uint64_t start = nanoseconds_on_core();
     uint64_t elements = 0;
