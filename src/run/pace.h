@@ -1,4 +1,4 @@
-// Times this machine's CPU, since processors with the same instructions differ threefold.
+// Times this machine's CPU, since one can be over twice as fast as another.
 #ifndef FP8_RUN_PACE_H
 #define FP8_RUN_PACE_H
 
