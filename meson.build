@@ -24,6 +24,15 @@ dl = cc.find_library('dl', required: false)
 cjson = dependency('libcjson')
 zlib = dependency('zlib')
 
+this_machine = get_option('this_machine')
+machine = meson.project_source_root() / 'scripts/lib/machine.sh'
+if this_machine
+  # The portable kernels keep the executable working elsewhere; the tests compare with scalar.
+  widest = run_command(machine, 'cpu', check: true).stdout().strip()
+  wanted_cpus = widest == 'portable' ? [widest] : [widest, 'portable']
+  wanted_cpus += get_option('tests').disabled() ? [] : ['scalar']
+endif
+
 subdir('kernels')
 subdir('src')
 
@@ -35,3 +44,6 @@ import('pkgconfig').generate(public_library, name: 'fp8conv',
 
 subdir('data')
 subdir('tests')
+
+no_gpu = 'none; -Dcuda=enabled builds them, with nvcc'
+summary('GPU kernels', archs.length() > 0 ? ' '.join(archs) : no_gpu)

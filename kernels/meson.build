@@ -21,25 +21,30 @@ endif
 # Instrumented loops are not vectorised, so their sums have to be as short as scalar ones.
 instrumented = get_option('b_sanitize') != 'none' or get_option('b_coverage')
 cpu_kernel_libraries = []
+cpu_kernel_defines = []
 foreach name, variant : cpu_variants
-  defines = ['-DFP8_CPU_KERNEL=fp8_cpu_' + name,
+  kernel = not this_machine or name in wanted_cpus ? 'fp8_cpu_' + name : 'NULL'
+  cpu_kernel_defines += '-DFP8_CPU_@0@=@1@'.format(name.to_upper(), kernel)
+  defines = ['-DFP8_CPU_KERNEL=' + kernel,
     '-DFP8_CPU_LANES=@0@'.format(instrumented ? 1 : variant['lanes'])]
-  cpu_kernel_libraries += static_library('cpu_' + name, 'cpu/op_tmpl.c',
+  cpu_kernel_libraries += kernel == 'NULL' ? [] : static_library('cpu_' + name, 'cpu/op_tmpl.c',
     c_args: cpu_flags + variant['flags'] + defines, include_directories: includes, pic: true)
 endforeach
 
 # The GPU kernels, as an array in a C file. Meson's own CUDA support would link NVIDIA's runtime.
 cuda_dirs = ['/usr/local/cuda/bin', '/opt/cuda/bin']
 nvcc = find_program('nvcc', dirs: cuda_dirs, required: get_option('cuda'))
-if nvcc.found()
-  archs = get_option('gpu_archs')
-  if archs.length() == 0
-    foreach code : run_command(nvcc, '--list-gpu-code', check: true).stdout().split()
-      arch = code.split('_')[1]
-      archs += arch.to_int() >= 75 ? [arch] : []
-    endforeach
-  endif
+archs = nvcc.found() ? get_option('gpu_archs') : []
+if nvcc.found() and archs.length() == 0
+  foreach code : run_command(nvcc, '--list-gpu-code', check: true).stdout().split()
+    arch = code.split('_')[1]
+    archs += arch.to_int() >= 75 ? [arch] : []
+  endforeach
+  used = this_machine ? run_command(machine, 'gpu', archs, check: true).stdout().split() : archs
+  archs = used.length() == 0 and get_option('cuda').enabled() ? archs : used
+endif
 
+if archs.length() > 0
   nvcc_flags = ['-fatbin', '-std=c++17', '--fmad=false', '--threads=0', '-Xfatbin=-compress-all',
     '-I' + meson.project_source_root()]
   if run_command(nvcc, '--help', check: true).stdout().contains('--compress-mode')

@@ -20,23 +20,25 @@ static bool has_avx512(void) {
 #endif
 
 bool fp8_cpu_named(Fp8Cpu *cpu, const char *name, Fp8Error *error) {
+    // The build defines each FP8_CPU_* as its kernel, or as NULL if it left that out.
     const Variant fastest_first[] = {
 #ifdef __x86_64__
-        {{"avx512", fp8_cpu_avx512}, has_avx512()},
-        {{"avx2", fp8_cpu_avx2}, has_avx2()},
+        {{"avx512", FP8_CPU_AVX512}, has_avx512()},
+        {{"avx2", FP8_CPU_AVX2}, has_avx2()},
 #endif
-        {{"portable", fp8_cpu_portable}, true},
-        {{"scalar", fp8_cpu_scalar}, true},
+        {{"portable", FP8_CPU_PORTABLE}, true},
+        {{"scalar", FP8_CPU_SCALAR}, true},
     };
     for (size_t i = 0; i < sizeof fastest_first / sizeof *fastest_first; i++) {
         const Variant *variant = &fastest_first[i];
-        if (name ? strcmp(name, variant->cpu.name) != 0 : !variant->usable)
+        if (name ? strcmp(name, variant->cpu.name) != 0 : !variant->usable || !variant->cpu.run)
             continue;
         if (!variant->usable)
             return FP8_FAIL_USAGE(error, "this processor cannot run FP8CONV_CPU=%s; unset it",
                                   name);
         *cpu = variant->cpu;
-        return true;
+        return cpu->run ||
+               FP8_FAIL_USAGE(error, "for FP8CONV_CPU=%s, build with -Dthis_machine=false", name);
     }
     return FP8_FAIL_USAGE(error,
                           "FP8CONV_CPU=%s is unknown; use scalar, portable or, on x86-64, avx2 or "

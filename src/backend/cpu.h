@@ -10,7 +10,7 @@ typedef struct {
     Fp8CpuKernel *run;
 } Fp8Cpu;
 
-// A name that is unknown, or that this processor cannot run, is misuse.
+// A name that is unknown, that this processor cannot run, or that was not built, is misuse.
 bool fp8_cpu_choose(Fp8Cpu *cpu, Fp8Error *error);
 
 // The same without the environment. NULL names the fastest.

@@ -18,7 +18,7 @@ equal_on_fake = executable('test_equal_on_fake', 'test_equal.c', 'fake_gpu/image
 driver = executable('test_driver', 'test_driver.c', 'fake_gpu/image.c', dependencies: harness)
 
 tap = {'protocol': 'tap', 'timeout': 600, 'suite': 'kernels'}
-foreach name : cpu_variants.keys()
+foreach name : this_machine ? wanted_cpus : cpu_variants.keys()
   test('codecs-' + name, codecs, args: name, kwargs: tap)
   if name != 'scalar'
     test('equal-' + name, equal, args: name, kwargs: tap)
