@@ -4,6 +4,7 @@
 #   FP8CONV_MESON_OPTIONS   options for Meson, such as "-Dgpu_archs=90 -Dwerror=true"
 
 build_dir=$(realpath -m "${FP8CONV_BUILD_DIR:-${root:?}/build}")
+setup_options=() # for a new build folder only, since `meson configure` takes time at every call
 
 # build [TARGET...]: silent when everything is up to date, and leaves stdin and stdout alone.
 build() {
@@ -12,7 +13,7 @@ build() {
   install_build_packages || return
 
   if [[ ! -f $build_dir/build.ninja ]]; then
-    meson setup "${options[@]}" "$build_dir" "$root" || return
+    meson setup "${setup_options[@]}" "${options[@]}" "$build_dir" "$root" || return
   elif ((${#options[@]})); then
     meson configure "${options[@]}" "$build_dir" || return
   fi
