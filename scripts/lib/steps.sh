@@ -9,16 +9,17 @@ start_steps() {
   mkdir -p "$results"
 }
 
-# step NAME COMMAND...
+# step NAME COMMAND...: prints the name before, and the time taken after.
 step() {
-  local name=$1
+  local name=$1 started=$SECONDS status=0
   # shellcheck disable=SC2034 # read by the command
   local junit=$results/$name.xml
   shift
   echo "== $name" >&2
-  "$@" </dev/null && return 0
-  touch "$results/$name.failed"
-  return 1
+  "$@" </dev/null || status=1
+  if ((status)); then touch "$results/$name.failed"; fi
+  echo "== $name took $((SECONDS - started)) s" >&2
+  return "$status"
 }
 
 # finish_steps [DIR...]: prints the closing line over these steps and those recorded in each DIR,
