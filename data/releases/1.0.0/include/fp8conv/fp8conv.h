@@ -1,0 +1,65 @@
+// libfp8conv: everything the fp8conv command does, for use inside another program.
+// A job is described by the command's own arguments, so fp8conv(1) is the reference here too.
+#ifndef FP8CONV_FP8CONV_H
+#define FP8CONV_FP8CONV_H
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#if defined(__GNUC__)
+#define FP8_PUBLIC __attribute__((visibility("default")))
+#else
+#define FP8_PUBLIC
+#endif
+
+// The values are the command's exit statuses.
+typedef enum {
+    FP8_OK = 0,
+    FP8_FAILED = 1,
+    FP8_MISUSE = 2,
+    FP8_CHECK_FAILED = 3,
+} Fp8Status;
+
+typedef struct Fp8Job Fp8Job;
+
+// Called a few times a second from the thread inside fp8_job_run. Each input, and each pass over
+// one, starts again at 0 bytes. `total_bytes` is 0 if unknown.
+typedef void Fp8Progress(void *context, uint64_t done_bytes, uint64_t total_bytes);
+
+FP8_PUBLIC const char *fp8_version(void);
+
+// Optional. Sets environment variables that make CUDA start sooner, unless they are set already.
+// Call it while the process has one thread, and not if the process uses CUDA itself.
+FP8_PUBLIC void fp8_prepare_process(void);
+
+// `arguments` start at the command, as in {"quantize", "model", "-o", "out"}, and are copied.
+// Returns NULL only if memory ran out; fp8_job_run reports wrong arguments.
+FP8_PUBLIC Fp8Job *fp8_job_create(int count, const char *const *arguments);
+
+// The callback is not used under -q.
+FP8_PUBLIC void fp8_job_set_progress(Fp8Job *job, Fp8Progress *callback, void *context);
+
+// Call once. Prints nothing; stdin and stdout are used only where the arguments name "-".
+// A caller that writes to a pipe should ignore SIGPIPE.
+FP8_PUBLIC Fp8Status fp8_job_run(Fp8Job *job);
+
+// Makes fp8_job_run remove what is unfinished and fail. Safe in a signal handler or on another
+// thread. `signal_number` is named in the report; pass 0 if there is none.
+FP8_PUBLIC void fp8_job_cancel(Fp8Job *job, int signal_number);
+
+// After fp8_job_run. The strings are never NULL, may be empty, and belong to the job.
+FP8_PUBLIC const char *fp8_job_result(const Fp8Job *job);   // what the command puts on stdout
+FP8_PUBLIC const char *fp8_job_messages(const Fp8Job *job); // and on stderr
+FP8_PUBLIC const char *fp8_job_report(Fp8Job *job);         // JSON
+
+// Accepts NULL.
+FP8_PUBLIC void fp8_job_free(Fp8Job *job);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
