@@ -1,6 +1,5 @@
 // Bit casts and branch-free helpers that compile as both C11 and CUDA.
-#ifndef FP8_KERNELS_BITS_H
-#define FP8_KERNELS_BITS_H
+#pragma once
 
 #include <math.h>
 #include <stdbool.h>
@@ -75,5 +74,3 @@ FP8_INLINE bool fp8_is_finite(float value) {
 FP8_INLINE uint32_t fp8_finite_magnitude_bits(float value) {
     return fp8_select(fp8_is_finite(value), fp8_magnitude_bits(value), 0);
 }
-
-#endif

@@ -1,6 +1,5 @@
 // Division by a scale whose reciprocal is known, in three instructions.
-#ifndef FP8_KERNELS_DIVIDE_H
-#define FP8_KERNELS_DIVIDE_H
+#pragma once
 
 #include "kernels/bits.h"
 
@@ -17,5 +16,3 @@ FP8_INLINE float fp8_divide(float value, float scale, float reciprocal) {
     const float excess = fmaf(estimate, scale, -value);
     return fmaf(-excess, reciprocal, estimate);
 }
-
-#endif

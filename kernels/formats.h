@@ -1,6 +1,5 @@
 // The one list of number formats. Everything else about a format is derived from its row.
-#ifndef FP8_KERNELS_FORMATS_H
-#define FP8_KERNELS_FORMATS_H
+#pragma once
 
 #include "kernels/bits.h"
 
@@ -106,5 +105,3 @@ FP8_INLINE Fp8Codec fp8_codec(Fp8Format format) {
                                   FP8_FAMILY_TRUNCATED);
     }
 }
-
-#endif

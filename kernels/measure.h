@@ -1,6 +1,5 @@
 // What an element adds to the error statistics, and the way of f64 into f32; for CPU and GPU.
-#ifndef FP8_KERNELS_MEASURE_H
-#define FP8_KERNELS_MEASURE_H
+#pragma once
 
 #include "kernels/op.h"
 
@@ -91,5 +90,3 @@ FP8_INLINE uint64_t fp8_widen_to_f64(uint32_t f32_code) {
     memcpy(&bits, &wide, sizeof bits);
     return f32_code == FP8_NAN_BITS ? UINT64_MAX >> 1 : bits;
 }
-
-#endif

@@ -1,7 +1,6 @@
 // Branch-free rounding to and decoding from every format, for CPU and GPU.
 // `family` repeats codec->family so that a loop can make it a constant.
-#ifndef FP8_KERNELS_MINIFLOAT_H
-#define FP8_KERNELS_MINIFLOAT_H
+#pragma once
 
 #include "kernels/formats.h"
 
@@ -148,5 +147,3 @@ FP8_INLINE float fp8_round_through(const Fp8Codec *codec, Fp8Family family, floa
                                         fp8_max31(magnitude, FP8_INFINITY_BITS), finite);
     return fp8_float(rounded | (fp8_bits(value) & FP8_SIGN_BIT));
 }
-
-#endif

@@ -1,7 +1,6 @@
 // Random bits for stochastic rounding: a hash of a key and an element's index in its tensor, so
 // that they depend on neither the device nor how the tensor is cut up.
-#ifndef FP8_KERNELS_NOISE_H
-#define FP8_KERNELS_NOISE_H
+#pragma once
 
 #include "kernels/bits.h"
 
@@ -15,5 +14,3 @@ FP8_INLINE uint32_t fp8_noise(uint64_t key, uint64_t first, uint32_t offset) {
     hash = (hash ^ hash >> 13) * 0xC2B2AE35U;
     return hash ^ hash >> 16;
 }
-
-#endif

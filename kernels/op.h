@@ -1,7 +1,6 @@
-// The one operation that every back end runs on a window of a tensor: decode, apply the input
+// The one operation that every back end runs on a region of a tensor: decode, apply the input
 // scale, optionally SwiGLU, find the output scale, encode, measure.
-#ifndef FP8_KERNELS_OP_H
-#define FP8_KERNELS_OP_H
+#pragma once
 
 #include "kernels/minifloat.h"
 
@@ -11,7 +10,7 @@ enum {
     FP8_BUFFER_PADDING = 64, // bytes after every buffer that a kernel may read or overwrite
 };
 
-// One scale per block of a window. The phases say how far into a block the window starts.
+// One scale per block of a region. The phases say how far into a block the region starts.
 typedef struct {
     uint8_t *data; // NULL when the elements have no scales
     Fp8Codec codec;
@@ -19,16 +18,16 @@ typedef struct {
     uint32_t block_rows, block_cols;
     uint32_t row_phase, col_phase;
     // A second, tensor-wide scale: the effective scale is stored * multiplier / divisor.
-    bool has_outer;
-    float outer_multiplier, outer_divisor;
+    bool has_global;
+    float global_multiplier, global_divisor;
 } Fp8Scales;
 
 typedef struct {
     uint8_t *data;
     uint64_t pitch_bytes;
     Fp8Codec codec;
-    uint32_t skip;    // elements of each row that precede the window
-    bool interleaved; // the window holds every second element
+    uint32_t skip;    // elements of each row that precede the region
+    bool interleaved; // the region holds every second element
     bool high_first;  // the even element of a 4-bit pair is the upper nibble
     Fp8Scales scales;
 } Fp8View;
@@ -62,9 +61,9 @@ typedef struct {
 
 typedef enum {
     FP8_OP_CONVERT,  // encode with the scales in out.scales, if any
-    FP8_OP_QUANTIZE, // fill out.scales first; the window holds whole blocks
+    FP8_OP_QUANTIZE, // fill out.scales first; the region holds whole blocks
     FP8_OP_SEARCH,   // sum each candidate's error around the one scale in out.scales
-    FP8_OP_SURVEY,   // amax and counts only; CPU only, as it is cheaper than a copy to the GPU
+    FP8_OP_SCAN,     // amax and counts only; CPU only, as it is cheaper than a copy to the GPU
     FP8_OP_COMPARE,  // measure `second` against `in`; CPU only, likewise
 } Fp8OpKind;
 
@@ -83,7 +82,7 @@ typedef struct {
     uint64_t first_index, index_pitch; // element (r, c) has the noise of first + r * pitch + c
 } Fp8Op;
 
-// The window's elements follow one another from `data` on, without gaps.
+// The region's elements follow one another from `data` on, without gaps.
 FP8_INLINE bool fp8_is_contiguous(const Fp8Op *op, const Fp8View *view) {
     return !view->skip && !view->interleaved &&
            (op->rows == 1 || view->pitch_bytes * 8 == (uint64_t)op->cols * view->codec.width);
@@ -96,8 +95,8 @@ typedef struct {
 
 typedef struct {
     Fp8Stats stats;
-    uint32_t amax_bits; // FP8_OP_SURVEY: of the finite values
-    uint64_t flagged;   // FP8_OP_SURVEY: values that are not positive; the host: bytes that differ
+    uint32_t amax_bits; // FP8_OP_SCAN: of the finite values
+    uint64_t flagged;   // FP8_OP_SCAN: values that are not positive; the host: bytes that differ
     uint64_t candidate_errors[FP8_MAX_CANDIDATES]; // FP8_OP_SEARCH
 } Fp8Result;
 
@@ -109,5 +108,3 @@ FP8_INLINE void fp8_stats_merge(Fp8Stats *total, const Fp8Stats *part) {
     total->underflowed += part->underflowed;
     total->nonfinite += part->nonfinite;
 }
-
-#endif

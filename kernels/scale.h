@@ -1,13 +1,13 @@
 // From amax to a stored scale, and the search for a better one; for CPU and GPU.
-#ifndef FP8_KERNELS_SCALE_H
-#define FP8_KERNELS_SCALE_H
+#pragma once
 
 #include "kernels/op.h"
 
 // The factor that a stored scale stands for.
 FP8_INLINE float fp8_scale_value(const Fp8Scales *scales, Fp8Family family, uint32_t code) {
     const float stored = fp8_decode(&scales->codec, family, code);
-    return scales->has_outer ? stored * scales->outer_multiplier / scales->outer_divisor : stored;
+    return scales->has_global ? stored * scales->global_multiplier / scales->global_divisor
+                              : stored;
 }
 
 FP8_INLINE uint32_t fp8_scale_code(const Fp8Op *op, Fp8ScaleRule rule, Fp8Family family,
@@ -21,8 +21,8 @@ FP8_INLINE uint32_t fp8_scale_code(const Fp8Op *op, Fp8ScaleRule rule, Fp8Family
         wanted = fp8_max31(exponent, top) - top;
     } else {
         float quotient = fp8_float(amax_bits) / fp8_float(max_bits);
-        if (scales->has_outer)
-            quotient = quotient * scales->outer_divisor / scales->outer_multiplier;
+        if (scales->has_global)
+            quotient = quotient * scales->global_divisor / scales->global_multiplier;
         wanted = fp8_bits(quotient);
         if (rule == FP8_SCALE_POW2)
             wanted = (wanted + 0x007FFFFFU) & FP8_INFINITY_BITS;
@@ -87,5 +87,3 @@ FP8_INLINE uint32_t fp8_best_candidate_code(const Fp8ScaleChoice *choice, uint32
     // A scale at its ceiling may clip by more than the sums can tell.
     return fp8_candidate_code(choice, plain_code, plain_code == choice->max_code ? 0 : best);
 }
-
-#endif

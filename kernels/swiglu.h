@@ -1,6 +1,5 @@
 // SwiGLU from + - * / and fused multiply-add alone, which every CPU and GPU rounds alike.
-#ifndef FP8_KERNELS_SWIGLU_H
-#define FP8_KERNELS_SWIGLU_H
+#pragma once
 
 #include "kernels/op.h"
 
@@ -64,5 +63,3 @@ FP8_INLINE float fp8_swiglu_product(const Fp8Swiglu *swiglu, Fp8Family step_fami
 FP8_INLINE bool fp8_swiglu_is_plain(const Fp8Swiglu *swiglu) {
     return !swiglu->gated_by_sigmoid && swiglu->up_bias == 0 && !fp8_is_finite(swiglu->limit);
 }
-
-#endif

@@ -1,23 +1,28 @@
 #!/usr/bin/env bash
 # Usage: tests/layers.sh [EXECUTABLE]
-# Fails on an include against the direction of the layers, or an option that the man page lacks.
+# Fails on an include against the direction of the layers, on includes that form a circle, or on
+# an option that the man page lacks.
 set -euo pipefail
 root=$(dirname "$(dirname "$(realpath "${BASH_SOURCE[0]}")")")
 executable=$(realpath "${1:-$root/build/fp8conv}")
 cd "$root"
 
 # What each layer may include besides itself. "fp8conv" is the public headers in include/.
-common="model base fp8conv"
+common="core base fp8conv"
+planned="plan arch layout container io $common"
 declare -A allowed=(
   [cli]="fp8conv"
-  [command]="run plan backend dialect container io $common"
-  [run]="plan backend dialect container io $common"
-  [plan]="dialect container io $common"
-  [dialect]="$common"
+  [command]="report output exec backend $planned"
+  [report]="exec $planned"
+  [output]="$planned"
+  [exec]="backend $planned"
+  [plan]="$planned"
+  [arch]="layout $common"
+  [layout]="$common"
   [container]="io $common"
   [io]="$common"
   [backend]="kernels $common"
-  [model]="kernels base fp8conv"
+  [core]="kernels base fp8conv"
   [base]="fp8conv"
   [kernels]=""
   [fp8conv]=""
@@ -42,6 +47,13 @@ wrong_includes() {
   done < <(grep -rnE '^\s*#\s*include\s*["<]' include kernels src)
 }
 
+# A header and its source file count as one module.
+circles() {
+  grep -rE '^\s*#\s*include\s*"' kernels src |
+    sed -E 's/^(src\/)?([^:]*)\.[a-z]+:[^"]*"([^"]*)\.[a-z]+".*/\2 \3/' |
+    { tsort >/dev/null || true; } 2>&1 | sed 's/^tsort: -: input contains a loop/these include each other/'
+}
+
 undocumented_options() {
   local option options manual
   options=$("$executable" --help | grep -oE '(^|[ [,])--?[a-z][a-z0-9-]*' | tr -d ' [,' | sort -u)
@@ -56,6 +68,7 @@ undocumented_options() {
 shopt -s inherit_errexit
 findings=$(
   wrong_includes
+  circles
   undocumented_options
 )
 if [[ -n $findings ]]; then

@@ -1,6 +1,5 @@
 // The largest finite magnitude of each block.
-#ifndef FP8_KERNELS_CPU_AMAX_H
-#define FP8_KERNELS_CPU_AMAX_H
+#pragma once
 
 #include "kernels/cpu/load.h"
 
@@ -98,5 +97,3 @@ static void raise_amax(uint32_t *amax, Tile *tile, const Fp8Op *op, Span span, u
     for (size_t i = 0; i < blocks; i++)
         amax[i] = fp8_max31(amax[i], tile->picked[i]);
 }
-
-#endif

@@ -1,6 +1,5 @@
 // Output scales on the CPU: amax per block, and the search.
-#ifndef FP8_KERNELS_CPU_CHOOSE_H
-#define FP8_KERNELS_CPU_CHOOSE_H
+#pragma once
 
 #include "kernels/cpu/amax.h"
 #include "kernels/cpu/search.h"
@@ -36,5 +35,3 @@ static void choose_region_scales(Tile *tile, const Fp8Op *op, Region region) {
     pack(scale_address(scales, region.row / scales->block_rows, region.col / width), codes, blocks,
          scales->codec.width, false);
 }
-
-#endif

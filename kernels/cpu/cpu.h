@@ -1,6 +1,5 @@
 // The CPU kernels: cpu/op_tmpl.c, compiled once per instruction set.
-#ifndef FP8_KERNELS_CPU_H
-#define FP8_KERNELS_CPU_H
+#pragma once
 
 #include "kernels/op.h"
 
@@ -8,5 +7,3 @@
 typedef void Fp8CpuKernel(Fp8Result *result, const Fp8Op *op);
 
 Fp8CpuKernel fp8_cpu_scalar, fp8_cpu_portable, fp8_cpu_avx2, fp8_cpu_avx512;
-
-#endif

@@ -1,6 +1,5 @@
 // From stored elements to f32 values: decoding, input scales and SwiGLU.
-#ifndef FP8_KERNELS_CPU_LOAD_H
-#define FP8_KERNELS_CPU_LOAD_H
+#pragma once
 
 #include "kernels/cpu/pack.h"
 #include "kernels/cpu/tile.h"
@@ -199,5 +198,3 @@ static const float *load(Tile *tile, const Fp8Op *op, Span span) {
     tile->loaded = span;
     return tile->values;
 }
-
-#endif

@@ -1,11 +1,11 @@
-// Walks a window tile by tile. The build supplies FP8_CPU_KERNEL, the name to define, the
+// Walks a region tile by tile. The build supplies FP8_CPU_KERNEL, the name to define, the
 // instruction set, and FP8_CPU_LANES, the floats in one of its vectors.
 #include "kernels/cpu/choose.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/pairs.h"
 #include "kernels/cpu/store.h"
 
-static void survey(Fp8Result *result, Tile *tile, const Fp8Op *op, Span span) {
+static void scan(Fp8Result *result, Tile *tile, const Fp8Op *op, Span span) {
     uint32_t amax = 0;
     if (!op->measure) {
         raise_amax(&amax, tile, op, span, TILE);
@@ -63,8 +63,8 @@ static void walk(Fp8Result *result, Tile *tile, const Fp8Op *op, Region region) 
     for (uint32_t row = region.row; row < region.row_end; row++)
         for (uint32_t col = region.col; col < region.col_end; col += TILE) {
             const Span span = {row, col, smaller(TILE, region.col_end - col)};
-            if (op->kind == FP8_OP_SURVEY)
-                survey(result, tile, op, span);
+            if (op->kind == FP8_OP_SCAN)
+                scan(result, tile, op, span);
             else if (op->kind == FP8_OP_COMPARE)
                 compare(&result->stats, tile, op, span);
             else if (!store_pairs(&result->stats, tile, op, span))
@@ -109,7 +109,7 @@ static Fp8Op with_rows_joined(const Fp8Op *op) {
 }
 
 void FP8_CPU_KERNEL(Fp8Result *result, const Fp8Op *op) {
-    const Region window = {0, op->rows, 0, op->cols};
+    const Region region = {0, op->rows, 0, op->cols};
     if (!op->rows || !op->cols)
         return;
     Tile tile;
@@ -121,8 +121,8 @@ void FP8_CPU_KERNEL(Fp8Result *result, const Fp8Op *op) {
         quantize(result, &tile, &joined);
     } else if (op->kind == FP8_OP_SEARCH) {
         unpack(tile.codes, op->out.scales.data, 1, op->out.scales.codec.width, false);
-        add_candidate_errors(result->candidate_errors, &tile, op, window, tile.codes[0]);
+        add_candidate_errors(result->candidate_errors, &tile, op, region, tile.codes[0]);
     } else {
-        walk(result, &tile, op, window);
+        walk(result, &tile, op, region);
     }
 }

@@ -1,7 +1,6 @@
 // Between stored bytes and one code per 32-bit lane. Narrow codes are a little-endian bit stream.
 // Both directions finish the last group of codes, so they may run a few elements past `count`.
-#ifndef FP8_KERNELS_CPU_PACK_H
-#define FP8_KERNELS_CPU_PACK_H
+#pragma once
 
 #include "kernels/cpu/tile.h"
 #include "kernels/measure.h"
@@ -119,5 +118,3 @@ static void pack(uint8_t *restrict bytes, uint32_t *restrict codes, size_t count
             ((Fp8Word64 *)bytes)[i] = fp8_widen_to_f64(codes[i]);
     }
 }
-
-#endif

@@ -1,7 +1,6 @@
 // The commonest job, bf16 to scaled 8 or 4 bits, in two thirds of the instructions: a lane takes a
 // pair of elements as they are stored, and signs and counts are left to 16-bit lanes.
-#ifndef FP8_KERNELS_CPU_PAIRS_H
-#define FP8_KERNELS_CPU_PAIRS_H
+#pragma once
 
 #include "kernels/cpu/load.h"
 #include "kernels/cpu/sums.h"
@@ -102,5 +101,3 @@ static bool store_pairs(Fp8Stats *total, Tile *tile, const Fp8Op *op, Span span)
     fp8_stats_merge(total, &stats);
     return true;
 }
-
-#endif

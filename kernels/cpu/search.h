@@ -1,6 +1,5 @@
 // The search for better scales on the CPU.
-#ifndef FP8_KERNELS_CPU_SEARCH_H
-#define FP8_KERNELS_CPU_SEARCH_H
+#pragma once
 
 #include "kernels/cpu/load.h"
 
@@ -157,5 +156,3 @@ static void search(uint32_t *codes, uint32_t count, Tile *tile, const Fp8Op *op,
         codes[i] = fp8_best_candidate_code(&op->choice, codes[i], errors, 1);
     }
 }
-
-#endif

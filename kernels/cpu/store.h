@@ -1,6 +1,5 @@
 // From f32 values to stored elements, and the error that this causes.
-#ifndef FP8_KERNELS_CPU_STORE_H
-#define FP8_KERNELS_CPU_STORE_H
+#pragma once
 
 #include "kernels/cpu/amax.h"
 #include "kernels/cpu/sums.h"
@@ -124,5 +123,3 @@ static void store(Fp8Stats *total, Tile *tile, const Fp8Op *op, Span span) {
     pack(output_at(out, span), tile->codes, span.count, out->codec.width, out->high_first);
     fp8_stats_merge(total, &stats);
 }
-
-#endif

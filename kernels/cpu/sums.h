@@ -1,7 +1,6 @@
 // Error statistics in f32, for use inside a vector loop. These are macros because a loop's
 // reductions must be plain local variables.
-#ifndef FP8_KERNELS_CPU_SUMS_H
-#define FP8_KERNELS_CPU_SUMS_H
+#pragma once
 
 #include "kernels/measure.h"
 
@@ -52,5 +51,3 @@ FP8_INLINE bool underflows(float original_magnitude, float stored_magnitude) {
 #define MERGE_SUMS(stats)                                             \
     fp8_stats_merge(stats, &(Fp8Stats){error_squares, signal_squares, \
                                        fp8_float((uint32_t)max_error), saturated, underflowed, 0})
-
-#endif

@@ -1,7 +1,6 @@
 // The scratch arrays of the CPU kernels. Work goes through them in plain loops, one step at a
 // time: they stay in the L1 cache, and compilers vectorise short loops reliably.
-#ifndef FP8_KERNELS_CPU_TILE_H
-#define FP8_KERNELS_CPU_TILE_H
+#pragma once
 
 #include <stdalign.h>
 #include <stddef.h>
@@ -10,12 +9,12 @@
 
 enum { TILE = 1024, FILL = 16, TILE_CAPACITY = TILE + 2 * FILL };
 
-// Part of one row of the window.
+// Part of one row of the region.
 typedef struct {
     uint32_t row, col, count;
 } Span;
 
-// Rows [row, row_end) and columns [col, col_end) of the window.
+// Rows [row, row_end) and columns [col, col_end) of the region.
 typedef struct {
     uint32_t row, row_end, col, col_end;
 } Region;
@@ -54,5 +53,3 @@ FP8_INLINE void fill(float *floats, float value, size_t count) {
         else                                             \
             function(FP8_FAMILY_EXPONENT, __VA_ARGS__);  \
     } while (0)
-
-#endif

@@ -1,9 +1,8 @@
-// What the fast kernels do to a piece: decoding, SwiGLU, encoding and measuring.
-#ifndef FP8_KERNELS_CUDA_CONVERT_CUH
-#define FP8_KERNELS_CUDA_CONVERT_CUH
+// What the fast kernels do to a fragment: decoding, SwiGLU, encoding and measuring.
+#pragma once
 
+#include "kernels/cuda/fragment.cuh"
 #include "kernels/cuda/hardware.cuh"
-#include "kernels/cuda/piece.cuh"
 #include "kernels/cuda/totals.cuh"
 #include "kernels/divide.h"
 #include "kernels/noise.h"
@@ -26,9 +25,9 @@ FP8_INLINE bool in_hardware(const Task &task, const Fp8Codec &codec, Fp8Format f
 }
 
 template <Fp8Format Format, int Width, int Count>
-FP8_INLINE void decode_pairs(float (&values)[Count], const Piece<Width, Count> &piece) {
+FP8_INLINE void decode_pairs(float (&values)[Count], const Fragment<Width, Count> &fragment) {
     for (int i = 0; i < Count; i += 2) {
-        const float2 pair = decode_pair<Format>(piece.pair(i));
+        const float2 pair = decode_pair<Format>(fragment.pair(i));
         values[i] = pair.x;
         values[i + 1] = pair.y;
     }
@@ -36,28 +35,28 @@ FP8_INLINE void decode_pairs(float (&values)[Count], const Piece<Width, Count> &
 
 template <int Width, int Count>
 FP8_INLINE void decode(float (&values)[Count], Tally &tally, const Task &task,
-                       Piece<Width, Count> piece) {
+                       Fragment<Width, Count> fragment) {
     const Fp8Codec codec = codec_of_width<Width>(task.op.in.codec);
-    piece.order_nibbles(task.op.in);
+    fragment.order_nibbles(task.op.in);
     if constexpr (Width == 32) {
-        memcpy(values, piece.words, sizeof values);
+        memcpy(values, fragment.words, sizeof values);
     } else if constexpr (Width == 16) {
         if (codec.format == FP8_BF16)
-            decode_pairs<FP8_BF16>(values, piece);
+            decode_pairs<FP8_BF16>(values, fragment);
         else
-            decode_pairs<FP8_F16>(values, piece);
+            decode_pairs<FP8_F16>(values, fragment);
     } else if constexpr (Width != 8) {
         for (int i = 0; i < Count; i++)
-            values[i] = decode_top_bits(codec, piece.on_top(i));
+            values[i] = decode_top_bits(codec, fragment.on_top(i));
     } else if (in_hardware(task, codec, FP8_E4M3)) {
-        decode_pairs<FP8_E4M3>(values, piece);
+        decode_pairs<FP8_E4M3>(values, fragment);
     } else if (in_hardware(task, codec, FP8_E5M2)) {
-        decode_pairs<FP8_E5M2>(values, piece);
+        decode_pairs<FP8_E5M2>(values, fragment);
     } else {
-        if (holds_specials(piece, codec))
+        if (holds_specials(fragment, codec))
             decline(tally);
         for (int i = 0; i < Count; i++)
-            values[i] = decode_top_bits(codec, piece.on_top(i));
+            values[i] = decode_top_bits(codec, fragment.on_top(i));
     }
 }
 
@@ -71,8 +70,8 @@ template <Fp8Format Format> FP8_INLINE uint32_t gate_pair(uint32_t gates, uint32
 
 // Plain SwiGLU with every step rounded to the input's type, in place.
 template <int Width, int Count>
-FP8_INLINE void apply_swiglu(Piece<Width, Count> &gate, const Task &task,
-                             const Piece<Width, Count> &up) {
+FP8_INLINE void apply_swiglu(Fragment<Width, Count> &gate, const Task &task,
+                             const Fragment<Width, Count> &up) {
     constexpr int WORDS = Width * Count / 32;
     if (Width == 32)
         for (int i = 0; i < WORDS; i++)
@@ -90,21 +89,21 @@ FP8_INLINE float decode_half(const Fp8Codec &codec, uint32_t code) {
 }
 
 template <Fp8Format Format, int Count>
-FP8_INLINE void encode_halves(Piece<16, Count> &piece, Tally &tally, const Task &task,
+FP8_INLINE void encode_halves(Fragment<16, Count> &fragment, Tally &tally, const Task &task,
                               const float (&values)[Count]) {
     for (int i = 0; i < Count; i += 2)
-        piece.words[i / 2] = encode_pair<Format>(values[i], values[i + 1]);
-    if (Format == FP8_F16 && largest_code(piece) > fp8_codec(Format).max_code)
+        fragment.words[i / 2] = encode_pair<Format>(values[i], values[i + 1]);
+    if (Format == FP8_F16 && largest_code(fragment) > fp8_codec(Format).max_code)
         decline(tally);
     if (!task.op.measure)
         return;
     float stored[Count];
-    decode_pairs<Format>(stored, piece);
+    decode_pairs<Format>(stored, fragment);
     for (int i = 0; i < Count; i++) {
         tally_error(tally, values[i], stored[i]);
         tally.underflowed += values[i] != 0;
     }
-    tally.underflowed -= piece.count_nonzero();
+    tally.underflowed -= fragment.count_nonzero();
 }
 
 struct Scale {
@@ -132,21 +131,22 @@ FP8_INLINE void count_saturated(Tally &tally, const Task &task, const float (&va
 }
 
 template <Fp8Format Format, int Count>
-FP8_INLINE void encode_in_hardware(Piece<8, Count> &piece, Tally &tally, const Task &task,
+FP8_INLINE void encode_in_hardware(Fragment<8, Count> &fragment, Tally &tally, const Task &task,
                                    const float (&values)[Count], Scale scale) {
     for (int i = 0; i < Count; i += 2)
-        piece.put(i, encode_pair<Format>(fp8_divide(values[i], scale.value, scale.reciprocal),
+        fragment.put(i,
+                     encode_pair<Format>(fp8_divide(values[i], scale.value, scale.reciprocal),
                                          fp8_divide(values[i + 1], scale.value, scale.reciprocal)));
     if (!task.op.measure)
         return;
     float rounded[Count];
-    decode_pairs<Format>(rounded, piece);
+    decode_pairs<Format>(rounded, fragment);
     for (int i = 0; i < Count; i++)
         tally_scaled(tally, values[i], rounded[i], scale);
 }
 
 template <bool Stochastic, bool Measure, int Width, int Count>
-FP8_INLINE void encode_in_software(Piece<Width, Count> &piece, Tally &tally, const Task &task,
+FP8_INLINE void encode_in_software(Fragment<Width, Count> &fragment, Tally &tally, const Task &task,
                                    const float (&values)[Count], Scale scale, uint32_t index) {
     const Fp8Op &op = task.op;
     const Fp8Codec codec = codec_of_width<Width>(op.out.codec);
@@ -158,50 +158,50 @@ FP8_INLINE void encode_in_software(Piece<Width, Count> &piece, Tally &tally, con
                              &codec, FP8_FAMILY_SMALL, magnitude,
                              fp8_noise(op.noise_key, op.first_index, index * Count + i))
                        : fp8_round_magnitude(&codec, FP8_FAMILY_SMALL, magnitude);
-        piece.put(i, fp8_signed_code(&codec, rounded.code, quotient));
+        fragment.put(i, fp8_signed_code(&codec, rounded.code, quotient));
         if (Measure)
             tally_scaled(tally, values[i], rounded.value, scale);
     }
 }
 
 template <int Width, int Count>
-FP8_INLINE void encode_narrow(Piece<Width, Count> &piece, Tally &tally, const Task &task,
+FP8_INLINE void encode_narrow(Fragment<Width, Count> &fragment, Tally &tally, const Task &task,
                               const float (&values)[Count], Scale scale, uint32_t index) {
     const Fp8Op &op = task.op;
     if constexpr (Width == 8) {
         if (!op.stochastic && in_hardware(task, op.out.codec, FP8_E4M3))
-            return encode_in_hardware<FP8_E4M3>(piece, tally, task, values, scale);
+            return encode_in_hardware<FP8_E4M3>(fragment, tally, task, values, scale);
         if (!op.stochastic && in_hardware(task, op.out.codec, FP8_E5M2))
-            return encode_in_hardware<FP8_E5M2>(piece, tally, task, values, scale);
+            return encode_in_hardware<FP8_E5M2>(fragment, tally, task, values, scale);
     }
     if (op.stochastic && op.measure)
-        encode_in_software<true, true>(piece, tally, task, values, scale, index);
+        encode_in_software<true, true>(fragment, tally, task, values, scale, index);
     else if (op.stochastic)
-        encode_in_software<true, false>(piece, tally, task, values, scale, index);
+        encode_in_software<true, false>(fragment, tally, task, values, scale, index);
     else if (op.measure)
-        encode_in_software<false, true>(piece, tally, task, values, scale, index);
+        encode_in_software<false, true>(fragment, tally, task, values, scale, index);
     else
-        encode_in_software<false, false>(piece, tally, task, values, scale, index);
+        encode_in_software<false, false>(fragment, tally, task, values, scale, index);
 }
 
 template <int Width, int Count>
-FP8_INLINE float largest_magnitude(const Task &task, const Piece<Width, Count> &piece) {
+FP8_INLINE float largest_magnitude(const Task &task, const Fragment<Width, Count> &fragment) {
     float largest = 0;
     if constexpr (Width == 16)
-        largest = decode_half(task.op.in.codec, largest_code(piece));
+        largest = decode_half(task.op.in.codec, largest_code(fragment));
     else
-        for (uint32_t word : piece.words)
+        for (uint32_t word : fragment.words)
             largest = fmaxf(largest, fabsf(fp8_float(word)));
     return largest;
 }
 
-// Converts and stores the window's piece number `index`. `factor` is the narrow side's scale, and
-// `amax` that of the piece's block, if it is at hand.
+// Converts and stores the region's fragment number `index`. `factor` is the narrow side's scale,
+// and `amax` that of the fragment's block, if it is at hand.
 template <int Out, int In, int Count>
-FP8_INLINE void convert(Tally &tally, const Task &task, const Piece<In, Count> &source,
+FP8_INLINE void convert(Tally &tally, const Task &task, const Fragment<In, Count> &source,
                         float factor, uint32_t index, const float *amax = nullptr) {
     const Fp8Op &op = task.op;
-    Piece<Out, Count> piece = {};
+    Fragment<Out, Count> fragment = {};
     float values[Count];
     decode(values, tally, task, source);
     for (float &value : values) {
@@ -209,12 +209,12 @@ FP8_INLINE void convert(Tally &tally, const Task &task, const Piece<In, Count> &
         tally_signal(tally, value);
     }
     if constexpr (Out == 32) {
-        memcpy(piece.words, values, sizeof values);
+        memcpy(fragment.words, values, sizeof values);
     } else if constexpr (Out == 16) {
         if (op.out.codec.format == FP8_BF16)
-            encode_halves<FP8_BF16>(piece, tally, task, values);
+            encode_halves<FP8_BF16>(fragment, tally, task, values);
         else
-            encode_halves<FP8_F16>(piece, tally, task, values);
+            encode_halves<FP8_F16>(fragment, tally, task, values);
     } else {
         const Scale scale = {factor, 1.0F / factor};
         if (!fp8_is_moderate_scale(factor))
@@ -224,12 +224,10 @@ FP8_INLINE void convert(Tally &tally, const Task &task, const Piece<In, Count> &
         if (op.measure || op.overflow == FP8_OVERFLOW_NONFINITE)
             count_saturated(tally, task, values, amax ? *amax : largest_magnitude(task, source),
                             scale);
-        encode_narrow(piece, tally, task, values, scale, index);
+        encode_narrow(fragment, tally, task, values, scale, index);
         if (op.measure)
-            tally.underflowed -= piece.count_nonzero();
+            tally.underflowed -= fragment.count_nonzero();
     }
-    piece.order_nibbles(op.out);
-    piece.store(op.out.data, index);
+    fragment.order_nibbles(op.out);
+    fragment.store(op.out.data, index);
 }
-
-#endif

@@ -1,46 +1,45 @@
 // The kernels that run at memory bandwidth. A thread starts all its loads before it uses any, and
-// nothing is read twice. The window is a flat array of pieces.
-#ifndef FP8_KERNELS_CUDA_FAST_CUH
-#define FP8_KERNELS_CUDA_FAST_CUH
+// nothing is read twice. The region is a flat array of fragments.
+#pragma once
 
 #include "kernels/cuda/convert.cuh"
 
-// One thread's share of the input. Pieces outside the window are zeros.
+// One thread's share of the input. Fragments outside the region are zeros.
 template <Fp8Walk Walk, int In, int Out, bool Swiglu> struct Share {
-    static constexpr int COUNT = FP8_PIECE_ELEMENTS(Out);
-    static constexpr int PIECES = FP8_THREAD_PIECES(Walk, In, Out, Swiglu);
+    static constexpr int COUNT = FP8_FRAGMENT_ELEMENTS(Out);
+    static constexpr int FRAGMENTS = FP8_THREAD_FRAGMENTS(Walk, In, Out, Swiglu);
 
-    uint32_t index[PIECES];
-    bool inside[PIECES];
-    Piece<In, COUNT> pieces[PIECES] = {};
+    uint32_t index[FRAGMENTS];
+    bool inside[FRAGMENTS];
+    Fragment<In, COUNT> fragments[FRAGMENTS] = {};
 
     __device__ void place_in_order(const Fp8Op &op) {
-        for (int k = 0; k < PIECES; k++) {
-            index[k] = (blockIdx.x * PIECES + k) * FP8_THREADS + threadIdx.x;
+        for (int k = 0; k < FRAGMENTS; k++) {
+            index[k] = (blockIdx.x * FRAGMENTS + k) * FP8_THREADS + threadIdx.x;
             inside[k] = index[k] < op.rows * op.cols / COUNT;
         }
     }
 
     __device__ void load(const Task &task) {
-        Piece<In, COUNT> ups[PIECES] = {};
-        for (int k = 0; k < PIECES; k++)
+        Fragment<In, COUNT> ups[FRAGMENTS] = {};
+        for (int k = 0; k < FRAGMENTS; k++)
             if (inside[k]) {
-                pieces[k].load(task.op.in.data, index[k]);
+                fragments[k].load(task.op.in.data, index[k]);
                 if constexpr (Swiglu)
                     ups[k].load(task.op.second.data, index[k]);
             }
         if constexpr (Swiglu)
 #pragma unroll
-            for (int k = 0; k < PIECES; k++)
-                apply_swiglu(pieces[k], task, ups[k]);
+            for (int k = 0; k < FRAGMENTS; k++)
+                apply_swiglu(fragments[k], task, ups[k]);
     }
 
-    // Moves the other pieces up by one.
+    // Moves the other fragments up by one.
     __device__ void drop_first() {
-        for (int k = 1; k < PIECES; k++) {
+        for (int k = 1; k < FRAGMENTS; k++) {
             index[k - 1] = index[k];
             inside[k - 1] = inside[k];
-            pieces[k - 1] = pieces[k];
+            fragments[k - 1] = fragments[k];
         }
     }
 };
@@ -53,42 +52,42 @@ FP8_INLINE uint32_t scale_index(const Task &task, const Fp8Scales &scales, uint3
            (col + scales.col_phase) / geometry.by_block_cols;
 }
 
-// The loops are inside the branches, which the compiler would otherwise repeat for each piece.
+// The loops are inside the branches, which the compiler would otherwise repeat for each fragment.
 template <typename Share>
-FP8_INLINE void load_scale_codes(uint32_t (&codes)[Share::PIECES], const Task &task,
+FP8_INLINE void load_scale_codes(uint32_t (&codes)[Share::FRAGMENTS], const Task &task,
                                  const Fp8Scales &scales, const Share &share) {
-    const auto for_each_piece = [&](auto step) {
-        for (int k = 0; k < Share::PIECES; k++)
+    const auto for_each_fragment = [&](auto step) {
+        for (int k = 0; k < Share::FRAGMENTS; k++)
             codes[k] = step(codes[k]);
     };
-    for (int k = 0; k < Share::PIECES; k++)
+    for (int k = 0; k < Share::FRAGMENTS; k++)
         codes[k] = share.inside[k] ? share.index[k] * Share::COUNT : 0;
     if (task.geometry.scales_in_order)
-        for_each_piece([&](uint32_t element) { return element / task.geometry.by_block_cols; });
+        for_each_fragment([&](uint32_t element) { return element / task.geometry.by_block_cols; });
     else
-        for_each_piece([&](uint32_t element) { return scale_index(task, scales, element); });
+        for_each_fragment([&](uint32_t element) { return scale_index(task, scales, element); });
     if (scales.codec.width == 8)
-        for_each_piece([&](uint32_t index) { return load_word(scales.data, 8, index); });
+        for_each_fragment([&](uint32_t index) { return load_word(scales.data, 8, index); });
     else
-        for_each_piece(
+        for_each_fragment(
             [&](uint32_t index) { return load_word(scales.data, scales.codec.width, index); });
 }
 
-template <int In, int Out, bool Swiglu> FP8_INLINE void walk_pieces(const Task &task) {
-    Share<FP8_WALK_PIECES, In, Out, Swiglu> share;
+template <int In, int Out, bool Swiglu> FP8_INLINE void walk_fragments(const Task &task) {
+    Share<FP8_WALK_FRAGMENTS, In, Out, Swiglu> share;
     share.place_in_order(task.op);
     share.load(task);
     const Fp8Scales &scales = In < 16 ? task.op.in.scales : task.op.out.scales;
     const bool scaled = !Swiglu && scales.data;
-    uint32_t codes[share.PIECES] = {};
+    uint32_t codes[share.FRAGMENTS] = {};
     if (scaled)
         load_scale_codes(codes, task, scales, share);
 
     Tally tally = {};
 #pragma unroll
-    for (int k = 0; k < share.PIECES; k++)
+    for (int k = 0; k < share.FRAGMENTS; k++)
         if (share.inside[k])
-            convert<Out>(tally, task, share.pieces[k],
+            convert<Out>(tally, task, share.fragments[k],
                          scaled ? scale_value(scales, codes[k]) : 1.0F, share.index[k]);
     report(task, tally);
 }
@@ -110,8 +109,8 @@ template <int In, int Out, bool Swiglu> FP8_INLINE void walk_groups(const Task &
     const uint32_t lanes = task.geometry.lanes;
     Tally tally = {};
 #pragma unroll
-    for (int k = 0; k < share.PIECES; k++) {
-        uint32_t largest = largest_code(share.pieces[k]);
+    for (int k = 0; k < share.FRAGMENTS; k++) {
+        uint32_t largest = largest_code(share.fragments[k]);
         if (lanes == FP8_WARP)
             largest = warp_max(largest);
         else
@@ -119,11 +118,11 @@ template <int In, int Out, bool Swiglu> FP8_INLINE void walk_groups(const Task &
             for (uint32_t distance = 1; distance < lanes; distance *= 2)
                 largest = max(largest, __shfl_xor_sync(WHOLE_WARP, largest, distance));
         const bool owner = share.inside[k] && (threadIdx.x & (lanes - 1)) == 0;
-        const uint32_t group = share.index[k] / task.geometry.by_block_pieces;
+        const uint32_t group = share.index[k] / task.geometry.by_block_fragments;
         const float amax = decode_half(task.op.in.codec, largest);
         const float scale = choose_scale(task, amax, owner, group);
         if (share.inside[k])
-            convert<Out>(tally, task, share.pieces[k], scale, share.index[k], &amax);
+            convert<Out>(tally, task, share.fragments[k], scale, share.index[k], &amax);
     }
     report(task, tally);
 }
@@ -139,18 +138,18 @@ template <int In, int Out, bool Swiglu> FP8_INLINE void walk_blocks(const Task &
 
     Share<FP8_WALK_BLOCKS, In, Out, Swiglu> share;
     const uint32_t across = op.cols / share.COUNT;
-    for (int k = 0; k < share.PIECES; k++) {
-        const uint32_t piece = k * blockDim.x + threadIdx.x;
-        const uint32_t row = piece / geometry.by_block_pieces;
-        const uint32_t col = piece + (block_col - row) * geometry.block_pieces;
+    for (int k = 0; k < share.FRAGMENTS; k++) {
+        const uint32_t fragment = k * blockDim.x + threadIdx.x;
+        const uint32_t row = fragment / geometry.by_block_fragments;
+        const uint32_t col = fragment + (block_col - row) * geometry.block_fragments;
         share.index[k] = (first_row + row) * across + col;
         share.inside[k] = row < rows && col < across;
     }
     share.load(task);
 
     uint32_t largest = 0;
-    for (int k = 0; k < share.PIECES; k++)
-        largest = max(largest, largest_code(share.pieces[k]));
+    for (int k = 0; k < share.FRAGMENTS; k++)
+        largest = max(largest, largest_code(share.fragments[k]));
     const uint32_t lane = threadIdx.x % FP8_WARP;
     largest = warp_max(largest);
     if (lane == 0)
@@ -162,12 +161,10 @@ template <int In, int Out, bool Swiglu> FP8_INLINE void walk_blocks(const Task &
     const float scale =
         choose_scale(task, amax, threadIdx.x == 0, block_row * op.out.scales.pitch + block_col);
     Tally tally = {};
-    // The pieces take turns in the same registers, since unrolled code would be slower to fetch.
+    // The fragments take turns in the same registers, since unrolled code would be slower to fetch.
 #pragma unroll 1
-    for (int k = 0; k < share.PIECES; k++, share.drop_first())
+    for (int k = 0; k < share.FRAGMENTS; k++, share.drop_first())
         if (share.inside[0])
-            convert<Out>(tally, task, share.pieces[0], scale, share.index[0], &amax);
+            convert<Out>(tally, task, share.fragments[0], scale, share.index[0], &amax);
     report(task, tally);
 }
-
-#endif

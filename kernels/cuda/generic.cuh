@@ -1,6 +1,5 @@
 // The kernels that take any format, shape, alignment and value, an element at a time.
-#ifndef FP8_KERNELS_CUDA_GENERIC_CUH
-#define FP8_KERNELS_CUDA_GENERIC_CUH
+#pragma once
 
 #include "kernels/cuda/totals.cuh"
 #include "kernels/measure.h"
@@ -200,5 +199,3 @@ FP8_INLINE void walk_scales(const Task &task) {
     if (lane == 0 && region.rows)
         store_word(scales.data, scales.codec.width, block_row * scales.pitch + block_col, code);
 }
-
-#endif

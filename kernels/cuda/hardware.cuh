@@ -1,7 +1,6 @@
 // Conversions that the GPU's hardware makes cheap. On finite values in range they equal those of
 // minifloat.h. Of a pair, the first element is in the lower bits.
-#ifndef FP8_KERNELS_CUDA_HARDWARE_CUH
-#define FP8_KERNELS_CUDA_HARDWARE_CUH
+#pragma once
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
@@ -46,5 +45,3 @@ FP8_INLINE float decode_top_bits(const Fp8Codec &codec, uint32_t word) {
     const uint32_t moved = (uint32_t)((int32_t)word >> (codec.sign_shift - codec.dropped));
     return fp8_float(moved & fields) * fp8_float(codec.rebias_bits + fp8_bits(1.0F));
 }
-
-#endif

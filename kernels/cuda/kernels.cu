@@ -9,8 +9,8 @@ template <Fp8Walk Walk, int In, int Out, bool Swiglu> FP8_INLINE void walk(const
         walk_search(task);
     else if constexpr (Walk == FP8_WALK_UNITS)
         walk_units(task);
-    else if constexpr (Walk == FP8_WALK_PIECES)
-        walk_pieces<In, Out, Swiglu>(task);
+    else if constexpr (Walk == FP8_WALK_FRAGMENTS)
+        walk_fragments<In, Out, Swiglu>(task);
     else if constexpr (Walk == FP8_WALK_GROUPS)
         walk_groups<In, Out, Swiglu>(task);
     else

@@ -1,6 +1,5 @@
 // What a thread knows of its operation, and how it reaches scales.
-#ifndef FP8_KERNELS_CUDA_TASK_CUH
-#define FP8_KERNELS_CUDA_TASK_CUH
+#pragma once
 
 #include "kernels/cuda/launch.h"
 #include "kernels/scale.h"
@@ -11,13 +10,13 @@ constexpr uint32_t WHOLE_WARP = 0xFFFFFFFFU;
 struct Task {
     Fp8Op op;
     Fp8Geometry geometry;
-    Fp8Totals *totals;
+    Fp8DeviceSums *totals;
 };
 
 FP8_INLINE Task this_task(const Fp8Launch &launch) {
-    const Fp8Window &window = launch.windows[blockIdx.y];
-    Task task = {launch.op, launch.geometry, window.totals};
-    fp8_window_apply(&task.op, &window);
+    const Fp8LaunchRegion &region = launch.regions[blockIdx.y];
+    Task task = {launch.op, launch.geometry, region.totals};
+    fp8_region_apply(&task.op, &region);
     return task;
 }
 
@@ -60,5 +59,3 @@ FP8_INLINE float scale_value(const Fp8Scales &scales, uint32_t code) {
 FP8_INLINE uint32_t plain_scale_code(const Fp8Op &op, uint32_t amax_bits) {
     return fp8_scale_code(&op, op.choice.rule, op.out.scales.codec.family, amax_bits);
 }
-
-#endif

@@ -1,6 +1,5 @@
 // From each thread's statistics to the operation's totals.
-#ifndef FP8_KERNELS_CUDA_TOTALS_CUH
-#define FP8_KERNELS_CUDA_TOTALS_CUH
+#pragma once
 
 #include "kernels/cuda/task.cuh"
 #include "kernels/measure.h"
@@ -32,9 +31,9 @@ FP8_INLINE void add_count(uint64_t *total, uint64_t count) {
         atomicAdd((unsigned long long *)total, count);
 }
 
-FP8_INLINE void add_to_totals(Fp8Totals *totals, const Fp8Stats &stats) {
+FP8_INLINE void add_to_totals(Fp8DeviceSums *totals, const Fp8Stats &stats) {
     __builtin_assume(__isGlobal(totals));
-    Fp8TotalsPart *part = &totals->parts[blockIdx.x % FP8_TOTALS_PARTS];
+    Fp8DeviceSumsPart *part = &totals->parts[blockIdx.x % FP8_TOTALS_PARTS];
     atomicAdd(&part->error_squares, stats.error_squares);
     atomicAdd(&part->signal_squares, stats.signal_squares);
     atomicMax((unsigned long long *)&part->max_error_bits, __double_as_longlong(stats.max_error));
@@ -44,7 +43,7 @@ FP8_INLINE void add_to_totals(Fp8Totals *totals, const Fp8Stats &stats) {
 }
 
 // Every thread of the warp calls this.
-FP8_INLINE void report_exactly(Fp8Totals *totals, const Fp8Stats &own) {
+FP8_INLINE void report_exactly(Fp8DeviceSums *totals, const Fp8Stats &own) {
     const Fp8Stats stats = {warp_sum(own.error_squares),
                             warp_sum(own.signal_squares),
                             warp_max(own.max_error),
@@ -108,5 +107,3 @@ FP8_INLINE void report(const Task &task, const Tally &own) {
         add_to_totals(task.totals, {all.error_squares, all.signal_squares, all.max_error,
                                     all.saturated, all.underflowed, 0});
 }
-
-#endif

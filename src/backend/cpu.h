@@ -1,6 +1,5 @@
 // Picks the CPU kernels: the widest that this processor runs, or those that $FP8CONV_CPU names.
-#ifndef FP8_BACKEND_CPU_H
-#define FP8_BACKEND_CPU_H
+#pragma once
 
 #include "base/error.h"
 #include "kernels/cpu/cpu.h"
@@ -15,5 +14,3 @@ bool fp8_cpu_choose(Fp8Cpu *cpu, Fp8Error *error);
 
 // The same without the environment. NULL names the fastest.
 bool fp8_cpu_named(Fp8Cpu *cpu, const char *name, Fp8Error *error);
-
-#endif

@@ -62,8 +62,10 @@ static bool start(Fp8Gpu *gpu, Fp8Error *error) {
 bool fp8_gpu_open(Fp8Gpu **gpu, int ordinal, Fp8Error *error) {
     *gpu = NULL;
     if (!fp8_gpu_is_built())
-        return FP8_FAIL(error, "this fp8conv was built without CUDA; use --device cpu, or build it "
-                               "again where nvcc is installed");
+        return FP8_FAIL(
+            error,
+            "this fp8conv was built without CUDA; use --device cpu, or build it "
+            "with nvcc and -Dcuda=enabled (for scripts/run, put that in FP8CONV_MESON_OPTIONS)");
     Fp8Gpu *opened = calloc(1, sizeof *opened);
     if (!opened)
         return FP8_FAIL_MEMORY(error);

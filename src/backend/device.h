@@ -1,6 +1,5 @@
 // An open GPU, as its slots see it.
-#ifndef FP8_BACKEND_DEVICE_H
-#define FP8_BACKEND_DEVICE_H
+#pragma once
 
 #include <stdatomic.h>
 
@@ -26,5 +25,3 @@ struct Fp8Gpu {
 int fp8_gpu_function(Fp8Handle *function, Fp8Gpu *gpu, uint32_t kernel);
 
 void fp8_gpu_count_bytes(Fp8Gpu *gpu, int64_t change);
-
-#endif

@@ -1,7 +1,6 @@
 // The part of NVIDIA's driver interface that fp8conv uses, found at run time. It is declared here
 // so that the host code builds, and is tested, without the CUDA toolkit.
-#ifndef FP8_BACKEND_DRIVER_H
-#define FP8_BACKEND_DRIVER_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -77,5 +76,3 @@ bool fp8_driver_load(Fp8Driver *driver, Fp8Error *error);
 
 // True if `code` is 0. `action` completes "the GPU could not ...".
 bool fp8_driver_check(const Fp8Driver *driver, int code, const char *action, Fp8Error *error);
-
-#endif

@@ -1,6 +1,5 @@
 // Runs operations on an NVIDIA GPU. The driver is loaded on demand.
-#ifndef FP8_BACKEND_GPU_H
-#define FP8_BACKEND_GPU_H
+#pragma once
 
 #include <stddef.h>
 
@@ -8,8 +7,8 @@
 #include "kernels/op.h"
 
 enum {
-    FP8_BATCH_OPS = 256,        // the most operations in one batch
-    FP8_BUFFER_ALIGNMENT = 256, // of every window and scale array within a slot's buffer
+    FP8_MAX_OPS = 256,          // the most operations in one list
+    FP8_BUFFER_ALIGNMENT = 256, // of every region and scale array within a slot's buffer
 };
 
 typedef struct Fp8Gpu Fp8Gpu;
@@ -24,7 +23,7 @@ typedef struct {
     Fp8Result *results; // one for each, zeroed by the caller
     size_t count;
     size_t in_bytes, out_offset, out_bytes;
-} Fp8Batch;
+} Fp8OpList;
 
 typedef struct {
     double copy_in, kernel, copy_out;
@@ -50,6 +49,4 @@ void fp8_gpu_detach(Fp8GpuSlot *slot);
 
 // Copies in, runs, copies out and waits; adds to `seconds`. Takes FP8_OP_CONVERT, FP8_OP_QUANTIZE
 // and FP8_OP_SEARCH. The input part of the buffer is left as it was, also after a failure.
-bool fp8_gpu_run(Fp8GpuSlot *slot, Fp8GpuSeconds *seconds, const Fp8Batch *batch, Fp8Error *error);
-
-#endif
+bool fp8_gpu_run(Fp8GpuSlot *slot, Fp8GpuSeconds *seconds, const Fp8OpList *list, Fp8Error *error);

@@ -38,22 +38,22 @@ static bool find_fast_kernel(Fp8Step *step, Fp8Walk walk, const Fp8Op *op) {
     return false;
 }
 
-static uint32_t piece_elements(const Fp8Op *op) {
-    return FP8_PIECE_ELEMENTS(op->out.codec.width);
+static uint32_t fragment_elements(const Fp8Op *op) {
+    return FP8_FRAGMENT_ELEMENTS(op->out.codec.width);
 }
 
-static uint64_t thread_pieces(Fp8Walk walk, const Fp8Op *op) {
-    return FP8_THREAD_PIECES(walk, op->in.codec.width, op->out.codec.width, op->swiglu.enabled);
+static uint64_t thread_fragments(Fp8Walk walk, const Fp8Op *op) {
+    return FP8_THREAD_FRAGMENTS(walk, op->in.codec.width, op->out.codec.width, op->swiglu.enabled);
 }
 
-// The view is an aligned array of pieces, and no piece has two scales.
+// The view is an aligned array of fragments, and no fragment has two scales.
 static bool is_flat(const Fp8Op *op, const Fp8View *view) {
     const Fp8Scales *scales = &view->scales;
-    const uint32_t piece = piece_elements(op);
-    return op->cols % piece == 0 && (uintptr_t)view->data % 16 == 0 &&
+    const uint32_t fragment = fragment_elements(op);
+    return op->cols % fragment == 0 && (uintptr_t)view->data % 16 == 0 &&
            fp8_is_contiguous(op, view) && view->codec.family != FP8_FAMILY_EXPONENT &&
            (!scales->data || scales->block_cols >= (uint64_t)op->cols + scales->col_phase ||
-            (scales->block_cols % piece == 0 && scales->col_phase % piece == 0));
+            (scales->block_cols % fragment == 0 && scales->col_phase % fragment == 0));
 }
 
 static bool has_fast_swiglu(const Fp8Op *op) {
@@ -74,10 +74,10 @@ static bool suits_fast_kernels(const Fp8Op *op) {
            (!op->swiglu.enabled || has_fast_swiglu(op));
 }
 
-static void cover_pieces(Fp8Step *step, Fp8Walk walk, const Fp8Op *op) {
+static void cover_fragments(Fp8Step *step, Fp8Walk walk, const Fp8Op *op) {
     step->threads = FP8_THREADS;
-    step->blocks =
-        divide_up(op->rows * op->cols / piece_elements(op), FP8_THREADS * thread_pieces(walk, op));
+    step->blocks = divide_up(op->rows * op->cols / fragment_elements(op),
+                             FP8_THREADS * thread_fragments(walk, op));
 }
 
 static bool has_scales_in_order(const Fp8Op *op, const Fp8Scales *scales) {
@@ -85,11 +85,11 @@ static bool has_scales_in_order(const Fp8Op *op, const Fp8Scales *scales) {
            (uint64_t)scales->pitch * scales->block_cols == op->cols;
 }
 
-static bool plan_pieces(Fp8Step *step, const Fp8Op *op) {
+static bool plan_fragments(Fp8Step *step, const Fp8Op *op) {
     const Fp8Scales *scales = op->in.scales.data ? &op->in.scales : &op->out.scales;
-    if (!find_fast_kernel(step, FP8_WALK_PIECES, op))
+    if (!find_fast_kernel(step, FP8_WALK_FRAGMENTS, op))
         return false;
-    cover_pieces(step, FP8_WALK_PIECES, op);
+    cover_fragments(step, FP8_WALK_FRAGMENTS, op);
     if (scales->data) {
         step->geometry.by_cols = divisor(op->cols);
         step->geometry.by_block_rows = divisor(scales->block_rows);
@@ -108,19 +108,19 @@ static void count_blocks_across(Fp8Geometry *geometry, const Fp8Op *op) {
 static bool plan_fused(Fp8Step *step, const Fp8Op *op) {
     const Fp8Scales *scales = &op->out.scales;
     const uint32_t width = smaller(scales->block_cols, op->cols);
-    const uint32_t pieces = width / piece_elements(op);
+    const uint32_t fragments = width / fragment_elements(op);
     Fp8Geometry *geometry = &step->geometry;
     count_blocks_across(geometry, op);
-    geometry->lanes = geometry->block_pieces = pieces;
-    geometry->by_block_pieces = divisor(pieces);
-    if (scales->block_rows == 1 && FP8_WARP % pieces == 0 && op->cols % width == 0 &&
+    geometry->lanes = geometry->block_fragments = fragments;
+    geometry->by_block_fragments = divisor(fragments);
+    if (scales->block_rows == 1 && FP8_WARP % fragments == 0 && op->cols % width == 0 &&
         scales->pitch == geometry->blocks_across) {
-        cover_pieces(step, FP8_WALK_GROUPS, op);
+        cover_fragments(step, FP8_WALK_GROUPS, op);
         return find_fast_kernel(step, FP8_WALK_GROUPS, op);
     }
-    const uint32_t block_pieces = smaller(scales->block_rows, op->rows) * pieces;
+    const uint32_t block_fragments = smaller(scales->block_rows, op->rows) * fragments;
     step->threads =
-        divide_up(block_pieces, FP8_WARP * thread_pieces(FP8_WALK_BLOCKS, op)) * FP8_WARP;
+        divide_up(block_fragments, FP8_WARP * thread_fragments(FP8_WALK_BLOCKS, op)) * FP8_WARP;
     step->blocks = divide_up(op->rows, scales->block_rows) * geometry->blocks_across;
     return step->threads <= FP8_MAX_THREADS && find_fast_kernel(step, FP8_WALK_BLOCKS, op);
 }
@@ -161,7 +161,7 @@ void fp8_launch_plan(Fp8Steps *steps, const Fp8Op *op, bool may_be_fast) {
     if (!(chooses && fast && !op->choice.candidates && plan_fused(&step, op))) {
         if (chooses)
             steps->steps[steps->count++] = scales_step(op);
-        if (!(fast && plan_pieces(&step, op)))
+        if (!(fast && plan_fragments(&step, op)))
             step = units_step(op, FP8_KERNEL_UNITS_0_0_0, UINT32_MAX);
     }
     steps->steps[steps->count++] = step;

@@ -1,6 +1,5 @@
 // Which GPU kernels run an operation, and on what grid.
-#ifndef FP8_BACKEND_LAUNCH_H
-#define FP8_BACKEND_LAUNCH_H
+#pragma once
 
 #include "kernels/cuda/launch.h"
 
@@ -24,7 +23,7 @@ typedef struct {
 } Fp8Step;
 
 typedef struct {
-    uint32_t count; // 0 for an empty window
+    uint32_t count; // 0 for an empty region
     Fp8Step steps[2];
 } Fp8Steps;
 
@@ -32,5 +31,3 @@ typedef struct {
 void fp8_launch_plan(Fp8Steps *steps, const Fp8Op *op, bool may_be_fast);
 
 bool fp8_launch_is_fast(const Fp8Steps *steps);
-
-#endif

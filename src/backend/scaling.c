@@ -19,8 +19,8 @@ static uint32_t largest_scale_code(const Fp8Op *op, Fp8ScaleRule rule) {
     const float max = fp8_float(op->out.codec.max_bits);
     const uint32_t step = rule == FP8_SCALE_AMAX ? 1 : codes_per_binade(&scales->codec);
     float limit = fp8_float(FP8_LARGEST_BITS) / max;
-    if (scales->has_outer)
-        limit = limit * scales->outer_divisor / scales->outer_multiplier;
+    if (scales->has_global)
+        limit = limit * scales->global_divisor / scales->global_multiplier;
     uint32_t code = scale_code_near(scales, limit) / step * step;
     while (code > step && !fp8_is_finite(max * fp8_scale_value(scales, scales->codec.family, code)))
         code -= step;
@@ -81,7 +81,7 @@ uint32_t fp8_scaling_best_code(const Fp8Op *op, uint32_t plain_code, const uint6
     return fp8_best_candidate_code(&op->choice, plain_code, errors, 1);
 }
 
-float fp8_scaling_outer(uint32_t amax_bits, bool divides) {
+float fp8_scaling_global(uint32_t amax_bits, bool divides) {
     const float range =
         fp8_float(fp8_codec(FP8_E2M1).max_bits) * fp8_float(fp8_codec(FP8_E4M3).max_bits);
     const float amax = fp8_float(amax_bits);

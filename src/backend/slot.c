@@ -1,4 +1,4 @@
-// A batch's way through the GPU: copy in, launch, copy out, gather the results.
+// A list's way through the GPU: copy in, launch, copy out, gather the results.
 #include <stdlib.h>
 
 #include "backend/device.h"
@@ -7,8 +7,8 @@
 enum { STARTED, COPIED_IN, COMPUTED, COPIED_OUT, EVENT_COUNT };
 
 typedef struct {
-    Fp8Op shared; // the operation less its window
-    Fp8Window window;
+    Fp8Op shared; // the operation less its region
+    Fp8LaunchRegion region;
     Fp8Steps steps;
     bool wanted;   // its results are still to come
     bool launched; // in this round
@@ -19,15 +19,15 @@ struct Fp8GpuSlot {
     uint8_t *host;
     uint8_t *device; // the host buffer's twin, then the totals
     size_t device_bytes;
-    Fp8Totals *host_totals, *device_totals;
+    Fp8DeviceSums *host_totals, *device_totals;
     Fp8Handle stream, events[EVENT_COUNT];
-    Job jobs[FP8_BATCH_OPS];
+    Job jobs[FP8_MAX_OPS];
 };
 
 static int allocate(Fp8GpuSlot *slot, uint8_t *buffer, size_t bytes) {
     const Fp8Driver *driver = &slot->gpu->driver;
     const size_t twin_bytes = (bytes / FP8_BUFFER_ALIGNMENT + 2) * FP8_BUFFER_ALIGNMENT;
-    const size_t totals_bytes = FP8_BATCH_OPS * sizeof(Fp8Totals);
+    const size_t totals_bytes = FP8_MAX_OPS * sizeof(Fp8DeviceSums);
     void *device = NULL;
     void *totals = NULL;
     int code = driver->context_use(slot->gpu->context);
@@ -36,7 +36,7 @@ static int allocate(Fp8GpuSlot *slot, uint8_t *buffer, size_t bytes) {
         return code;
     slot->device = device;
     slot->device_bytes = twin_bytes + totals_bytes;
-    slot->device_totals = (Fp8Totals *)(slot->device + twin_bytes);
+    slot->device_totals = (Fp8DeviceSums *)(slot->device + twin_bytes);
     fp8_gpu_count_bytes(slot->gpu, (int64_t)slot->device_bytes);
 
     code = driver->host_pin(buffer, bytes, 0);
@@ -88,7 +88,7 @@ static uint8_t *on_device(const Fp8GpuSlot *slot, const uint8_t *address) {
 
 static void prepare_job(Fp8GpuSlot *slot, size_t index, const Fp8Op *op) {
     Job *job = &slot->jobs[index];
-    job->window = (Fp8Window){
+    job->region = (Fp8LaunchRegion){
         .in = on_device(slot, op->in.data),
         .second = on_device(slot, op->second.data),
         .out = on_device(slot, op->out.data),
@@ -98,14 +98,14 @@ static void prepare_job(Fp8GpuSlot *slot, size_t index, const Fp8Op *op) {
         .totals = slot->device_totals + index,
         .noise_key = op->noise_key,
         .first_index = op->first_index,
-        .in_multiplier = op->in.scales.outer_multiplier,
-        .in_divisor = op->in.scales.outer_divisor,
-        .out_multiplier = op->out.scales.outer_multiplier,
-        .out_divisor = op->out.scales.outer_divisor,
+        .in_multiplier = op->in.scales.global_multiplier,
+        .in_divisor = op->in.scales.global_divisor,
+        .out_multiplier = op->out.scales.global_multiplier,
+        .out_divisor = op->out.scales.global_divisor,
         .max_scale_code = op->choice.max_code,
     };
     memcpy(&job->shared, op, sizeof *op);
-    fp8_window_apply(&job->shared, &(Fp8Window){0});
+    fp8_region_apply(&job->shared, &(Fp8LaunchRegion){0});
     fp8_launch_plan(&job->steps, op, true);
     job->wanted = job->steps.count > 0;
 }
@@ -125,10 +125,10 @@ static bool can_share_launch(const Job *a, const Job *b) {
 static int launch_alike(Fp8GpuSlot *slot, Job *first, const Job *end) {
     Fp8Gpu *gpu = slot->gpu;
     Fp8Launch launch = {.op = first->shared};
-    uint32_t windows = 0;
-    for (Job *job = first; job < end && windows < FP8_LAUNCH_WINDOWS; job++)
+    uint32_t regions = 0;
+    for (Job *job = first; job < end && regions < FP8_LAUNCH_REGIONS; job++)
         if (!job->launched && can_share_launch(first, job)) {
-            launch.windows[windows++] = job->window;
+            launch.regions[regions++] = job->region;
             job->launched = true;
         }
     int code = 0;
@@ -140,15 +140,15 @@ static int launch_alike(Fp8GpuSlot *slot, Job *first, const Job *end) {
         launch.geometry.hardware_fp8 = gpu->hardware_fp8;
         code = fp8_gpu_function(&function, gpu, step->kernel);
         code = code ? code
-                    : gpu->driver.launch(function, step->blocks, windows, 1, step->threads, 1, 1, 0,
+                    : gpu->driver.launch(function, step->blocks, regions, 1, step->threads, 1, 1, 0,
                                          slot->stream, arguments, NULL);
     }
     return code;
 }
 
-static int enqueue(Fp8GpuSlot *slot, const Fp8Batch *batch, size_t in_bytes) {
+static int enqueue(Fp8GpuSlot *slot, const Fp8OpList *list, size_t in_bytes) {
     const Fp8Driver *driver = &slot->gpu->driver;
-    const size_t totals_bytes = batch->count * sizeof(Fp8Totals);
+    const size_t totals_bytes = list->count * sizeof(Fp8DeviceSums);
     Fp8Handle stream = slot->stream;
     int code = driver->fill(slot->device_totals, 0, totals_bytes, stream);
     code = code ? code : driver->event_record(slot->events[STARTED], stream);
@@ -156,26 +156,26 @@ static int enqueue(Fp8GpuSlot *slot, const Fp8Batch *batch, size_t in_bytes) {
         code = driver->copy_in(slot->device, slot->host, in_bytes, stream);
     code = code ? code : driver->event_record(slot->events[COPIED_IN], stream);
 
-    for (size_t i = 0; i < batch->count; i++)
+    for (size_t i = 0; i < list->count; i++)
         slot->jobs[i].launched = !slot->jobs[i].wanted;
-    for (size_t i = 0; i < batch->count && !code; i++)
+    for (size_t i = 0; i < list->count && !code; i++)
         if (!slot->jobs[i].launched)
-            code = launch_alike(slot, &slot->jobs[i], &slot->jobs[batch->count]);
+            code = launch_alike(slot, &slot->jobs[i], &slot->jobs[list->count]);
     code = code ? code : driver->event_record(slot->events[COMPUTED], stream);
 
-    if (!code && batch->out_bytes)
-        code = driver->copy_out(slot->host + batch->out_offset, slot->device + batch->out_offset,
-                                batch->out_bytes, stream);
+    if (!code && list->out_bytes)
+        code = driver->copy_out(slot->host + list->out_offset, slot->device + list->out_offset,
+                                list->out_bytes, stream);
     if (!code)
         code = driver->copy_out(slot->host_totals, slot->device_totals, totals_bytes, stream);
     return code ? code : driver->event_record(slot->events[COPIED_OUT], stream);
 }
 
-static int run_round(Fp8GpuSlot *slot, Fp8GpuSeconds *seconds, const Fp8Batch *batch,
+static int run_round(Fp8GpuSlot *slot, Fp8GpuSeconds *seconds, const Fp8OpList *list,
                      size_t in_bytes) {
     const Fp8Driver *driver = &slot->gpu->driver;
     double *stages[] = {&seconds->copy_in, &seconds->kernel, &seconds->copy_out};
-    int code = enqueue(slot, batch, in_bytes);
+    int code = enqueue(slot, list, in_bytes);
     // Also after a failure, so that nothing reaches the buffer once the caller has it back.
     const int waited = driver->stream_wait(slot->stream);
     code = code ? code : waited;
@@ -187,9 +187,9 @@ static int run_round(Fp8GpuSlot *slot, Fp8GpuSeconds *seconds, const Fp8Batch *b
     return code;
 }
 
-static Fp8Stats sum_parts(const Fp8Totals *totals) {
+static Fp8Stats sum_parts(const Fp8DeviceSums *totals) {
     Fp8Stats sum = {0};
-    for (const Fp8TotalsPart *part = totals->parts; part < totals->parts + FP8_TOTALS_PARTS;
+    for (const Fp8DeviceSumsPart *part = totals->parts; part < totals->parts + FP8_TOTALS_PARTS;
          part++) {
         Fp8Stats stats = {part->error_squares, part->signal_squares, 0,
                           part->saturated,     part->underflowed,    part->nonfinite};
@@ -200,37 +200,37 @@ static Fp8Stats sum_parts(const Fp8Totals *totals) {
 }
 
 // False if fast kernels declined some jobs, which are then planned anew for the generic ones.
-static bool gather(Fp8GpuSlot *slot, const Fp8Batch *batch) {
+static bool gather(Fp8GpuSlot *slot, const Fp8OpList *list) {
     bool complete = true;
-    for (size_t i = 0; i < batch->count; i++) {
+    for (size_t i = 0; i < list->count; i++) {
         Job *job = &slot->jobs[i];
         if (!job->wanted)
             continue;
-        const Fp8Totals *totals = &slot->host_totals[i];
+        const Fp8DeviceSums *totals = &slot->host_totals[i];
         const Fp8Stats stats = sum_parts(totals);
         if (fp8_launch_is_fast(&job->steps) &&
-            (totals->declined || (batch->ops[i].measure && !fp8_fast_sums_hold(&stats)))) {
-            fp8_launch_plan(&job->steps, &batch->ops[i], false);
+            (totals->declined || (list->ops[i].measure && !fp8_fast_sums_hold(&stats)))) {
+            fp8_launch_plan(&job->steps, &list->ops[i], false);
             complete = false;
             continue;
         }
-        fp8_stats_merge(&batch->results[i].stats, &stats);
+        fp8_stats_merge(&list->results[i].stats, &stats);
         for (int k = 0; k < FP8_MAX_CANDIDATES; k++)
-            batch->results[i].candidate_errors[k] += totals->candidate_errors[k];
+            list->results[i].candidate_errors[k] += totals->candidate_errors[k];
         job->wanted = false;
     }
     return complete;
 }
 
-bool fp8_gpu_run(Fp8GpuSlot *slot, Fp8GpuSeconds *seconds, const Fp8Batch *batch, Fp8Error *error) {
+bool fp8_gpu_run(Fp8GpuSlot *slot, Fp8GpuSeconds *seconds, const Fp8OpList *list, Fp8Error *error) {
     const Fp8Driver *driver = &slot->gpu->driver;
-    if (batch->count == 0)
+    if (list->count == 0)
         return true;
-    for (size_t i = 0; i < batch->count; i++)
-        prepare_job(slot, i, &batch->ops[i]);
+    for (size_t i = 0; i < list->count; i++)
+        prepare_job(slot, i, &list->ops[i]);
     int code = driver->context_use(slot->gpu->context);
-    code = code ? code : run_round(slot, seconds, batch, batch->in_bytes);
-    while (!code && !gather(slot, batch))
-        code = run_round(slot, seconds, batch, 0);
+    code = code ? code : run_round(slot, seconds, list, list->in_bytes);
+    while (!code && !gather(slot, list))
+        code = run_round(slot, seconds, list, 0);
     return fp8_driver_check(driver, code, "finish its work", error);
 }

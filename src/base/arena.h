@@ -1,7 +1,6 @@
-// Memory for headers and plans: taken piece by piece, freed at once. Not thread-safe.
+// Memory for headers and plans: taken bit by bit, freed at once. Not thread-safe.
 // Every function returns NULL or false if memory ran out, and has then filled the arena's error.
-#ifndef FP8_BASE_ARENA_H
-#define FP8_BASE_ARENA_H
+#pragma once
 
 #include <stddef.h>
 
@@ -9,7 +8,7 @@
 
 typedef struct {
     struct Fp8ArenaBlock *blocks;
-    size_t free_bytes, total_bytes;
+    size_t free_bytes;
     Fp8Error *error;
 } Fp8Arena;
 
@@ -18,7 +17,6 @@ char *fp8_arena_copy(Fp8Arena *arena, const void *bytes, size_t size); // with a
 char *fp8_arena_string(Fp8Arena *arena, const char *string);
 char *fp8_arena_join(Fp8Arena *arena, const char *stem, size_t length, const char *suffix);
 FP8_PRINTF(2) char *fp8_arena_print(Fp8Arena *arena, const char *format, ...);
-void fp8_arena_adopt(Fp8Arena *arena, Fp8Arena *other); // takes over its memory
 void fp8_arena_free(Fp8Arena *arena);
 
 #define FP8_NEW(arena, Type, count) ((Type *)fp8_arena_alloc(arena, count, sizeof(Type)))
@@ -40,5 +38,3 @@ bool fp8_arena_grow(Fp8Arena *arena, void *items_address, size_t *capacity, size
 typedef FP8_LIST(const char *) Fp8Strings;
 
 void fp8_strings_sort(Fp8Strings *strings);
-
-#endif

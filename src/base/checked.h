@@ -1,6 +1,5 @@
 // Arithmetic on sizes. Those that come from a file go through the checked forms.
-#ifndef FP8_BASE_CHECKED_H
-#define FP8_BASE_CHECKED_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -45,5 +44,3 @@ static inline void fp8_store_le(uint8_t *bytes, uint64_t value, int size) {
     for (int i = 0; i < size; i++)
         bytes[i] = (uint8_t)(value >> 8 * i);
 }
-
-#endif

@@ -5,29 +5,31 @@
 #include <stdio.h>
 #include <string.h>
 
-static const struct {
+#define NO_SPACE "free some space, or write elsewhere with -o"
+
+typedef struct {
     int code;
+    Fp8ErrorKind kind;
     const char *remedy;
-} remedies[] = {
-    {ENOSPC, "free some space, or write elsewhere with -o"},
-    {EDQUOT, "free some space, or write elsewhere with -o"},
-    {EFBIG, "raise the file size limit, or write elsewhere with -o"},
-    {EROFS, "write elsewhere with -o"},
-    {EACCES, "check the permissions, or write elsewhere with -o"},
-    {ENOENT, "check the path"},
-    {EIO, "check the disk, then run again"},
-    {EMFILE, "raise ulimit -n, or lower --threads"},
-    {ENOMEM, "free some memory, or lower --memory or --threads"},
+} SystemError;
+
+static const SystemError system_errors[] = {
+    {ENOSPC, FP8_ERROR_SYSTEM, NO_SPACE},
+    {EDQUOT, FP8_ERROR_SYSTEM, NO_SPACE},
+    {EFBIG, FP8_ERROR_SYSTEM, "raise the file size limit, or write elsewhere with -o"},
+    {EROFS, FP8_ERROR_SYSTEM, "write elsewhere with -o"},
+    {EACCES, FP8_ERROR_SYSTEM, "check the permissions, or write elsewhere with -o"},
+    {ENOENT, FP8_ERROR_NOT_FOUND, "check the path"},
+    {EIO, FP8_ERROR_SYSTEM, "check the disk, then run again"},
+    {EMFILE, FP8_ERROR_SYSTEM, "raise ulimit -n, or lower --threads"},
+    {ENOMEM, FP8_ERROR_MEMORY, "free some memory, or lower --memory or --threads"},
+    {EPIPE, FP8_ERROR_PIPE_CLOSED, NULL},
+    {EEXIST, FP8_ERROR_OUTPUT_TAKEN, NULL},
+    {ENOTEMPTY, FP8_ERROR_OUTPUT_TAKEN, NULL},
+    {0, FP8_ERROR_SYSTEM, NULL}, // any other
 };
 
-static const char *remedy_for(int code) {
-    for (size_t i = 0; i < sizeof remedies / sizeof *remedies; i++)
-        if (remedies[i].code == code)
-            return remedies[i].remedy;
-    return NULL;
-}
-
-void fp8_error_set(Fp8Error *error, Fp8Status status, int system_error, const char *format, ...) {
+void fp8_error_set(Fp8Error *error, Fp8ErrorKind kind, int system_error, const char *format, ...) {
     char message[sizeof error->message];
     va_list arguments;
     va_start(arguments, format);
@@ -35,13 +37,16 @@ void fp8_error_set(Fp8Error *error, Fp8Status status, int system_error, const ch
     va_end(arguments);
     if (system_error) {
         char buffer[128];
-        const char *remedy = remedy_for(system_error);
+        const SystemError *known = system_errors;
+        while (known->code && known->code != system_error)
+            known++;
+        kind = known->kind;
         const size_t length = strlen(message);
         snprintf(message + length, sizeof message - length, ": %s%s%s",
-                 strerror_r(system_error, buffer, sizeof buffer), remedy ? "; " : "",
-                 remedy ? remedy : "");
+                 strerror_r(system_error, buffer, sizeof buffer), known->remedy ? "; " : "",
+                 known->remedy ? known->remedy : "");
     }
-    *error = (Fp8Error){.status = status, .system_error = system_error};
+    *error = (Fp8Error){.kind = kind, .system_error = system_error};
     memcpy(error->message, message, strlen(message) + 1);
 }
 

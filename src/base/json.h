@@ -1,6 +1,5 @@
 // Reads JSON through cJSON, closing the gaps where cJSON would lose or invent data.
-#ifndef FP8_BASE_JSON_H
-#define FP8_BASE_JSON_H
+#pragma once
 
 #include <cJSON.h>
 
@@ -21,5 +20,3 @@ bool fp8_json_size(uint64_t *size, const cJSON *number); // an exact integer, no
     for (const cJSON *item /* NOLINT(bugprone-macro-parentheses) */ = (parent) ? (parent)->child \
                                                                                : NULL;           \
          item; (item) = (item)->next)
-
-#endif

@@ -1,7 +1,6 @@
 // Changes one member of a JSON object and keeps every other byte: parsing and printing would turn
 // 10000.0 into 10000, which strict loaders refuse. The text must have passed fp8_json_parse.
-#ifndef FP8_BASE_JSON_EDIT_H
-#define FP8_BASE_JSON_EDIT_H
+#pragma once
 
 #include "base/arena.h"
 
@@ -10,5 +9,3 @@
 // added gives the original back. NULL if memory ran out.
 const char *fp8_json_edit(Fp8Arena *arena, const char *text, const char *parent, const char *key,
                           const char *value);
-
-#endif

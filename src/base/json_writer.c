@@ -1,5 +1,6 @@
 #include "base/json_writer.h"
 
+#include <inttypes.h>
 #include <math.h>
 
 static bool is_plain(char character) {
@@ -81,13 +82,7 @@ void fp8_json_string(Fp8JsonWriter *json, const char *key, const char *value) {
 }
 
 void fp8_json_count(Fp8JsonWriter *json, const char *key, uint64_t value) {
-    char digits[20];
-    char *first = digits + sizeof digits;
-    do
-        *--first = (char)('0' + value % 10);
-    while (value /= 10);
-    begin_value(json, key);
-    fp8_text_append(json->text, first, (size_t)(digits + sizeof digits - first));
+    fp8_json_raw(json, key, fp8_label("%" PRIu64, value).text);
 }
 
 void fp8_json_counts(Fp8JsonWriter *json, const char *key, const uint64_t *values, size_t count) {

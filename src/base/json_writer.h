@@ -1,6 +1,5 @@
 // Writes JSON text. cJSON's printer is not used, since it rounds large integers.
-#ifndef FP8_BASE_JSON_WRITER_H
-#define FP8_BASE_JSON_WRITER_H
+#pragma once
 
 #include "base/text.h"
 
@@ -21,5 +20,3 @@ void fp8_json_strings(Fp8JsonWriter *json, const char *key, const Fp8Strings *va
 void fp8_json_number(Fp8JsonWriter *json, const char *key, double value); // null unless finite
 void fp8_json_bool(Fp8JsonWriter *json, const char *key, bool value);
 void fp8_json_raw(Fp8JsonWriter *json, const char *key, const char *value);
-
-#endif

@@ -64,23 +64,8 @@ uint64_t fp8_hash(uint64_t hash, const void *bytes, size_t size) {
     return hash;
 }
 
-// Eight bytes at a step, but for the start of a name that is longer than the buffer.
 static uint64_t hash_joined(const char *stem, size_t length, const char *suffix) {
-    enum { MOST = 256 };
-    uint64_t words[MOST / 8 + 1];
-    const size_t suffix_length = strlen(suffix);
-    const size_t of_suffix = suffix_length < MOST ? suffix_length : MOST;
-    const size_t of_stem = length < MOST - of_suffix ? length : MOST - of_suffix;
-    char *end = mempcpy(mempcpy(words, stem + length - of_stem, of_stem),
-                        suffix + suffix_length - of_suffix, of_suffix);
-    memset(end, 0, sizeof *words);
-    uint64_t hash = fp8_hash(FP8_HASH_START, stem, length - of_stem);
-    hash = fp8_hash(hash, suffix, suffix_length - of_suffix);
-    for (size_t i = 0; 8 * i < of_stem + of_suffix; i++) {
-        hash = (hash ^ words[i]) * UINT64_C(0x9E3779B97F4A7C15);
-        hash ^= hash >> 29;
-    }
-    return hash;
+    return fp8_hash(fp8_hash(FP8_HASH_START, stem, length), suffix, strlen(suffix));
 }
 
 static Slot *find(const Fp8Names *names, uint64_t hash, const char *stem, size_t length,

@@ -1,6 +1,5 @@
 // Small helpers for names, and a hash table from names to pointers.
-#ifndef FP8_BASE_NAMES_H
-#define FP8_BASE_NAMES_H
+#pragma once
 
 #include <string.h>
 
@@ -37,5 +36,3 @@ void *fp8_names_get(const Fp8Names *names, const char *name);
 // Looks up the first `length` bytes of `stem` followed by `suffix`.
 void *fp8_names_get_joined(const Fp8Names *names, const char *stem, size_t length,
                            const char *suffix);
-
-#endif

@@ -1,6 +1,5 @@
 #include "base/system.h"
 
-#include <errno.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
@@ -92,7 +91,6 @@ bool fp8_keep_going(const Fp8Cancel *cancel, Fp8Error *error) {
                         : number == SIGPIPE ? "a closed pipe"
                         : number            ? "a signal"
                                             : "the caller";
-    fp8_error_set(error, FP8_FAILED, 0, "interrupted by %s", cause);
-    error->system_error = number == SIGPIPE ? EPIPE : EINTR;
-    return false;
+    return FP8_FAIL_AS(error, number == SIGPIPE ? FP8_ERROR_PIPE_CLOSED : FP8_ERROR_INTERRUPTED,
+                       "interrupted by %s", cause);
 }

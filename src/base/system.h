@@ -1,6 +1,5 @@
 // What the process may use, the time, and the request to stop.
-#ifndef FP8_BASE_SYSTEM_H
-#define FP8_BASE_SYSTEM_H
+#pragma once
 
 #include <stdatomic.h>
 
@@ -22,5 +21,3 @@ typedef struct {
 
 // Fails once a stop has been requested. Accepts NULL.
 bool fp8_keep_going(const Fp8Cancel *cancel, Fp8Error *error);
-
-#endif

@@ -1,6 +1,5 @@
 // A growing string. Running out of memory is remembered, so callers check once, at the end.
-#ifndef FP8_BASE_TEXT_H
-#define FP8_BASE_TEXT_H
+#pragma once
 
 #include <string.h>
 
@@ -49,5 +48,3 @@ typedef struct {
 
 FP8_PRINTF(1) Fp8Label fp8_label(const char *format, ...);
 Fp8Label fp8_size_label(uint64_t bytes); // "16.1 GB"
-
-#endif

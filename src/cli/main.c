@@ -1,11 +1,9 @@
 // The command: signals, the terminal and the exit status. The library does the rest.
 #include <errno.h>
 #include <fcntl.h>
-#include <malloc.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "cli/progress.h"
@@ -47,23 +45,8 @@ static void occupy_standard_streams(void) {
             (void)open("/dev/null", fd == STDIN_FILENO ? O_WRONLY : O_RDONLY);
 }
 
-static bool is_unlimited(int resource) {
-    struct rlimit limit;
-    return getrlimit(resource, &limit) == 0 && limit.rlim_cur == RLIM_INFINITY;
-}
-
-// glibc grows a thread's heap a page at a time, and each step stalls the others that parse headers.
-// The spare room is not resident, but would count against a limit.
-static void start_heaps_large(void) {
-#ifdef M_TOP_PAD
-    if (is_unlimited(RLIMIT_AS) && is_unlimited(RLIMIT_DATA))
-        (void)mallopt(M_TOP_PAD, 16 << 20);
-#endif
-}
-
 int main(int argc, char **argv) {
     occupy_standard_streams();
-    start_heaps_large();
     fp8_prepare_process();
     Fp8Job *job = fp8_job_create(argc - 1, (const char *const *)argv + 1);
     running = job;

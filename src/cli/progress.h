@@ -1,6 +1,5 @@
 // A progress bar on standard error.
-#ifndef FP8_CLI_PROGRESS_H
-#define FP8_CLI_PROGRESS_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -13,5 +12,3 @@ typedef struct {
 
 void progress_show(void *bar, uint64_t done_bytes, uint64_t total_bytes);
 void progress_clear(ProgressBar *bar);
-
-#endif

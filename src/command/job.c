@@ -2,9 +2,9 @@
 #include <locale.h>
 #include <stdlib.h>
 
-#include "command/display.h"
 #include "command/options.h"
 #include "command/report_files.h"
+#include "report/display.h"
 
 enum { FINDINGS_SHOWN = 20 };
 
@@ -34,7 +34,7 @@ Fp8Job *fp8_job_create(int count, const char *const *arguments) {
     if (!job)
         return NULL;
     job->arena.error = &job->error;
-    job->report = (Fp8Report){.arena = &job->arena, .command = ""};
+    job->report = (Fp8Report){.arena = &job->arena, .command_name = ""};
     job->invocation = (Fp8Invocation){
         .settings = &job->settings, .runner = {.cancel = &job->cancel}, .report = &job->report};
     for (int i = 0; i < count; i++) {
@@ -60,11 +60,12 @@ void fp8_job_cancel(Fp8Job *job, int signal_number) {
 // Moves the error into the report. Misuse of one among several inputs is only that one's failure.
 static void record_failure(Fp8Job *job) {
     const Fp8Error error = job->error;
-    job->pipe_closed |= error.system_error == EPIPE;
+    job->pipe_closed |= error.kind == FP8_ERROR_PIPE_CLOSED;
     job->status = job->report.inputs.count > 2 || (job->report.inputs.count == 2 &&
                                                    job->settings.request.command != FP8_COMPARE)
                       ? FP8_FAILED
-                      : error.status;
+                  : error.kind == FP8_ERROR_USAGE ? FP8_MISUSE
+                                                  : FP8_FAILED;
     job->report.verdict = FP8_VERDICT_FAILED;
     if (!fp8_findings_add(&job->report.errors, &job->arena, FP8_BROKEN, error.file, error.tensor,
                           "%s", error.message))
@@ -78,10 +79,10 @@ static bool start(Fp8Job *job) {
     if (settings->quiet)
         job->invocation.runner.progress = NULL;
     // Reading is all that the other commands do, and the CPU keeps up with it.
-    Fp8EngineOptions engine = settings->engine;
+    Fp8PoolOptions pool = settings->pool;
     if (!fp8_command_writes(command) || !fp8_settings_read_data(settings))
-        engine.device = FP8_DEVICE_AUTO;
-    if (!fp8_engine_open(&job->invocation.runner.engine, &engine, &job->error) ||
+        pool.device = FP8_DEVICE_AUTO;
+    if (!fp8_pool_open(&job->invocation.runner.pool, &pool, &job->error) ||
         (fp8_command_writes(command) && settings->inputs.count > 1 &&
          !fp8_invocation_check_batch(&job->invocation)))
         return false;
@@ -95,24 +96,26 @@ static void run_inputs(Fp8Job *job) {
     const Fp8Command command = job->settings.request.command;
     Fp8Report *report = &job->report;
     for (size_t i = 0; i < (command == FP8_COMPARE ? 1 : report->inputs.count); i++) {
-        Fp8InputRecord *record = report->inputs.items[i];
+        Fp8InputReport *entry = report->inputs.items[i];
         const bool ok = command == FP8_COMPARE
                             ? fp8_invocation_compare(&job->invocation, report->inputs.items)
-                        : command == FP8_INSPECT ? fp8_invocation_inspect(&job->invocation, record)
-                        : command == FP8_VERIFY  ? fp8_invocation_verify(&job->invocation, record)
-                                                 : fp8_invocation_convert(&job->invocation, record);
-        const bool hopeless = !ok && (job->cancel.requested || job->error.system_error == ENODEV);
+                        : command == FP8_INSPECT ? fp8_invocation_inspect(&job->invocation, entry)
+                        : command == FP8_VERIFY  ? fp8_invocation_verify(&job->invocation, entry)
+                                                 : fp8_invocation_convert(&job->invocation, entry);
+        const bool hopeless =
+            !ok && (job->cancel.requested || job->error.kind == FP8_ERROR_NO_DEVICE);
         if (!ok) {
             fp8_error_locate(&job->error,
-                             job->error.status == FP8_MISUSE || job->error.system_error == ENODEV
+                             job->error.kind == FP8_ERROR_USAGE ||
+                                     job->error.kind == FP8_ERROR_NO_DEVICE
                                  ? NULL
-                                 : record->input,
+                                 : entry->input,
                              NULL);
             record_failure(job);
         }
-        job->has_result |= ok && (!fp8_command_writes(command) || job->settings.dry_run ||
-                                  record->verdict == FP8_VERDICT_OK);
-        report->verdict = record->verdict > report->verdict ? record->verdict : report->verdict;
+        job->has_result |= ok && (!fp8_command_writes(command) || job->settings.output.dry_run ||
+                                  entry->verdict == FP8_VERDICT_OK);
+        report->verdict = entry->verdict > report->verdict ? entry->verdict : report->verdict;
         if (hopeless)
             break;
     }
@@ -122,8 +125,8 @@ static void run_inputs(Fp8Job *job) {
 
 static void close_report(Fp8Job *job, double start_seconds) {
     Fp8Report *report = &job->report;
-    if (job->invocation.runner.engine && report->inputs.count)
-        fp8_engine_finish(&report->device, job->invocation.runner.engine);
+    if (job->invocation.runner.pool && report->inputs.count)
+        fp8_pool_finish(&report->device, job->invocation.runner.pool);
     if (*report->device.failure.text)
         (void)fp8_findings_add(&report->warnings, &job->arena, FP8_NOTE, NULL, NULL,
                                "the CPU took over from the GPU: %s", report->device.failure.text);
@@ -137,17 +140,18 @@ static void tell(Fp8Job *job) {
     const Fp8Command command = settings->request.command;
     const bool lists_errors = job->has_result && command == FP8_VERIFY && !job->result.size;
     if (job->has_result && !job->result.size)
-        fp8_display_result(&job->result, report, settings);
+        fp8_display_result(&job->result, report);
     if (job->pipe_closed)
         return;
     fp8_display_findings(&job->messages, &report->warnings, "fp8conv: warning: ", FINDINGS_SHOWN);
-    if (job->has_result && fp8_command_writes(command) && !settings->dry_run && !settings->quiet)
-        fp8_display_summary(&job->messages, report, settings);
+    if (job->has_result && fp8_command_writes(command) && !settings->output.dry_run &&
+        !settings->quiet)
+        fp8_display_summary(&job->messages, report);
     if (!lists_errors)
         fp8_display_findings(&job->messages, &report->errors,
                              "fp8conv: ", job->status == FP8_FAILED ? SIZE_MAX : FINDINGS_SHOWN);
     if (report->verdict == FP8_VERDICT_OVER_BUDGET && fp8_command_writes(command) &&
-        !settings->dry_run)
+        !settings->output.dry_run)
         fp8_text_print(&job->messages,
                        "fp8conv: no output is published for an input over --max-error; %s\n",
                        command == FP8_QUANTIZE ? "try --search, --keep-above or a finer --scale"
@@ -157,20 +161,23 @@ static void tell(Fp8Job *job) {
 static void run_command(Fp8Job *job) {
     const double start_seconds = fp8_seconds();
     Fp8Settings *settings = &job->settings;
-    const bool settled =
-        fp8_settle_options(settings, &job->arena) && fp8_report_files_check(&job->invocation);
-    job->report.command = fp8_commands[settings->request.command].name;
-    job->report.dry_run = settings->dry_run;
+    const bool valid =
+        fp8_validate_options(settings, &job->arena) && fp8_report_files_check(&job->invocation);
+    job->report.command = settings->request.command;
+    job->report.part = settings->output.part;
+    job->report.parts = settings->output.parts;
+    job->report.command_name = fp8_commands[settings->request.command].name;
+    job->report.dry_run = settings->output.dry_run;
     job->report.recipe = settings->request.recipe;
     job->report.to = settings->request.to;
-    if (settled && start(job))
+    if (valid && start(job))
         run_inputs(job);
     else
         record_failure(job);
     close_report(job, start_seconds);
     job->invocation.output_refused |= job->status == FP8_MISUSE;
     // After a failure, a report that cannot be written is most likely the same trouble again.
-    if (settled && !fp8_report_files_write(&job->result, &job->invocation) &&
+    if (valid && !fp8_report_files_write(&job->result, &job->invocation) &&
         (job->status != FP8_FAILED || settings->report))
         record_failure(job);
 }
@@ -227,7 +234,7 @@ const char *fp8_job_report(Fp8Job *job) {
 void fp8_job_free(Fp8Job *job) {
     if (!job)
         return;
-    fp8_engine_close(job->invocation.runner.engine);
+    fp8_pool_close(job->invocation.runner.pool);
     fp8_text_free(&job->result);
     fp8_text_free(&job->messages);
     fp8_text_free(&job->json);

@@ -7,7 +7,7 @@
 #include <strings.h>
 
 #include "base/checked.h"
-#include "dialect/layout.h"
+#include "layout/layout.h"
 
 const Fp8CommandRow fp8_commands[FP8_COMMAND_COUNT] = {
     {"quantize", "INPUT... [-o OUTPUT]", "to scaled small floats"},
@@ -36,15 +36,15 @@ const Fp8CommandRow fp8_commands[FP8_COMMAND_COUNT] = {
 FLAG(set_search, request.recipe.search)
 FLAG(set_single_rounding, request.swiglu.single_rounding)
 FLAG(set_gzip, request.gzip)
-FLAG(set_force, force)
-FLAG(set_sync, sync)
-FLAG(set_resume, resume)
+FLAG(set_force, output.force)
+FLAG(set_sync, output.sync)
+FLAG(set_resume, output.resume)
 FLAG(set_no_report, no_report)
 FLAG(set_json, json)
-FLAG(set_dry_run, dry_run)
+FLAG(set_dry_run, output.dry_run)
 FLAG(set_measure, measure)
 FLAG(set_quiet, quiet)
-TEXT(set_output, output)
+TEXT(set_output, output.path)
 TEXT(set_report, report)
 TEXT(set_html, html)
 TEXT(set_gate, request.swiglu.gate)
@@ -197,28 +197,28 @@ SETTER(set_container) {
 }
 
 SETTER(set_part) {
-    return fp8_parse_count(&settings->part, &value) && *value == '/' &&
-           whole_count(&settings->parts, value + 1) && settings->part >= 1 &&
-           settings->part <= settings->parts;
+    return fp8_parse_count(&settings->output.part, &value) && *value == '/' &&
+           whole_count(&settings->output.parts, value + 1) && settings->output.part >= 1 &&
+           settings->output.part <= settings->output.parts;
 }
 
 SETTER(set_device) {
-    Fp8EngineOptions *engine = &settings->engine;
-    engine->gpu_count = 0;
-    engine->ordinals[0] = 0;
-    engine->device = is(value, "auto")  ? FP8_DEVICE_AUTO
-                     : is(value, "cpu") ? FP8_DEVICE_CPU
-                                        : FP8_DEVICE_CUDA;
+    Fp8PoolOptions *pool = &settings->pool;
+    pool->gpu_count = 0;
+    pool->ordinals[0] = 0;
+    pool->device = is(value, "auto")  ? FP8_DEVICE_AUTO
+                   : is(value, "cpu") ? FP8_DEVICE_CPU
+                                      : FP8_DEVICE_CUDA;
     if (strncasecmp(value, "cuda:", strlen("cuda:")) != 0)
-        return engine->device != FP8_DEVICE_CUDA || is(value, "cuda");
+        return pool->device != FP8_DEVICE_CUDA || is(value, "cuda");
     value += strlen("cuda");
     do {
         uint64_t ordinal;
         value++;
-        if (engine->gpu_count == FP8_MAX_GPUS || !fp8_parse_count(&ordinal, &value) ||
+        if (pool->gpu_count == FP8_MAX_GPUS || !fp8_parse_count(&ordinal, &value) ||
             ordinal > INT_MAX)
             return false;
-        engine->ordinals[engine->gpu_count++] = (int)ordinal;
+        pool->ordinals[pool->gpu_count++] = (int)ordinal;
     } while (*value == ',');
     return !*value;
 }
@@ -226,7 +226,7 @@ SETTER(set_device) {
 SETTER(set_threads) {
     uint64_t count;
     const bool ok = whole_count(&count, value) && count >= 1 && count <= FP8_MAX_THREADS;
-    settings->engine.threads = ok ? (unsigned)count : 0;
+    settings->pool.threads = ok ? (unsigned)count : 0;
     return ok;
 }
 
@@ -239,7 +239,7 @@ SETTER(set_memory) {
     const char *unit = *rest ? strchr(units, toupper((unsigned char)*rest)) : NULL;
     bytes = ldexp(bytes, unit ? 10 * (int)(unit - units + 1) : 0);
     rest += unit != NULL;
-    settings->engine.memory = (uint64_t)fmin(ceil(bytes), (double)FP8_MAX_SIZE);
+    settings->pool.memory = (uint64_t)fmin(ceil(bytes), (double)FP8_MAX_SIZE);
     return !*rest || is(rest, "B") || (unit && is(rest, "iB"));
 }
 

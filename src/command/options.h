@@ -1,8 +1,7 @@
 // The commands and options, as tables that the parser and the help both read.
-#ifndef FP8_COMMAND_OPTIONS_H
-#define FP8_COMMAND_OPTIONS_H
+#pragma once
 
-#include "run/settings.h"
+#include "command/settings.h"
 
 typedef struct {
     const char *name, *operands, *summary;
@@ -32,9 +31,7 @@ bool fp8_parse_arguments(Fp8Settings *settings, Fp8Intent *intent, Fp8Arena *are
                          const Fp8Strings *arguments);
 
 // Checks options against one another, and completes the recipe.
-bool fp8_settle_options(Fp8Settings *settings, Fp8Arena *arena);
+bool fp8_validate_options(Fp8Settings *settings, Fp8Arena *arena);
 
 // For every command if `command` is NULL.
 void fp8_write_help(Fp8Text *text, const Fp8Command *command);
-
-#endif

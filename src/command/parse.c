@@ -43,7 +43,7 @@ static void consider(Suggestion *suggestion, const char *word, size_t length) {
 }
 
 static bool fail_value(const Fp8Option *option, const char *value, Fp8Error *error) {
-    if (error->system_error == ENOMEM)
+    if (error->kind == FP8_ERROR_MEMORY)
         return false;
     if (fp8_starts_with(option->expected, "a "))
         return FP8_FAIL_USAGE(error, "--%s takes %s, not '%s'", option->name, option->expected,

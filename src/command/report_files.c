@@ -3,9 +3,10 @@
 #include <inttypes.h>
 #include <unistd.h>
 
+#include "command/report_guard.h"
 #include "io/files.h"
 #include "io/replace.h"
-#include "run/guard.h"
+#include "output/guard.h"
 
 static bool check_path(const Fp8Settings *settings, Fp8Arena *arena, const char *path) {
     if (!path || fp8_is_written_in_place(path))
@@ -69,24 +70,26 @@ static bool default_path(const char **path, const Fp8Invocation *invocation) {
     const Fp8Report *report = invocation->report;
     Fp8Arena *arena = report->arena;
     const bool batch = report->inputs.count > 1;
-    const Fp8InputRecord *first = report->inputs.count ? report->inputs.items[0] : NULL;
-    const char *output = batch && settings->output ? fp8_path_trim(arena, settings->output)
-                         : first                   ? first->output
-                                                   : NULL;
-    if (settings->no_report || settings->dry_run || !output || fp8_is_written_in_place(output) ||
-        (!batch &&
-         (invocation->output_refused || (!settings->output && !fp8_path_exists(first->input)))))
+    const Fp8InputReport *first = report->inputs.count ? report->inputs.items[0] : NULL;
+    const char *output = batch && settings->output.path
+                             ? fp8_path_trim(arena, settings->output.path)
+                         : first ? first->output
+                                 : NULL;
+    if (settings->no_report || settings->output.dry_run || !output ||
+        fp8_is_written_in_place(output) ||
+        (!batch && (invocation->output_refused ||
+                    (!settings->output.path && !fp8_path_exists(first->input)))))
         return true;
     if (fp8_matches_any(fp8_base_name(output), ". ..") &&
         !(output = fp8_path_resolve(arena, output)))
         return false;
     const Fp8Label part =
-        fp8_label(".part-%" PRIu64 "-of-%" PRIu64, settings->part, settings->parts);
-    const bool beside_first = batch && !settings->output;
+        fp8_label(".part-%" PRIu64 "-of-%" PRIu64, settings->output.part, settings->output.parts);
+    const bool beside_first = batch && !settings->output.path;
     *path = fp8_arena_print(
         arena, "%.*s%s%s" FP8_REPORT_SUFFIX,
         (int)(beside_first ? (size_t)(fp8_base_name(output) - output) : strlen(output)), output,
-        beside_first ? "fp8conv" : "", settings->parts ? part.text : "");
+        beside_first ? "fp8conv" : "", settings->output.parts ? part.text : "");
     return *path && give_way(path, invocation);
 }
 

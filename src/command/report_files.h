@@ -1,13 +1,10 @@
 // Where the JSON report and the HTML page go.
-#ifndef FP8_COMMAND_REPORT_FILES_H
-#define FP8_COMMAND_REPORT_FILES_H
+#pragma once
 
-#include "run/invocation.h"
+#include "command/invocation.h"
 
 // Before any work: refuses a --report or --html that would damage something, or cannot be written.
 bool fp8_report_files_check(const Fp8Invocation *invocation);
 
 // What is meant for standard output is added to `result`.
 bool fp8_report_files_write(Fp8Text *result, const Fp8Invocation *invocation);
-
-#endif

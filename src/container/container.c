@@ -115,17 +115,17 @@ bool fp8_file_require_one_tensor(const Fp8File *file, Fp8Error *error) {
                           file->container->name, file->tensors.count);
 }
 
-uint8_t *fp8_outline_add_literal(Fp8Outline *outline, Fp8Arena *arena, const void *bytes,
+uint8_t *fp8_framing_add_literal(Fp8Framing *framing, Fp8Arena *arena, const void *bytes,
                                  size_t size) {
     uint8_t *copy = (uint8_t *)fp8_arena_copy(arena, bytes, size);
-    if (!copy || !FP8_APPEND(arena, outline->literals, (Fp8Extent){outline->bytes, copy, size}))
+    if (!copy || !FP8_APPEND(arena, framing->literals, (Fp8Extent){framing->bytes, copy, size}))
         return NULL;
-    outline->bytes += size;
+    framing->bytes += size;
     return copy;
 }
 
-bool fp8_outline_add_tensor(Fp8Outline *outline, Fp8Tensor *tensor, Fp8Error *error) {
-    tensor->offset = outline->bytes;
-    return fp8_checked_add(&outline->bytes, outline->bytes, tensor->bytes) ||
+bool fp8_framing_add_tensor(Fp8Framing *framing, Fp8Tensor *tensor, Fp8Error *error) {
+    tensor->offset = framing->bytes;
+    return fp8_checked_add(&framing->bytes, framing->bytes, tensor->bytes) ||
            FP8_FAIL(error, "the output would be over the limit of 2^53 bytes; convert a part");
 }

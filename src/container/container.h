@@ -1,11 +1,10 @@
 // A container lists an input's tensors and lays out an output's. It knows nothing of their values.
 // Functions that take an arena report through its error.
-#ifndef FP8_CONTAINER_CONTAINER_H
-#define FP8_CONTAINER_CONTAINER_H
+#pragma once
 
-#include "io/outline.h"
+#include "core/tensor.h"
+#include "io/framing.h"
 #include "io/source.h"
-#include "model/tensor.h"
 
 typedef enum {
     FP8_NEED_ALL_DATA,
@@ -19,7 +18,6 @@ typedef struct {
     const Fp8Shape *shape;    // --shape, or NULL
     bool describes_if_needed; // those two may be meant for another input
     bool may_be_endless;      // the output can take a stream whose size is unknown
-    unsigned threads;
     const Fp8Cancel *cancel;
 } Fp8ReadOptions;
 
@@ -29,8 +27,8 @@ typedef struct Fp8Container {
     bool (*probe)(const uint8_t *head, size_t size);
     // Fills the file's tensors and metadata. It may replace the source by an unpacked one.
     bool (*list)(Fp8File *file, Fp8Arena *arena, const Fp8ReadOptions *options);
-    // Sets each tensor's offset, and adds the bytes around them to the outline.
-    bool (*lay_out)(Fp8Outline *outline, Fp8Arena *arena, Fp8File *file);
+    // Sets each tensor's offset, and adds the bytes around them to the framing.
+    bool (*lay_out)(Fp8Framing *framing, Fp8Arena *arena, Fp8File *file);
 } Fp8Container;
 
 extern const Fp8Container fp8_safetensors, fp8_npy, fp8_npz, fp8_raw;
@@ -47,8 +45,6 @@ bool fp8_container_read(Fp8File *file, Fp8Arena *arena, const Fp8ReadOptions *op
 #define FP8_LONE_NAME "tensor"
 Fp8Tensor *fp8_file_add_tensor(Fp8File *file, Fp8Arena *arena, const Fp8Tensor *tensor);
 bool fp8_file_require_one_tensor(const Fp8File *file, Fp8Error *error);
-uint8_t *fp8_outline_add_literal(Fp8Outline *outline, Fp8Arena *arena, const void *bytes,
+uint8_t *fp8_framing_add_literal(Fp8Framing *framing, Fp8Arena *arena, const void *bytes,
                                  size_t size); // returns its copy
-bool fp8_outline_add_tensor(Fp8Outline *outline, Fp8Tensor *tensor, Fp8Error *error);
-
-#endif
+bool fp8_framing_add_tensor(Fp8Framing *framing, Fp8Tensor *tensor, Fp8Error *error);

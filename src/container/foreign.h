@@ -1,6 +1,5 @@
 // Names what a file is when it is none of our containers.
-#ifndef FP8_CONTAINER_FOREIGN_H
-#define FP8_CONTAINER_FOREIGN_H
+#pragma once
 
 #include <stddef.h>
 
@@ -9,5 +8,3 @@
 // `head` holds the file's first `size` bytes and a NUL. Both functions return false.
 bool fp8_fail_foreign(const uint8_t *head, size_t size, Fp8Error *error);
 bool fp8_fail_pickle(Fp8Error *error);
-
-#endif

@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 
-#include "container/folder.h"
 #include "container/foreign.h"
 #include "io/files.h"
 
@@ -99,25 +98,6 @@ bool fp8_model_read_document(Fp8Document *document, Fp8Model *model, const char 
     fp8_error_locate(model->arena->error, document->path, NULL);
     document->text = NULL;
     return fp8_findings_add_error(&model->findings, model->arena, FP8_BROKEN);
-}
-
-bool fp8_model_open(Fp8Model *model, Fp8Arena *arena, const char *path,
-                    const Fp8ReadOptions *options) {
-    *model = (Fp8Model){.arena = arena, .options = options};
-    const bool is_index = fp8_is_index_name(path) && fp8_path_exists(path);
-    model->is_folder = is_index || (!fp8_equal(path, "-") && fp8_is_folder(path));
-    model->path = model->is_folder ? fp8_model_root(arena, path) : path;
-    if (!model->path)
-        return false;
-    if (model->is_folder)
-        return fp8_folder_read(model, is_index ? fp8_base_name(path) : NULL);
-    Fp8Checkpoint *checkpoint = fp8_model_add_checkpoint(model);
-    Fp8File *file = checkpoint ? fp8_model_open_file(model, "") : NULL;
-    if (!file)
-        return false;
-    if (!fp8_container_read(file, arena, options))
-        return fp8_findings_add_error(&model->findings, arena, FP8_BROKEN);
-    return fp8_model_add_file(model, checkpoint, file);
 }
 
 const Fp8File *fp8_model_file_at(const Fp8Model *model, const struct stat *status) {

@@ -1,9 +1,8 @@
 // One input as a whole: a file, or a model folder with its shards, configs and other files.
-#ifndef FP8_CONTAINER_MODEL_H
-#define FP8_CONTAINER_MODEL_H
+#pragma once
 
 #include "container/container.h"
-#include "model/findings.h"
+#include "core/findings.h"
 
 typedef struct {
     const char *path; // the file, or the folder even if its index was named
@@ -17,11 +16,6 @@ typedef struct {
     const Fp8ReadOptions *options;
     FP8_LIST(Fp8File *) opened;
 } Fp8Model;
-
-// Faults in the files become findings; this fails only if there is nothing to look at. The arena
-// and the options must outlive the model, which needs closing in either case.
-bool fp8_model_open(Fp8Model *model, Fp8Arena *arena, const char *path,
-                    const Fp8ReadOptions *options);
 
 // After the last read: fails if a file changed or a stream was cut short.
 bool fp8_model_finish(Fp8Model *model);
@@ -40,5 +34,3 @@ Fp8File *fp8_model_open_file(Fp8Model *model, const char *name);
 Fp8Checkpoint *fp8_model_add_checkpoint(Fp8Model *model);
 bool fp8_model_add_file(Fp8Model *model, Fp8Checkpoint *checkpoint, Fp8File *file);
 bool fp8_model_read_document(Fp8Document *document, Fp8Model *model, const char *name);
-
-#endif

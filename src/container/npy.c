@@ -31,12 +31,12 @@ static bool list(Fp8File *file, Fp8Arena *arena, const Fp8ReadOptions *options) 
            (options->need == FP8_NEED_HEADERS || fp8_npy_normalise(file, &header, error));
 }
 
-static bool lay_out(Fp8Outline *outline, Fp8Arena *arena, Fp8File *file) {
+static bool lay_out(Fp8Framing *framing, Fp8Arena *arena, Fp8File *file) {
     Fp8Text header = {0};
     const bool ok = fp8_file_require_one_tensor(file, arena->error) &&
                     fp8_npy_write_header(&header, file->tensors.items[0], arena->error) &&
-                    fp8_outline_add_literal(outline, arena, header.bytes, header.size) &&
-                    fp8_outline_add_tensor(outline, file->tensors.items[0], arena->error);
+                    fp8_framing_add_literal(framing, arena, header.bytes, header.size) &&
+                    fp8_framing_add_tensor(framing, file->tensors.items[0], arena->error);
     fp8_text_free(&header);
     return ok;
 }

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "base/checked.h"
-#include "model/recipe.h"
+#include "core/recipe.h"
 
 static size_t text_offset(const uint8_t *prefix) {
     return prefix[6] == 1 ? 10 : 12;

@@ -1,8 +1,7 @@
 // The header of a .npy file or .npz member.
-#ifndef FP8_CONTAINER_NPY_HEADER_H
-#define FP8_CONTAINER_NPY_HEADER_H
+#pragma once
 
-#include "model/tensor.h"
+#include "core/tensor.h"
 
 #define FP8_NPY_MAGIC "\x93NUMPY"
 
@@ -23,5 +22,3 @@ bool fp8_npy_parse(Fp8NpyHeader *header, const uint8_t *bytes, const Fp8Dtype *g
                    Fp8Error *error);
 
 bool fp8_npy_write_header(Fp8Text *text, const Fp8Tensor *tensor, Fp8Error *error);
-
-#endif

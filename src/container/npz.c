@@ -185,8 +185,8 @@ static bool add_sidecar(Fp8ZipWriter *writer, const Fp8File *file) {
     return ok;
 }
 
-static bool lay_out(Fp8Outline *outline, Fp8Arena *arena, Fp8File *file) {
-    Fp8ZipWriter writer = {.outline = outline, .arena = arena};
+static bool lay_out(Fp8Framing *framing, Fp8Arena *arena, Fp8File *file) {
+    Fp8ZipWriter writer = {.framing = framing, .arena = arena};
     bool ok = true;
     for (size_t i = 0; ok && i < file->tensors.count; i++) {
         Fp8Tensor *tensor = file->tensors.items[i];

@@ -28,10 +28,10 @@ static bool list(Fp8File *file, Fp8Arena *arena, const Fp8ReadOptions *options) 
     return added && fp8_source_expect(file->source, added->bytes, true, error);
 }
 
-static bool lay_out(Fp8Outline *outline, Fp8Arena *arena, Fp8File *file) {
-    outline->endless = file->endless;
+static bool lay_out(Fp8Framing *framing, Fp8Arena *arena, Fp8File *file) {
+    framing->endless = file->endless;
     return fp8_file_require_one_tensor(file, arena->error) &&
-           fp8_outline_add_tensor(outline, file->tensors.items[0], arena->error);
+           fp8_framing_add_tensor(framing, file->tensors.items[0], arena->error);
 }
 
 const Fp8Container fp8_raw = {"raw", {".raw", ".bin"}, NULL, list, lay_out};

@@ -162,17 +162,17 @@ static bool write_header(Fp8Text *text, const Fp8File *file, Fp8Error *error) {
                     FP8_MAX_JSON_BYTES);
 }
 
-static bool lay_out(Fp8Outline *outline, Fp8Arena *arena, Fp8File *file) {
+static bool lay_out(Fp8Framing *framing, Fp8Arena *arena, Fp8File *file) {
     Fp8Text text = {0};
     fp8_text_add(&text, "[length]");
     bool ok = order_for_alignment(file, arena) && write_header(&text, file, arena->error);
     if (ok) {
         fp8_store_le((uint8_t *)text.bytes, text.size - 8, 8);
-        ok = fp8_outline_add_literal(outline, arena, text.bytes, text.size);
+        ok = fp8_framing_add_literal(framing, arena, text.bytes, text.size);
     }
     fp8_text_free(&text);
     for (size_t i = 0; ok && i < file->tensors.count; i++)
-        ok = fp8_outline_add_tensor(outline, file->tensors.items[i], arena->error);
+        ok = fp8_framing_add_tensor(framing, file->tensors.items[i], arena->error);
     return ok;
 }
 

@@ -4,16 +4,12 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "base/checked.h"
 #include "base/json_edit.h"
 #include "base/json_writer.h"
-#include "base/parallel.h"
 #include "io/files.h"
 
 #define USUAL_WEIGHTS "model.safetensors diffusion_pytorch_model.safetensors"
 #define USUAL_INDEXES "model.safetensors.index.json diffusion_pytorch_model.safetensors.index.json"
-
-enum { MOST_READERS = 8 };
 
 typedef struct {
     Fp8Model *model;
@@ -29,55 +25,28 @@ bool fp8_is_variant_name(const char *name) {
                            "*.fp8.* *.fp8-* *.ema.* *.non_ema.*");
 }
 
-typedef struct {
-    Fp8File *file;
-    Fp8Error *failure; // NULL if there was none
-    const Fp8ReadOptions *options;
-} Shard;
-
-static bool remember_failure(Shard *shard, Fp8Arena *arena) {
-    const Fp8Error failure = *arena->error;
-    if ((shard->failure = FP8_NEW(arena, Fp8Error, 1)))
-        *shard->failure = failure;
-    return shard->failure;
-}
-
-static bool list_shard(void *context, size_t index, Fp8Arena *arena) {
-    Shard *shard = &((Shard *)context)[index];
-    Fp8File *file = shard->file;
-    if (!file)
-        return true;
-    bool ok = fp8_keep_going(shard->options->cancel, arena->error) &&
-              fp8_container_read(file, arena, shard->options);
-    if (ok && (file->container != &fp8_safetensors || fp8_source_is_stream(file->source)))
-        ok = FP8_FAIL(arena->error, "it is not plain safetensors, as a model folder's weights must "
-                                    "be; convert it on its own first") ||
-             FP8_LOCATE(arena->error, file->path, NULL);
-    return ok || remember_failure(shard, arena);
+static bool list_shard(Fp8File *file, const Fp8Model *model) {
+    return fp8_container_read(file, model->arena, model->options) &&
+           ((file->container == &fp8_safetensors && !fp8_source_is_stream(file->source)) ||
+            FP8_FAIL(model->arena->error,
+                     "it is not plain safetensors, as a model folder's weights must "
+                     "be; convert it on its own first") ||
+            FP8_LOCATE(model->arena->error, file->path, NULL));
 }
 
 static bool take_shards(Reader *reader, const char *const *names, size_t count) {
     Fp8Model *model = reader->model;
     Fp8Arena *arena = model->arena;
-    Shard *shards = FP8_NEW(arena, Shard, count);
-    bool ok = shards;
+    bool ok = true;
     for (size_t i = 0; ok && i < count; i++) {
         if (fp8_names_get(reader->taken, names[i]))
             continue;
-        shards[i] = (Shard){fp8_model_open_file(model, names[i]), NULL, model->options};
-        ok = (shards[i].file || remember_failure(&shards[i], arena)) &&
+        Fp8File *file = fp8_model_open_file(model, names[i]);
+        ok = (file && list_shard(file, model)
+                  ? fp8_model_add_file(model, reader->checkpoint, file)
+                  : fp8_findings_add_error(&model->findings, arena, FP8_BROKEN) &&
+                        fp8_names_put(&reader->unreadable, arena, names[i], names[i])) &&
              fp8_names_put(reader->taken, arena, names[i], names[i]);
-    }
-    ok = ok && fp8_parallel(arena, count, fp8_min(model->options->threads, MOST_READERS),
-                            list_shard, shards);
-    for (size_t i = 0; ok && i < count; i++) {
-        if (shards[i].failure) {
-            *arena->error = *shards[i].failure;
-            ok = fp8_findings_add_error(&model->findings, arena, FP8_BROKEN) &&
-                 fp8_names_put(&reader->unreadable, arena, names[i], names[i]);
-        } else if (shards[i].file) {
-            ok = fp8_model_add_file(model, reader->checkpoint, shards[i].file);
-        }
     }
     return ok;
 }

@@ -1,6 +1,5 @@
 // Finds the safetensors files that are a folder's weights, and reads and writes their index.
-#ifndef FP8_CONTAINER_SHARDS_H
-#define FP8_CONTAINER_SHARDS_H
+#pragma once
 
 #include "container/model.h"
 
@@ -16,5 +15,3 @@ bool fp8_is_variant_name(const char *name);
 // memory ran out.
 const char *fp8_shards_rewrite_index(Fp8Arena *arena, const Fp8Document *index,
                                      Fp8Tensors *tensors);
-
-#endif

@@ -1,6 +1,5 @@
 // The zip archives that .npz files are: stored and deflated members, with or without zip64.
-#ifndef FP8_CONTAINER_ZIP_H
-#define FP8_CONTAINER_ZIP_H
+#pragma once
 
 #include "container/container.h"
 
@@ -29,7 +28,7 @@ bool fp8_zip_extract(Fp8Source *copy, uint64_t offset, Fp8Source *source,
 // Lays out stored members one by one, in a form that a pipe can take. Zero all but the first two
 // fields to start. Finishing frees the writer's memory, and must also follow a failure.
 typedef struct {
-    Fp8Outline *outline;
+    Fp8Framing *framing;
     Fp8Arena *arena;
     Fp8Text directory;
     FP8_LIST(size_t) crc_offsets; // within the directory
@@ -47,5 +46,3 @@ enum {
     FP8_ZIP_END64 = 0x06064B50,
     FP8_ZIP_LOCATOR = 0x07064B50,
 };
-
-#endif

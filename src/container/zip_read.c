@@ -135,9 +135,9 @@ static bool read_next(uint8_t *bytes, size_t size, uint64_t offset, Fp8Inflater 
 bool fp8_zip_read(uint8_t *bytes, size_t size, Fp8Source *source, const Fp8ZipMember *member,
                   Fp8Error *error) {
     Fp8Inflater *inflater = NULL;
-    const bool ok =
-        (!member->deflated || fp8_inflater_open(&inflater, source, member->stored, false, error)) &&
-        read_next(bytes, size, 0, inflater, source, member, error);
+    const bool ok = (!member->deflated || fp8_inflater_open(&inflater, fp8_source_read_some, source,
+                                                            member->stored, false, error)) &&
+                    read_next(bytes, size, 0, inflater, source, member, error);
     fp8_inflater_close(inflater);
     return ok;
 }
@@ -146,8 +146,8 @@ bool fp8_zip_extract(Fp8Source *copy, uint64_t offset, Fp8Source *source,
                      const Fp8ZipMember *member, Fp8Error *error) {
     uint8_t bytes[64 << 10];
     Fp8Inflater *inflater = NULL;
-    bool ok =
-        !member->deflated || fp8_inflater_open(&inflater, source, member->stored, false, error);
+    bool ok = !member->deflated || fp8_inflater_open(&inflater, fp8_source_read_some, source,
+                                                     member->stored, false, error);
     uLong crc = 0;
     for (uint64_t done = 0; ok && done < member->size; done += sizeof bytes) {
         const size_t size = fp8_min(sizeof bytes, member->size - done);

@@ -35,19 +35,19 @@ static uint8_t *add_literal(Fp8ZipWriter *writer, Fp8Text *text) {
     if (text->failed)
         (void)FP8_FAIL_MEMORY(writer->arena->error);
     else
-        copy = fp8_outline_add_literal(writer->outline, writer->arena, text->bytes, text->size);
+        copy = fp8_framing_add_literal(writer->framing, writer->arena, text->bytes, text->size);
     fp8_text_free(text);
     return copy;
 }
 
 bool fp8_zip_add(Fp8ZipWriter *writer, const char *name, const Fp8Text *start, Fp8Tensor *tensor) {
-    Fp8Outline *outline = writer->outline;
+    Fp8Framing *framing = writer->framing;
     Fp8Arena *arena = writer->arena;
     if (strlen(name) > UINT16_MAX)
         return FP8_FAIL_USAGE(arena->error,
                               "a tensor's name is too long for .npz; write .safetensors");
     const uint64_t size = start->size + (tensor ? tensor->bytes : 0);
-    const uint64_t header_offset = outline->bytes;
+    const uint64_t header_offset = framing->bytes;
     Fp8Text text = {.failed = start->failed};
     put(&text, FP8_ZIP_LOCAL, 4);
     put_common(&text, name, 20);
@@ -55,10 +55,10 @@ bool fp8_zip_add(Fp8ZipWriter *writer, const char *name, const Fp8Text *start, F
     put_zip64_field(&text, (const uint64_t[]){0, 0}, 2);
     fp8_text_append(&text, start->bytes, start->size);
     if (!add_literal(writer, &text) ||
-        (tensor && !fp8_outline_add_tensor(outline, tensor, arena->error)))
+        (tensor && !fp8_framing_add_tensor(framing, tensor, arena->error)))
         return false;
 
-    const uint64_t end = outline->bytes;
+    const uint64_t end = framing->bytes;
     put(&text, FP8_ZIP_DESCRIPTOR, 8);
     put(&text, size, 8);
     put(&text, size, 8);
@@ -75,14 +75,14 @@ bool fp8_zip_add(Fp8ZipWriter *writer, const char *name, const Fp8Text *start, F
     fp8_text_add(directory, name);
     put_zip64_field(directory, (const uint64_t[]){size, size, header_offset}, 3);
     return descriptor && FP8_APPEND(arena, writer->crc_offsets, crc_offset) &&
-           FP8_APPEND(arena, outline->checksums, (Fp8Checksum){end - size, end, {descriptor + 4}});
+           FP8_APPEND(arena, framing->checksums, (Fp8Checksum){end - size, end, {descriptor + 4}});
 }
 
 bool fp8_zip_finish(Fp8ZipWriter *writer) {
     Fp8Text *text = &writer->directory;
-    const uint64_t count = writer->outline->checksums.count;
+    const uint64_t count = writer->framing->checksums.count;
     const uint64_t size = text->size;
-    const uint64_t offset = writer->outline->bytes;
+    const uint64_t offset = writer->framing->bytes;
     // An empty archive must start with the plain end record, or NumPy does not recognise it.
     if (count) {
         put(text, FP8_ZIP_END64, 4);
@@ -105,6 +105,6 @@ bool fp8_zip_finish(Fp8ZipWriter *writer) {
     put(text, 0, 2);
     uint8_t *directory = add_literal(writer, text);
     for (size_t i = 0; directory && i < count; i++)
-        writer->outline->checksums.items[i].places[1] = directory + writer->crc_offsets.items[i];
+        writer->framing->checksums.items[i].places[1] = directory + writer->crc_offsets.items[i];
     return directory;
 }

@@ -42,7 +42,7 @@ bool fp8_deflater_open(Fp8Deflater **deflater, int fd, unsigned threads, const F
     return fp8_write_on(fd, header, sizeof header, cancel, error);
 }
 
-static bool compress_block(void *context, size_t index, Fp8Arena *arena) {
+static bool compress_block(void *context, size_t index, Fp8Error *error) {
     Block *block = &((Fp8Deflater *)context)->blocks[index];
     z_stream *stream = &block->stream;
     deflateReset(stream);
@@ -52,12 +52,11 @@ static bool compress_block(void *context, size_t index, Fp8Arena *arena) {
     stream->avail_out = sizeof block->packed;
     block->crc = crc32(0, block->plain, (uInt)block->size);
     return (deflate(stream, Z_SYNC_FLUSH) == Z_OK && stream->avail_out > 0) ||
-           FP8_FAIL(arena->error, "zlib failed; leave out --gzip");
+           FP8_FAIL(error, "zlib failed; leave out --gzip");
 }
 
 static bool flush(Fp8Deflater *self, Fp8Error *error) {
-    bool ok =
-        fp8_parallel(&(Fp8Arena){.error = error}, self->filled, self->filled, compress_block, self);
+    bool ok = fp8_parallel(self->filled, self->filled, compress_block, self, error);
     for (size_t i = 0; ok && i < self->filled; i++) {
         Block *block = &self->blocks[i];
         ok = fp8_write_on(self->fd, block->packed, block->stream.total_out, self->cancel, error);

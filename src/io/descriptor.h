@@ -1,6 +1,5 @@
 // Whole reads and writes on file descriptors, through signals and short counts.
-#ifndef FP8_IO_DESCRIPTOR_H
-#define FP8_IO_DESCRIPTOR_H
+#pragma once
 
 #include <stddef.h>
 
@@ -28,5 +27,3 @@ void fp8_widen_pipe(int fd);
 
 // Opens a file without a name, in $TMPDIR.
 bool fp8_open_scratch(int *fd, Fp8Error *error);
-
-#endif

@@ -1,16 +1,13 @@
-// A checksum of a file that can be taken over its pieces in any order, at memory speed: Fletcher's
+// A checksum of a file that can be taken over its chunks in any order, at memory speed: Fletcher's
 // two sums over 32-bit words. It detects accidents, not tampering.
-#ifndef FP8_IO_DIGEST_H
-#define FP8_IO_DIGEST_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
 
-// The digest of a file is the sum of its pieces' digests.
+// The digest of a file is the sum of its chunks' digests.
 typedef struct {
     uint64_t sum, weighted_sum; // of the words; of each word times its index
 } Fp8Digest;
 
 void fp8_digest_add(Fp8Digest *digest, const uint8_t *bytes, size_t size, uint64_t offset);
-
-#endif

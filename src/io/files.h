@@ -1,12 +1,11 @@
 // Paths, folders and small files. Functions that take an arena report through its error.
-#ifndef FP8_IO_FILES_H
-#define FP8_IO_FILES_H
+#pragma once
 
 #include <sys/stat.h>
 
 #include "base/arena.h"
 #include "base/system.h"
-#include "io/outline.h"
+#include "io/framing.h"
 
 char *fp8_path_join(Fp8Arena *arena, const char *folder, const char *name); // either may be ""
 char *fp8_path_parent(Fp8Arena *arena, const char *path);                   // "." at least
@@ -50,5 +49,3 @@ bool fp8_file_fits(const char *path, uint64_t size, Fp8Extent extent);
 
 // Whether two files, or two folders and all below them, have the same names and bytes.
 bool fp8_trees_equal(bool *equal, Fp8Arena *arena, const char *a, const char *b);
-
-#endif

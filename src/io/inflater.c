@@ -7,18 +7,20 @@
 
 struct Fp8Inflater {
     z_stream stream;
-    Fp8Source *source;
+    Fp8ReadSome *read;
+    struct Fp8Source *source;
     Fp8Range unread;
     bool gzip, member_ended;
     uint8_t input[64 << 10];
 };
 
-bool fp8_inflater_open(Fp8Inflater **inflater, Fp8Source *source, Fp8Range range, bool gzip,
-                       Fp8Error *error) {
+bool fp8_inflater_open(Fp8Inflater **inflater, Fp8ReadSome *read, struct Fp8Source *source,
+                       Fp8Range range, bool gzip, Fp8Error *error) {
     *inflater = calloc(1, sizeof **inflater);
     if (!*inflater ||
         inflateInit2(&(*inflater)->stream, gzip ? 16 + MAX_WBITS : -MAX_WBITS) != Z_OK)
         return FP8_FAIL_MEMORY(error);
+    (*inflater)->read = read;
     (*inflater)->source = source;
     (*inflater)->unread = range;
     (*inflater)->gzip = gzip;
@@ -28,9 +30,9 @@ bool fp8_inflater_open(Fp8Inflater **inflater, Fp8Source *source, Fp8Range range
 static bool refill(Fp8Inflater *inflater, Fp8Error *error) {
     Fp8Range *unread = &inflater->unread;
     size_t got;
-    if (!fp8_source_read_some(inflater->source, inflater->input,
-                              fp8_min(sizeof inflater->input, unread->end - unread->begin),
-                              unread->begin, !inflater->gzip, &got, error))
+    if (!inflater->read(inflater->source, inflater->input,
+                        fp8_min(sizeof inflater->input, unread->end - unread->begin), unread->begin,
+                        !inflater->gzip, &got, error))
         return false;
     unread->begin += got;
     inflater->stream.next_in = inflater->input;

@@ -1,8 +1,7 @@
 // Writes to a file through a shared mapping, from any number of threads at once.
-#ifndef FP8_IO_MAPPING_H
-#define FP8_IO_MAPPING_H
+#pragma once
 
-#include "io/outline.h"
+#include "io/framing.h"
 
 typedef struct Fp8Mapping Fp8Mapping;
 
@@ -11,8 +10,5 @@ typedef struct Fp8Mapping Fp8Mapping;
 Fp8Mapping *fp8_mapping_open(int fd, uint64_t size, uint64_t resident_bytes);
 void fp8_mapping_close(Fp8Mapping *mapping);
 
-// Each extent starts where the one before it ends. False if they are better written the plain way,
-// which also gives the reason for any failure.
-bool fp8_mapping_write(Fp8Mapping *mapping, const Fp8Extent *extents, size_t count);
-
-#endif
+// False if it is better written the plain way, which also gives the reason for any failure.
+bool fp8_mapping_write(Fp8Mapping *mapping, Fp8Extent extent);

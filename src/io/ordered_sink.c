@@ -10,7 +10,7 @@
 typedef struct {
     Fp8Sink base;
     int fd;
-    const Fp8Outline *outline;
+    const Fp8Framing *framing;
     const Fp8Cancel *cancel;
     Fp8Deflater *deflater; // NULL without gzip
     Fp8Spool spool;
@@ -22,8 +22,8 @@ typedef struct {
 
 static void update_checksums(Sink *self, const uint8_t *bytes, size_t size) {
     const uint64_t end = self->position + size;
-    for (; self->next_checksum < self->outline->checksums.count; self->next_checksum++) {
-        const Fp8Checksum *checksum = &self->outline->checksums.items[self->next_checksum];
+    for (; self->next_checksum < self->framing->checksums.count; self->next_checksum++) {
+        const Fp8Checksum *checksum = &self->framing->checksums.items[self->next_checksum];
         const uint64_t from = fp8_max(checksum->begin, self->position);
         const uint64_t to = fp8_min(checksum->end, end);
         if (from < to)
@@ -45,12 +45,12 @@ static bool emit(Sink *self, const uint8_t *bytes, size_t size, Fp8Error *error)
 
 // Emits the literals and spooled bytes whose turn has come.
 static bool catch_up(Sink *self, Fp8Error *error) {
-    const Fp8Outline *outline = self->outline;
+    const Fp8Framing *framing = self->framing;
     for (;;) {
         const Fp8Range held = fp8_ranges_from(&self->spool.held, self->position);
-        if (self->next_literal < outline->literals.count &&
-            outline->literals.items[self->next_literal].offset == self->position) {
-            const Fp8Extent *literal = &outline->literals.items[self->next_literal++];
+        if (self->next_literal < framing->literals.count &&
+            framing->literals.items[self->next_literal].offset == self->position) {
+            const Fp8Extent *literal = &framing->literals.items[self->next_literal++];
             if (!emit(self, literal->bytes, literal->size, error))
                 return false;
         } else if (held.begin == self->position) {
@@ -64,18 +64,12 @@ static bool catch_up(Sink *self, Fp8Error *error) {
     }
 }
 
-static bool sink_write(Fp8Sink *sink, const Fp8Extent *extents, size_t count, Fp8Error *error) {
+static bool sink_write(Fp8Sink *sink, Fp8Extent extent, Fp8Error *error) {
     Sink *self = (Sink *)sink;
-    for (const Fp8Extent *extent = extents; extent < extents + count; extent++) {
-        if (!catch_up(self, error))
-            return false;
-        if (!(extent->offset == self->position
-                  ? emit(self, extent->bytes, extent->size, error)
-                  : fp8_spool_put(&self->spool, extent->bytes, extent->size, extent->offset,
-                                  error)))
-            return false;
-    }
-    return true;
+    return catch_up(self, error) &&
+           (extent.offset == self->position
+                ? emit(self, extent.bytes, extent.size, error)
+                : fp8_spool_put(&self->spool, extent.bytes, extent.size, extent.offset, error));
 }
 
 static bool sink_finish(Fp8Sink *sink, Fp8Error *error) {
@@ -83,7 +77,7 @@ static bool sink_finish(Fp8Sink *sink, Fp8Error *error) {
     if (!catch_up(self, error))
         return false;
     if (self->spool.held.count ||
-        (!self->outline->endless && self->position != self->outline->bytes))
+        (!self->framing->endless && self->position != self->framing->bytes))
         return FP8_FAIL_INCOMPLETE(error);
     return !self->deflater || fp8_deflater_finish(self->deflater, error);
 }
@@ -95,16 +89,16 @@ static void sink_close(Fp8Sink *sink) {
     free(self);
 }
 
-bool fp8_ordered_sink_open(Fp8Sink **sink, int fd, const Fp8Outline *outline, unsigned threads,
+bool fp8_ordered_sink_open(Fp8Sink **sink, int fd, const Fp8Framing *framing, unsigned threads,
                            const Fp8Cancel *cancel, Fp8Error *error) {
     Sink *self = calloc(1, sizeof *self);
     if (!self)
         return FP8_FAIL_MEMORY(error);
     self->base = (Fp8Sink){sink_write, sink_finish, sink_close};
     self->fd = fd;
-    self->outline = outline;
+    self->framing = framing;
     self->cancel = cancel;
     *sink = &self->base;
     fp8_widen_pipe(fd);
-    return !outline->gzip || fp8_deflater_open(&self->deflater, fd, threads, cancel, error);
+    return !framing->gzip || fp8_deflater_open(&self->deflater, fd, threads, cancel, error);
 }

@@ -1,6 +1,5 @@
 // A set of byte ranges.
-#ifndef FP8_IO_RANGES_H
-#define FP8_IO_RANGES_H
+#pragma once
 
 #include <stddef.h>
 
@@ -23,5 +22,3 @@ bool fp8_ranges_remove(Fp8Ranges *ranges, Fp8Range range, Fp8Error *error);
 
 // The member that holds `offset`, else the next one, else a range that starts at UINT64_MAX.
 Fp8Range fp8_ranges_from(const Fp8Ranges *ranges, uint64_t offset);
-
-#endif

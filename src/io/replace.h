@@ -1,7 +1,6 @@
 // Writes a small file under a temporary name and renames it, so readers see the old contents or the
 // new.
-#ifndef FP8_IO_REPLACE_H
-#define FP8_IO_REPLACE_H
+#pragma once
 
 #include <stddef.h>
 
@@ -10,5 +9,3 @@
 // `cancel`, which may be NULL, only ends the wait for a stream's reader.
 bool fp8_file_replace(const char *path, const void *bytes, size_t size, const Fp8Cancel *cancel,
                       Fp8Error *error);
-
-#endif

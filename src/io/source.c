@@ -113,8 +113,8 @@ bool fp8_source_gunzip(Fp8Source **source, Fp8Error *error) {
     if (!wrap(source, error))
         return false;
     (*source)->is_stream = true;
-    return fp8_inflater_open(&(*source)->inflater, (*source)->inner, (Fp8Range){0, UINT64_MAX},
-                             true, error);
+    return fp8_inflater_open(&(*source)->inflater, fp8_source_read_some, (*source)->inner,
+                             (Fp8Range){0, UINT64_MAX}, true, error);
 }
 
 bool fp8_source_stand_in(Fp8Source **source, Fp8Error *error) {
@@ -176,6 +176,7 @@ static bool check_unchanged(const Fp8Source *source, int fd, Fp8Error *error) {
            fail_changed(error);
 }
 
+// Input is not mapped, since a file that shrank would then kill the process with SIGBUS.
 static bool read_file(Fp8Source *source, void *bytes, size_t size, uint64_t offset, size_t *got,
                       Fp8Error *error) {
     size = offset < source->size ? fp8_min(size, source->size - offset) : 0;

@@ -1,8 +1,7 @@
 // Reads at any offset from a file or from a stream: a pipe, or the contents of a gzip file.
 // A file may be read from several threads at once, a stream from one at a time.
 // Errors name the source.
-#ifndef FP8_IO_SOURCE_H
-#define FP8_IO_SOURCE_H
+#pragma once
 
 #include <sys/stat.h>
 
@@ -51,5 +50,3 @@ bool fp8_source_finish(Fp8Source *source, Fp8Error *error);
 
 // How many bytes follow the expected ones; for a stream, known once it is finished.
 uint64_t fp8_source_surplus(const Fp8Source *source);
-
-#endif

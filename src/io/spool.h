@@ -1,7 +1,6 @@
 // Holds bytes that a stream delivers, or is given, out of order. They lie at their own offsets in
 // a sparse temporary file, which is made when first needed.
-#ifndef FP8_IO_SPOOL_H
-#define FP8_IO_SPOOL_H
+#pragma once
 
 #include "io/ranges.h"
 
@@ -20,5 +19,3 @@ bool fp8_spool_take(Fp8Spool *spool, void *bytes, size_t size, uint64_t offset, 
                     Fp8Error *error);
 
 void fp8_spool_close(Fp8Spool *spool);
-
-#endif

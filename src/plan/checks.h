@@ -1,19 +1,22 @@
 // Plans that write nothing, and what their results mean.
-#ifndef FP8_PLAN_CHECKS_H
-#define FP8_PLAN_CHECKS_H
+#pragma once
 
-#include "plan/plan.h"
+#include "plan/results.h"
 
-// One item for each weight, and no tasks.
-bool fp8_plan_listing(Fp8Plan *plan, Fp8Arena *arena, const Fp8Input *input, Fp8Request *request);
+// A decision for each weight, and no tasks.
+bool fp8_plan_listing(Fp8Plan *plan, Fp8Arena *arena, const Fp8Input *input,
+                      const Fp8Request *request);
 
 // Each `conclude` follows the run of its plan.
 bool fp8_plan_verify(Fp8Plan *plan, Fp8Arena *arena, const Fp8Input *input);
 bool fp8_conclude_verify(Fp8Findings *findings, Fp8Arena *arena, const Fp8Plan *plan,
-                         const Fp8Input *input);
+                         const Fp8Results *results, const Fp8Input *input);
 
+// The conclusion amends the decisions on tensors whose bytes differ.
 bool fp8_plan_compare(Fp8Plan *plan, Fp8Arena *arena, const Fp8Input inputs[2],
-                      Fp8Request *request);
-bool fp8_conclude_compare(Fp8Findings *findings, Fp8Arena *arena, Fp8Plan *plan);
+                      const Fp8Request *request);
+bool fp8_conclude_compare(Fp8Findings *findings, Fp8Arena *arena, Fp8Plan *plan,
+                          const Fp8Results *results);
 
-#endif
+// Gives such a plan its one output, with all of its tasks.
+bool fp8_plan_gather_tasks(Fp8Plan *plan, Fp8Arena *arena);

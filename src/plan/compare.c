@@ -1,6 +1,5 @@
 #include <inttypes.h>
 
-#include "plan/builder.h"
 #include "plan/checks.h"
 #include "plan/patterns.h"
 
@@ -10,7 +9,7 @@ typedef struct {
     Fp8Operand operand;
     Fp8Shape shape; // dense
     size_t checkpoint;
-    Fp8Wish wish;
+    Fp8Selection selection;
     bool matched;
 } Entry;
 
@@ -38,11 +37,11 @@ static bool has_stack(const Fp8Input *input, const char *name) {
 }
 
 static bool add_weight(Side *side, Fp8Arena *arena, const Fp8Contents *contents, size_t checkpoint,
-                       const Fp8Weight *weight, Fp8Wish wish, const Fp8Input *other) {
+                       const Fp8Weight *weight, Fp8Selection selection, const Fp8Input *other) {
     const char *component = contents->checkpoint->component;
     const Fp8Stack stack = fp8_stack_of(contents, weight);
-    Entry entry = {
-        weight->name, {.weight = weight}, fp8_weight_dense_shape(weight), checkpoint, wish, false};
+    Entry entry = {weight->name, {.weight = weight}, fp8_weight_dense_shape(weight),
+                   checkpoint,   selection,          false};
     if (!stack.parts || stack.experts > FP8_MAX_TENSORS || has_stack(other, weight->name))
         return add_entry(side, arena, component, entry);
     entry.shape = fp8_stack_slice_shape(weight, &stack);
@@ -56,78 +55,84 @@ static bool add_weight(Side *side, Fp8Arena *arena, const Fp8Contents *contents,
 }
 
 static bool list_side(Side *side, Fp8Arena *arena, const Fp8Input *input, const Fp8Input *other,
-                      Fp8Request *request) {
+                      const Fp8Request *request) {
     for (size_t i = 0; i < input->model.checkpoints.count; i++)
         for (size_t k = 0; k < input->contents[i].weights.count; k++) {
             const Fp8Weight *weight = input->contents[i].weights.items[k];
-            const Fp8Wish wish = fp8_patterns_apply(request, weight);
+            const Fp8Selection selection = fp8_patterns_select(request, weight);
             if (!weight->companion &&
-                !add_weight(side, arena, &input->contents[i], i, weight, wish, other))
+                !add_weight(side, arena, &input->contents[i], i, weight, selection, other))
                 return false;
         }
     return true;
 }
 
 // Reads a dense weight in the order in which the other side stores its codes.
-static const Fp8Weight *oriented_like(Fp8Builder *builder, const Fp8Weight *weight,
+static const Fp8Weight *oriented_like(Fp8Arena *arena, const Fp8Weight *weight,
                                       const Fp8Weight *other) {
     if (weight->restores_transposed || !other->restores_transposed)
         return weight;
     Fp8Plane plane = weight->codes;
     plane.cols = other->codes.cols;
     plane.transposed_rows = other->shape.dims[other->shape.rank - 2];
-    return fp8_builder_bare(builder, plane);
+    return fp8_weight_of_plane(arena, plane);
 }
 
-static bool add_comparison(Fp8Builder *builder, Fp8Item *item, const Entry *a, const Entry *b) {
+static bool compare(const Fp8Emitter *emitter, Fp8Decision *decision, const Entry *a,
+                    const Entry *b) {
+    Fp8Arena *arena = emitter->arena;
     const Fp8Weight *first = a->operand.weight;
     const Fp8Weight *second = b->operand.weight;
     const bool floats = first->codes.format && second->codes.format;
     const bool scaled = first->scales.tensor && second->scales.tensor;
-    item->dtype_out = fp8_weight_dtype(second);
-    item->bytes_out = b->operand.row ? 0 : fp8_weight_bytes(second);
+    decision->dtype = fp8_weight_dtype(second);
+    emitter->product->bytes = b->operand.row ? 0 : fp8_weight_bytes(second);
     if (!fp8_shape_equal(&a->shape, &b->shape) ||
-        (!floats && fp8_weight_dtype(first) != item->dtype_out) ||
+        (!floats && fp8_weight_dtype(first) != decision->dtype) ||
         (scaled && first->restores_transposed != second->restores_transposed)) {
-        item->action = FP8_MISSHAPEN;
-        item->reason =
-            fp8_arena_print(builder->arena, "%s %s in the first, and %s %s in the second",
-                            fp8_weight_dtype(first)->name, fp8_shape_label(&a->shape).text,
-                            item->dtype_out->name, fp8_shape_label(&b->shape).text);
-        return item->reason;
+        decision->action = FP8_MISSHAPEN;
+        return (decision->detail =
+                    fp8_arena_print(arena, "%s %s in the first, and %s %s in the second",
+                                    fp8_weight_dtype(first)->name, fp8_shape_label(&a->shape).text,
+                                    decision->dtype->name, fp8_shape_label(&b->shape).text));
     }
     const Fp8Shape *shape = first->restores_transposed    ? &first->shape
                             : second->restores_transposed ? &second->shape
                                                           : &a->shape;
-    Fp8Task task = {.kind = floats ? FP8_TASK_COMPARE : FP8_TASK_COMPARE_BYTES,
-                    .rows = floats ? fp8_shape_rows(shape) : 1,
-                    .cols = floats ? fp8_shape_cols(shape) : first->codes.tensor->bytes,
-                    .in = a->operand,
-                    .second = b->operand,
-                    .item = item};
-    task.in.weight = floats ? oriented_like(builder, first, second)
-                            : fp8_builder_bytes(builder, first->codes.tensor);
-    task.second.weight = floats ? oriented_like(builder, second, first)
-                                : fp8_builder_bytes(builder, second->codes.tensor);
-    return task.second.weight && fp8_builder_add_task(builder, &task);
+    Fp8Task task = {
+        .transform = {.kind = floats ? FP8_TRANSFORM_COMPARE : FP8_TRANSFORM_COMPARE_BYTES},
+        .rows = floats ? fp8_shape_rows(shape) : 1,
+        .cols = floats ? fp8_shape_cols(shape) : first->codes.tensor->bytes,
+        .operands = {a->operand, b->operand}};
+    task.operands[0].weight = floats ? oriented_like(arena, first, second)
+                                     : fp8_weight_of_bytes(arena, first->codes.tensor);
+    task.operands[1].weight = floats ? oriented_like(arena, second, first)
+                                     : fp8_weight_of_bytes(arena, second->codes.tensor);
+    return task.operands[1].weight && fp8_emit_task(emitter, &task);
 }
 
-static Fp8Item *add_item(Fp8Builder *builder, const Entry *entry, Fp8Action action) {
-    Fp8Item *item = fp8_builder_add_item(builder, entry->operand.weight, entry->checkpoint, action);
-    if (item) {
-        item->name = entry->name;
-        item->shape = entry->shape;
-        item->is_later_slice = entry->operand.row;
-        item->reason = action == FP8_MISSING ? "the second input lacks it"
-                       : action == FP8_EXTRA ? "the first input lacks it"
-                                             : NULL;
-    }
-    return item;
+// `other` is NULL unless the action is to compare.
+static bool add_row(Fp8Plan *plan, Fp8Arena *arena, Fp8Action action, const Entry *entry,
+                    const Entry *other) {
+    const Fp8Emitter emitter = {arena, &plan->products,
+                                &plan->products.items[plan->choices.decisions.count]};
+    Fp8Decision decision = {.weight = entry->operand.weight,
+                            .checkpoint = entry->checkpoint,
+                            .name = entry->name,
+                            .shape = entry->shape,
+                            .action = action,
+                            .reason = other                   ? FP8_NO_REASON
+                                      : action == FP8_MISSING ? FP8_REASON_ONLY_IN_FIRST
+                                                              : FP8_REASON_ONLY_IN_SECOND,
+                            .is_later_slice = entry->operand.row};
+    return (!other || compare(&emitter, &decision, entry, other)) &&
+           FP8_APPEND(arena, plan->choices.decisions, decision);
 }
 
 // A stack's name and its slices' differ, so a pattern may name either side.
 static bool is_wanted(const Entry *a, const Entry *b) {
-    return !a->wish.excluded && !b->wish.excluded && !(a->wish.dropped && b->wish.dropped);
+    return !a->selection.excluded && !b->selection.excluded &&
+           !(a->selection.dropped && b->selection.dropped);
 }
 
 // A lone array takes the name of the other side's only tensor.
@@ -147,52 +152,48 @@ static bool pair_nameless(Side *side, Fp8Arena *arena, const Side *other) {
 }
 
 bool fp8_plan_compare(Fp8Plan *plan, Fp8Arena *arena, const Fp8Input inputs[2],
-                      Fp8Request *request) {
+                      const Fp8Request *request) {
     *plan = (Fp8Plan){0};
-    Fp8Builder builder = {.plan = plan, .arena = arena};
     Side a = {0};
     Side b = {0};
     if (!list_side(&a, arena, &inputs[0], &inputs[1], request) ||
-        !list_side(&b, arena, &inputs[1], &inputs[0], request) ||
-        !fp8_builder_start_output(&builder, "", NULL) || !pair_nameless(&a, arena, &b) ||
-        !pair_nameless(&b, arena, &a))
+        !list_side(&b, arena, &inputs[1], &inputs[0], request) || !pair_nameless(&a, arena, &b) ||
+        !pair_nameless(&b, arena, &a) ||
+        !(plan->products.items = FP8_NEW(arena, Fp8Product, a.entries.count + b.entries.count)))
         return false;
     for (size_t i = 0; i < a.entries.count; i++) {
         const Entry *entry = a.entries.items[i];
         Entry *other = fp8_names_get(&b.by_name, entry->name);
         if (other)
             other->matched = true;
-        if (!is_wanted(entry, other ? other : entry))
-            continue;
-        Fp8Item *item = add_item(&builder, entry, other ? FP8_COMPARED : FP8_MISSING);
-        if (!item || (other && !add_comparison(&builder, item, entry, other)))
+        if (is_wanted(entry, other ? other : entry) &&
+            !add_row(plan, arena, other ? FP8_COMPARED : FP8_MISSING, entry, other))
             return false;
     }
     for (size_t i = 0; i < b.entries.count; i++) {
         const Entry *entry = b.entries.items[i];
-        if (!entry->matched && is_wanted(entry, entry) && !add_item(&builder, entry, FP8_EXTRA))
+        if (!entry->matched && is_wanted(entry, entry) &&
+            !add_row(plan, arena, FP8_EXTRA, entry, NULL))
             return false;
     }
-    return true;
+    return fp8_plan_gather_tasks(plan, arena);
 }
 
-bool fp8_conclude_compare(Fp8Findings *findings, Fp8Arena *arena, Fp8Plan *plan) {
-    const Fp8Output *output = plan->outputs.items[0];
-    for (size_t i = 0; i < output->tasks.count; i++) {
-        const Fp8Task *task = output->tasks.items[i];
-        if (!task->flagged)
-            continue;
-        task->item->action = FP8_DIFFERS;
-        task->item->reason =
-            fp8_arena_print(arena, "%" PRIu64 " of its bytes are not the same", task->flagged);
-        if (!task->item->reason)
-            return false;
-    }
-    for (size_t i = 0; i < plan->items.count; i++) {
-        const Fp8Item *item = plan->items.items[i];
-        if (item->action != FP8_COMPARED &&
-            !fp8_findings_add(findings, arena, FP8_FAULT, fp8_weight_path(item->weight), item->name,
-                              "%s: %s", fp8_action_name(item->action), item->reason))
+bool fp8_conclude_compare(Fp8Findings *findings, Fp8Arena *arena, Fp8Plan *plan,
+                          const Fp8Results *results) {
+    for (size_t i = 0; i < plan->choices.decisions.count; i++) {
+        Fp8Decision *decision = &plan->choices.decisions.items[i];
+        const uint64_t differing = fp8_results_of(results, plan, i).flagged;
+        if (differing) {
+            decision->action = FP8_DIFFERS;
+            if (!(decision->detail = fp8_arena_print(
+                      arena, "%" PRIu64 " of its bytes are not the same", differing)))
+                return false;
+        }
+        if (decision->action != FP8_COMPARED &&
+            !fp8_findings_add(findings, arena, FP8_FAULT, fp8_weight_path(decision->weight),
+                              decision->name, "%s: %s", fp8_action_name(decision->action),
+                              fp8_reason_text(decision)))
             return false;
     }
     return true;

@@ -1,5 +1,27 @@
 #include "plan/input.h"
 
+#include "container/folder.h"
+#include "io/files.h"
+
+static bool open_model(Fp8Model *model, Fp8Arena *arena, const char *path,
+                       const Fp8ReadOptions *options) {
+    *model = (Fp8Model){.arena = arena, .options = options};
+    const bool is_index = fp8_is_index_name(path) && fp8_path_exists(path);
+    model->is_folder = is_index || (!fp8_equal(path, "-") && fp8_is_folder(path));
+    model->path = model->is_folder ? fp8_model_root(arena, path) : path;
+    if (!model->path)
+        return false;
+    if (model->is_folder)
+        return fp8_folder_read(model, is_index ? fp8_base_name(path) : NULL);
+    Fp8Checkpoint *checkpoint = fp8_model_add_checkpoint(model);
+    Fp8File *file = checkpoint ? fp8_model_open_file(model, "") : NULL;
+    if (!file)
+        return false;
+    if (!fp8_container_read(file, arena, options))
+        return fp8_findings_add_error(&model->findings, arena, FP8_BROKEN);
+    return fp8_model_add_file(model, checkpoint, file);
+}
+
 static bool read_tensor(void *bytes, const Fp8Tensor *tensor, Fp8Error *error) {
     return fp8_source_read(tensor->file->source, bytes, tensor->bytes, tensor->offset, true, error);
 }
@@ -7,7 +29,7 @@ static bool read_tensor(void *bytes, const Fp8Tensor *tensor, Fp8Error *error) {
 bool fp8_input_open(Fp8Input *input, Fp8Arena *arena, const char *path,
                     const Fp8ReadOptions *options) {
     Fp8Model *model = &input->model;
-    if (!fp8_model_open(model, arena, path, options) ||
+    if (!open_model(model, arena, path, options) ||
         !(input->contents = FP8_NEW(arena, Fp8Contents, model->checkpoints.count)))
         return false;
     for (size_t i = 0; i < model->checkpoints.count; i++)

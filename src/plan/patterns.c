@@ -2,35 +2,41 @@
 
 #include <fnmatch.h>
 
-static bool matches(const char *glob, const char *name) {
+static bool matches_name(const char *glob, const char *name) {
     return fp8_equal(glob, name) || fnmatch(glob, name, 0) == 0;
 }
 
-Fp8Wish fp8_patterns_apply(Fp8Request *request, const Fp8Weight *weight) {
+static bool matches(const Fp8Pattern *pattern, const Fp8Weight *weight) {
     const char *stored_name = weight->codes.tensor->name;
-    Fp8Wish wish = {0};
+    return matches_name(pattern->glob, weight->name) ||
+           (stored_name != weight->name && matches_name(pattern->glob, stored_name));
+}
+
+Fp8Selection fp8_patterns_select(const Fp8Request *request, const Fp8Weight *weight) {
+    Fp8Selection selection = {0};
     bool listed = false;
     for (size_t i = 0; i < request->patterns.count; i++) {
-        Fp8Pattern *pattern = &request->patterns.items[i];
-        wish.dropped |= pattern->kind == FP8_ONLY;
-        if (!matches(pattern->glob, weight->name) &&
-            (stored_name == weight->name || !matches(pattern->glob, stored_name)))
+        const Fp8Pattern *pattern = &request->patterns.items[i];
+        selection.dropped |= pattern->kind == FP8_ONLY;
+        if (!matches(pattern, weight))
             continue;
-        pattern->matched = true;
         listed |= pattern->kind == FP8_ONLY;
         if (pattern->kind != FP8_ONLY) {
-            wish.included = pattern->kind == FP8_INCLUDE;
-            wish.excluded = !wish.included;
+            selection.included = pattern->kind == FP8_INCLUDE;
+            selection.excluded = !selection.included;
         }
     }
-    wish.dropped &= !listed;
-    return wish;
+    selection.dropped &= !listed;
+    return selection;
 }
 
 void fp8_patterns_mark(Fp8Request *request, const Fp8Input *input) {
-    for (size_t i = 0; request->patterns.count && i < input->model.checkpoints.count; i++)
-        for (size_t k = 0; k < input->contents[i].weights.count; k++)
-            (void)fp8_patterns_apply(request, input->contents[i].weights.items[k]);
+    for (size_t n = 0; n < request->patterns.count; n++) {
+        Fp8Pattern *pattern = &request->patterns.items[n];
+        for (size_t i = 0; i < input->model.checkpoints.count; i++)
+            for (size_t k = 0; !pattern->matched && k < input->contents[i].weights.count; k++)
+                pattern->matched = matches(pattern, input->contents[i].weights.items[k]);
+    }
 }
 
 bool fp8_patterns_check(const Fp8Request *request, Fp8Error *error) {

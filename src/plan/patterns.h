@@ -1,19 +1,17 @@
 // Applies --include, --exclude and --only.
-#ifndef FP8_PLAN_PATTERNS_H
-#define FP8_PLAN_PATTERNS_H
+#pragma once
 
 #include "plan/input.h"
 #include "plan/request.h"
 
 typedef struct {
     bool included, excluded, dropped;
-} Fp8Wish;
+} Fp8Selection;
 
-// Also marks the patterns that match.
-Fp8Wish fp8_patterns_apply(Fp8Request *request, const Fp8Weight *weight);
+Fp8Selection fp8_patterns_select(const Fp8Request *request, const Fp8Weight *weight);
+
+// Marks the patterns that match any of its weights.
 void fp8_patterns_mark(Fp8Request *request, const Fp8Input *input);
 
 // A pattern that has matched nothing is misuse.
 bool fp8_patterns_check(const Fp8Request *request, Fp8Error *error);
-
-#endif

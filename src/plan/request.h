@@ -1,10 +1,9 @@
 // What the user asked for, as far as it decides the output's bytes.
-#ifndef FP8_PLAN_REQUEST_H
-#define FP8_PLAN_REQUEST_H
+#pragma once
 
 #include "container/container.h"
-#include "model/recipe.h"
-#include "model/stats.h"
+#include "core/recipe.h"
+#include "core/stats.h"
 
 typedef enum {
     FP8_QUANTIZE,
@@ -26,7 +25,7 @@ typedef enum { FP8_INCLUDE, FP8_EXCLUDE, FP8_ONLY } Fp8PatternKind;
 typedef struct {
     Fp8PatternKind kind;
     const char *glob;
-    bool matched; // set by planning
+    bool matched; // by any input so far
 } Fp8Pattern;
 
 typedef enum { FP8_SPLIT_FIRST, FP8_SPLIT_LAST, FP8_SPLIT_INTERLEAVED } Fp8Split;
@@ -38,19 +37,18 @@ typedef struct {
     float alpha, limit, up_bias;
 } Fp8SwigluRequest;
 
+typedef FP8_LIST(Fp8Range) Fp8IndexRanges;
+
 typedef struct {
     Fp8Command command;
     Fp8Recipe recipe;   // its scheme is NULL unless the output is quantized
     const Fp8Dtype *to; // may be NULL
     bool overflows_to_nonfinite, saturates_nonfinite;
     FP8_LIST(Fp8Pattern) patterns;
-    FP8_LIST(Fp8Range) selected; // indexes along dimension 0
+    Fp8IndexRanges selected; // along dimension 0
     Fp8SwigluRequest swiglu;
 
-    unsigned threads;
     const Fp8Container *container; // of an output that is one file; NULL for a folder
     bool gzip;
     const Fp8Names *kept_wide; // by --keep-above, in one table for each checkpoint; may be NULL
 } Fp8Request;
-
-#endif

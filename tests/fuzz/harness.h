@@ -1,7 +1,6 @@
 // What the fuzz targets share. Their current folder is a private one below $TMPDIR, and their stdin
 // is empty.
-#ifndef FP8_TESTS_FUZZ_HARNESS_H
-#define FP8_TESTS_FUZZ_HARNESS_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -33,5 +32,3 @@ Fp8Status fuzz_run_arguments(int count, const char *const *arguments);
 
 // The same for a command line of words between single spaces, on one CPU thread.
 Fp8Status fuzz_run(const char *line);
-
-#endif

@@ -101,7 +101,7 @@ def test_the_first_run_equals_the_whole_build(first_run, tool):
 def test_missing_kernels_are_explained(first_run, tmp_path):
     tool = Tool(first_run / "build/fp8conv", tmp_path)
     job = "quantize", SAMPLE, "-o", "output"
-    assert_mentions(tool.refuse(*job, "--device=cuda"), "without CUDA")
+    assert_mentions(tool.refuse(*job, "--device=cuda"), "without CUDA", "-Dcuda=enabled")
     message = tool.using(FP8CONV_CPU="scalar").refuse(*job, status=MISUSE)
     assert_mentions(message, "scalar", "-Dthis_machine=false")
 

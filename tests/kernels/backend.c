@@ -38,12 +38,12 @@ bool backend_run(Backend *backend, Fp8Result *results, const Fp8Op *ops, size_t 
         return true;
     }
     // The copy in takes the poison along.
-    const Fp8Batch batch = {.ops = ops,
+    const Fp8OpList list = {.ops = ops,
                             .results = results,
                             .count = count,
                             .in_bytes = (size_t)(room.out - start.in),
                             .out_offset = backend->bytes / 2,
                             .out_bytes = (size_t)(room.out - start.out)};
     Fp8GpuSeconds seconds = {0};
-    return fp8_gpu_run(backend->slot, &seconds, &batch, error);
+    return fp8_gpu_run(backend->slot, &seconds, &list, error);
 }

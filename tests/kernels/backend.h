@@ -1,6 +1,5 @@
 // Any back end, with a buffer, behind one call.
-#ifndef FP8_TESTS_BACKEND_H
-#define FP8_TESTS_BACKEND_H
+#pragma once
 
 #include "backend/cpu.h"
 #include "backend/gpu.h"
@@ -26,5 +25,3 @@ Room backend_room(const Backend *backend);
 // Fills the output that `room` has handed out with POISON, and runs the operations.
 bool backend_run(Backend *backend, Fp8Result *results, const Fp8Op *ops, size_t count, Room room,
                  Fp8Error *error);
-
-#endif

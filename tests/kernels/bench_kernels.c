@@ -1,7 +1,7 @@
 // Times the kernels that fp8conv runs, through the calls that it makes.
 // Usage: bench_kernels [--json] [--gpu | --cpu] [PART_OF_A_ROW'S_NAME]
 // GPU rates count bytes read and written, on 2^28 elements. CPU rates count the input of one core,
-// with statistics, on a window the size of the tool's.
+// with statistics, on a region the size of the tool's.
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
@@ -74,9 +74,9 @@ static bool time_on_gpu(double *gb_per_s, Backend *gpu, const Fp8Op *op, size_t 
         ops[k].choice.error_margin += k; // equal operations would share a launch
     }
     for (int i = -1; i < REPEATS; i++) {
-        const Fp8Batch batch = {ops, results, LAUNCHES, i < 0 ? in_bytes : 0, 0, 0};
+        const Fp8OpList list = {ops, results, LAUNCHES, i < 0 ? in_bytes : 0, 0, 0};
         Fp8GpuSeconds stages = {0};
-        if (!fp8_gpu_run(gpu->slot, &stages, &batch, error))
+        if (!fp8_gpu_run(gpu->slot, &stages, &list, error))
             return false;
         seconds[i < 0 ? 0 : i] = stages.kernel / LAUNCHES;
     }

@@ -6,7 +6,7 @@
 #define BLOCK {.format = FP8_F32, .rows = 128, .cols = 128}
 #define GROUP(size) {.format = FP8_F32, .rows = 1, .cols = (size)}
 #define MX {.format = FP8_E8M0, .rows = 1, .cols = 32}
-#define NVFP4 {.format = FP8_E4M3, .rows = 1, .cols = 16, .outer = OUTER_DIVIDES}
+#define NVFP4 {.format = FP8_E4M3, .rows = 1, .cols = 16, .global = OUTER_DIVIDES}
 
 #define CAST(from, to) .kind = FP8_OP_CONVERT, .in = FP8_##from, .out = FP8_##to
 #define QUANTIZE(to) .kind = FP8_OP_QUANTIZE, .in = FP8_BF16, .out = FP8_##to, .out_scales
@@ -62,7 +62,7 @@ const BenchRow bench_rows[] = {
     {"search e4m3 group 128", 0, {QUANTIZE(E4M3) = GROUP(128), .search = true}},
     {"search mxfp4", 0, {QUANTIZE(E2M1) = MX, MICROSCALE, .search = true}},
     {"search nvfp4", 0, {QUANTIZE(E2M1) = NVFP4, .search = true}},
-    {"survey bf16", 0, {.kind = FP8_OP_SURVEY, .in = FP8_BF16}},
+    {"scan bf16", 0, {.kind = FP8_OP_SCAN, .in = FP8_BF16}},
     {"compare bf16", 0, {.kind = FP8_OP_COMPARE, .in = FP8_BF16}},
     {0},
 };

@@ -1,6 +1,5 @@
 // What the kernel benchmark times.
-#ifndef FP8_TESTS_BENCH_ROWS_H
-#define FP8_TESTS_BENCH_ROWS_H
+#pragma once
 
 #include "tests/kernels/sample.h"
 
@@ -11,5 +10,3 @@ typedef struct {
 } BenchRow;
 
 extern const BenchRow bench_rows[];
-
-#endif

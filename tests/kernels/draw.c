@@ -44,7 +44,7 @@ static Grid grid(uint64_t *state, Fp8Format *element, Fp8ScaleRule *rule) {
     case 1:
         *element = FP8_E2M1;
         drawn = (Grid){.format = FP8_E4M3, .rows = 1, .cols = 16};
-        drawn.outer = PICK(state, OUTER_DIVIDES, OUTER_MULTIPLIES);
+        drawn.global = PICK(state, OUTER_DIVIDES, OUTER_MULTIPLIES);
         return drawn;
     case 2:
     case 3:
@@ -162,15 +162,15 @@ Sample draw_swiglu(uint64_t seed) {
     return sample;
 }
 
-Sample draw_survey(uint64_t seed) {
+Sample draw_scan(uint64_t seed) {
     Sample sample = seed % 2 ? draw_quantize(seed) : draw_dequantize(seed);
-    sample.kind = FP8_OP_SURVEY;
+    sample.kind = FP8_OP_SCAN;
     sample.out = FP8_NO_FORMAT;
     return sample;
 }
 
 Sample draw_compare(uint64_t seed) {
-    Sample sample = draw_survey(seed);
+    Sample sample = draw_scan(seed);
     sample.kind = FP8_OP_COMPARE;
     return sample;
 }

@@ -1,12 +1,9 @@
 // Random samples of each kind of job. A seed always gives the same one.
-#ifndef FP8_TESTS_DRAW_H
-#define FP8_TESTS_DRAW_H
+#pragma once
 
 #include "tests/kernels/sample.h"
 
 typedef Sample Draw(uint64_t seed);
 
 Draw draw_cast, draw_quantize, draw_given_scales, draw_dequantize, draw_requantize;
-Draw draw_search, draw_search_totals, draw_stochastic, draw_swiglu, draw_survey, draw_compare;
-
-#endif
+Draw draw_search, draw_search_totals, draw_stochastic, draw_swiglu, draw_scan, draw_compare;

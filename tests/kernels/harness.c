@@ -34,7 +34,7 @@ int run_cases(int argc, char **argv, const struct CMUnitTest *cases, size_t coun
     return failures ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
-void run_batch(Backend *backend, Fp8Result *results, const Fp8Op *ops, size_t count, Room room) {
+void run_list(Backend *backend, Fp8Result *results, const Fp8Op *ops, size_t count, Room room) {
     Fp8Error error = {0};
     if (!backend_run(backend, results, ops, count, room, &error))
         fail_msg("%s", error.message);
@@ -42,7 +42,7 @@ void run_batch(Backend *backend, Fp8Result *results, const Fp8Op *ops, size_t co
 
 Fp8Result run_op(Backend *backend, const Fp8Op *op, Room room) {
     Fp8Result result;
-    run_batch(backend, &result, op, 1, room);
+    run_list(backend, &result, op, 1, room);
     return result;
 }
 

@@ -84,7 +84,8 @@ float oracle_scale(const Fp8Scales *scales, uint32_t row, uint32_t col) {
     const float stored = (float)oracle_decode(
         view.codec.format, read_code(&view, (row + scales->row_phase) / scales->block_rows,
                                      (col + scales->col_phase) / scales->block_cols));
-    return scales->has_outer ? stored * scales->outer_multiplier / scales->outer_divisor : stored;
+    return scales->has_global ? stored * scales->global_multiplier / scales->global_divisor
+                              : stored;
 }
 
 double oracle_value(const Fp8View *view, uint32_t row, uint32_t col) {

@@ -1,6 +1,5 @@
 // The number formats once more, slowly and from their definitions, sharing nothing with kernels/.
-#ifndef FP8_TESTS_ORACLE_H
-#define FP8_TESTS_ORACLE_H
+#pragma once
 
 #include "tests/kernels/sample.h"
 
@@ -14,5 +13,3 @@ bool oracle_overflows(Fp8Format format, double value);
 // An element's scale, 1 if it has none, and its value under that scale.
 float oracle_scale(const Fp8Scales *scales, uint32_t row, uint32_t col);
 double oracle_value(const Fp8View *view, uint32_t row, uint32_t col);
-
-#endif

@@ -131,7 +131,7 @@ static void fill(const Fp8View *view, uint32_t rows, uint32_t cols, Data data, u
 }
 
 static Fp8Scales take_scales(uint8_t **next, const Fp8Op *op, const Grid *grid, float amax) {
-    const float outer = fp8_scaling_outer(fp8_bits(amax), grid->outer == OUTER_DIVIDES);
+    const float global = fp8_scaling_global(fp8_bits(amax), grid->global == OUTER_DIVIDES);
     Fp8Scales scales = {
         .codec = fp8_codec(grid->format),
         .block_rows = grid->rows,
@@ -139,9 +139,9 @@ static Fp8Scales take_scales(uint8_t **next, const Fp8Op *op, const Grid *grid, 
         .pitch = op->cols ? (op->cols - 1 + grid->col_phase) / grid->cols + 1 : 0,
         .row_phase = grid->row_phase,
         .col_phase = grid->col_phase,
-        .has_outer = grid->outer != NO_OUTER,
-        .outer_multiplier = grid->outer == OUTER_MULTIPLIES ? outer : 1,
-        .outer_divisor = grid->outer == OUTER_DIVIDES ? outer : 1,
+        .has_global = grid->global != NO_OUTER,
+        .global_multiplier = grid->global == OUTER_MULTIPLIES ? global : 1,
+        .global_divisor = grid->global == OUTER_DIVIDES ? global : 1,
     };
     scales.data = take(next, scale_rows(op, &scales) * scales_view(&scales).pitch_bytes);
     return scales;
@@ -150,7 +150,7 @@ static Fp8Scales take_scales(uint8_t **next, const Fp8Op *op, const Grid *grid, 
 // Scales that suit weights, or any bit pattern.
 static void fill_scales(const Fp8Op *op, const Fp8View *view, bool any_bits, uint64_t *state) {
     const Fp8View scales = scales_view(&view->scales);
-    const double usual = view->scales.has_outer ? 100 : 0.05 / fp8_float(view->codec.max_bits);
+    const double usual = view->scales.has_global ? 100 : 0.05 / fp8_float(view->codec.max_bits);
     for (uint32_t row = 0; row < scale_rows(op, &view->scales); row++)
         for (uint32_t col = 0; col < view->scales.pitch; col++) {
             const double scale = usual * (1 + random_below(state, 1000) / 300.0);
@@ -241,8 +241,8 @@ const char *format_name(Fp8Format format) {
 }
 
 static void print_side(const char *label, Fp8Format format, const Grid *grid) {
-    printf("# %s %s, scales %s per %ux%u, outer %d, phase %u,%u\n", label, format_name(format),
-           format_name(grid->format), grid->rows, grid->cols, grid->outer, grid->row_phase,
+    printf("# %s %s, scales %s per %ux%u, global %d, phase %u,%u\n", label, format_name(format),
+           format_name(grid->format), grid->rows, grid->cols, grid->global, grid->row_phase,
            grid->col_phase);
 }
 

@@ -1,6 +1,5 @@
 // Builds an operation, with generated input, from a short description.
-#ifndef FP8_TESTS_SAMPLE_H
-#define FP8_TESTS_SAMPLE_H
+#pragma once
 
 #include <stddef.h>
 
@@ -26,7 +25,7 @@ typedef enum { NO_GATE, GATE_PLAIN, GATE_UNROUNDED, GATE_CLAMPED } Gate;
 typedef struct {
     Fp8Format format; // FP8_NO_FORMAT without scales
     uint32_t rows, cols;
-    Outer outer;
+    Outer global;
     uint32_t row_phase, col_phase;
 } Grid;
 
@@ -54,7 +53,7 @@ uint32_t random_below(uint64_t *state, uint32_t limit);
 uint64_t read_code(const Fp8View *view, uint32_t row, uint32_t col);
 void write_code(const Fp8View *view, uint32_t row, uint32_t col, uint64_t code);
 
-// The scales of a window, as a view with one element for each block.
+// The scales of a region, as a view with one element for each block.
 Fp8View scales_view(const Fp8Scales *scales);
 uint32_t scale_rows(const Fp8Op *op, const Fp8Scales *scales);
 
@@ -65,5 +64,3 @@ Fp8Op build_sample(Room *room, const Sample *sample);
 
 const char *format_name(Fp8Format format);
 void print_sample(const Sample *sample);
-
-#endif

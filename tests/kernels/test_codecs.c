@@ -5,7 +5,7 @@
 #include "tests/kernels/harness.h"
 #include "tests/kernels/oracle.h"
 
-enum { MOST_CODES = 1 << 16, WINDOW = MOST_CODES / FP8_BATCH_OPS };
+enum { MOST_CODES = 1 << 16, REGION = MOST_CODES / FP8_MAX_OPS };
 
 static const Fp8Format narrower_than_f32[] = {FP8_BF16,     FP8_F16,      FP8_E4M7, FP8_E4M3,
                                               FP8_E5M2,     FP8_E4M3FNUZ, FP8_E3M2, FP8_E2M3,
@@ -13,21 +13,21 @@ static const Fp8Format narrower_than_f32[] = {FP8_BF16,     FP8_F16,      FP8_E4
 
 static uint64_t inputs[MOST_CODES], outputs[MOST_CODES];
 
-// In short windows, so that on a GPU the extreme values leave the rest to the fast kernels.
+// In short regions, so that on a GPU the extreme values leave the rest to the fast kernels.
 static void cast(Fp8Format to, Fp8Format from, Fp8Overflow overflow, size_t count) {
-    static Fp8Op ops[FP8_BATCH_OPS];
-    static Fp8Result results[FP8_BATCH_OPS];
+    static Fp8Op ops[FP8_MAX_OPS];
+    static Fp8Result results[FP8_MAX_OPS];
     const Sample sample = {
-        .in = from, .out = to, .overflow = overflow, .rows = 1, .cols = WINDOW, .data = DATA_ZEROS};
-    const size_t windows = (count + WINDOW - 1) / WINDOW;
+        .in = from, .out = to, .overflow = overflow, .rows = 1, .cols = REGION, .data = DATA_ZEROS};
+    const size_t regions = (count + REGION - 1) / REGION;
     Room room = backend_room(&tested);
-    for (size_t i = 0; i < windows; i++)
+    for (size_t i = 0; i < regions; i++)
         ops[i] = build_sample(&room, &sample);
     for (size_t i = 0; i < count; i++)
-        write_code(&ops[i / WINDOW].in, 0, i % WINDOW, inputs[i]);
-    run_batch(&tested, results, ops, windows, room);
+        write_code(&ops[i / REGION].in, 0, i % REGION, inputs[i]);
+    run_list(&tested, results, ops, regions, room);
     for (size_t i = 0; i < count; i++)
-        outputs[i] = read_code(&ops[i / WINDOW].out, 0, i % WINDOW);
+        outputs[i] = read_code(&ops[i / REGION].out, 0, i % REGION);
 }
 
 static size_t list_all_codes(Fp8Format format) {

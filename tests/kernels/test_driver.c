@@ -78,10 +78,10 @@ static void unknown_variants_are_misuse(void **state) {
     Fp8Result results[OPS];
     Fp8Error error;
     assert_false(run_with("FP8CONV_CUDA_FP8", "soft", results, &error));
-    assert_int_equal(error.status, FP8_MISUSE);
+    assert_int_equal(error.kind, FP8_ERROR_USAGE);
     error = (Fp8Error){0};
     assert_false(fp8_cpu_named(&(Fp8Cpu){0}, "mmx", &error));
-    assert_int_equal(error.status, FP8_MISUSE);
+    assert_int_equal(error.kind, FP8_ERROR_USAGE);
 }
 
 static void like_operations_share_launches(void **state) {

@@ -42,11 +42,11 @@ static bool same_result(const Fp8Result *found, const Fp8Result *expected, bool 
                   sizeof found->candidate_errors) == 0;
 }
 
-static void check_batch(const Sample *samples, size_t count, bool measure) {
-    static Fp8Op ops[FP8_BATCH_OPS];
-    static Fp8Op scalar_ops[FP8_BATCH_OPS];
-    static Fp8Result results[FP8_BATCH_OPS];
-    static Fp8Result scalar_results[FP8_BATCH_OPS];
+static void check_list(const Sample *samples, size_t count, bool measure) {
+    static Fp8Op ops[FP8_MAX_OPS];
+    static Fp8Op scalar_ops[FP8_MAX_OPS];
+    static Fp8Result results[FP8_MAX_OPS];
+    static Fp8Result scalar_results[FP8_MAX_OPS];
     Room room = backend_room(&tested);
     Room scalar_room = backend_room(&scalar);
     for (size_t i = 0; i < count; i++) {
@@ -54,8 +54,8 @@ static void check_batch(const Sample *samples, size_t count, bool measure) {
         ops[i].measure = measure;
         scalar_ops[i] = build_sample(&scalar_room, &samples[i]);
     }
-    run_batch(&tested, results, ops, count, room);
-    run_batch(&scalar, scalar_results, scalar_ops, count, scalar_room);
+    run_list(&tested, results, ops, count, room);
+    run_list(&scalar, scalar_results, scalar_ops, count, scalar_room);
     for (size_t i = 0; i < count; i++)
         if (!same_output(&ops[i], &scalar_ops[i]) ||
             !same_result(&results[i], &scalar_results[i], measure)) {
@@ -65,12 +65,12 @@ static void check_batch(const Sample *samples, size_t count, bool measure) {
 }
 
 static void check(Draw *draw) {
-    enum { BATCH = 4 };
-    for (uint64_t seed = 0; seed < SAMPLES; seed += BATCH) {
-        Sample samples[BATCH];
-        for (int i = 0; i < BATCH; i++)
+    enum { LIST_LENGTH = 4 };
+    for (uint64_t seed = 0; seed < SAMPLES; seed += LIST_LENGTH) {
+        Sample samples[LIST_LENGTH];
+        for (int i = 0; i < LIST_LENGTH; i++)
             samples[i] = draw(seed + i);
-        check_batch(samples, BATCH, seed % 5 || samples[0].kind > FP8_OP_QUANTIZE);
+        check_list(samples, LIST_LENGTH, seed % 5 || samples[0].kind > FP8_OP_QUANTIZE);
     }
 }
 
@@ -89,7 +89,7 @@ DRAWN_CASE(search)
 DRAWN_CASE(search_totals)
 DRAWN_CASE(stochastic)
 DRAWN_CASE(swiglu)
-DRAWN_CASE(survey)
+DRAWN_CASE(scan)
 DRAWN_CASE(compare)
 
 static void model_shapes(void **state) {
@@ -105,24 +105,24 @@ static void model_shapes(void **state) {
                                .out_scales = grids[i % LENGTH(grids)],
                                .rows = shapes[i / LENGTH(grids)][0],
                                .cols = shapes[i / LENGTH(grids)][1]};
-        check_batch(&sample, 1, true);
+        check_list(&sample, 1, true);
     }
 }
 
 // Tensors of a few recipes in turn, each with data and a tensor-wide scale of its own.
-static void full_batch_of_small_tensors(void **state) {
+static void full_list_of_small_tensors(void **state) {
     (void)state;
-    static Sample samples[FP8_BATCH_OPS];
+    static Sample samples[FP8_MAX_OPS];
     Draw *const draws[] = {draw_quantize, draw_dequantize, draw_stochastic, draw_search};
     for (uint64_t round = 0; round < 12; round++) {
-        for (uint32_t i = 0; i < FP8_BATCH_OPS; i++) {
+        for (uint32_t i = 0; i < FP8_MAX_OPS; i++) {
             samples[i] = draws[i % LENGTH(draws)](round);
             samples[i].rows = 2;
             samples[i].cols = 64;
             samples[i].seed = i;
             samples[i].data = i % 3 ? DATA_WEIGHTS : i / 3 % DATA_COUNT;
         }
-        check_batch(samples, FP8_BATCH_OPS, true);
+        check_list(samples, FP8_MAX_OPS, true);
     }
 }
 
@@ -159,9 +159,9 @@ int main(int argc, char **argv) {
         cmocka_unit_test(stochastic),
         cmocka_unit_test(swiglu),
         cmocka_unit_test(model_shapes),
-        cmocka_unit_test(full_batch_of_small_tensors),
+        cmocka_unit_test(full_list_of_small_tensors),
         cmocka_unit_test(samples_reach_every_gpu_kernel),
-        cmocka_unit_test(survey),
+        cmocka_unit_test(scan),
         cmocka_unit_test(compare),
     };
     const size_t cpu_only = 2;

@@ -129,7 +129,7 @@ static double expected_scale(const Fp8Op *op, float amax) {
     const Fp8Format element = op->out.codec.format;
     const float max = (float)oracle_decode(element, oracle_max_code(element));
     const double floor = oracle_decode(type, type != FP8_E8M0);
-    const float quotient = amax / max * scales->outer_divisor / scales->outer_multiplier;
+    const float quotient = amax / max * scales->global_divisor / scales->global_multiplier;
     if (amax == 0)
         return type == FP8_E8M0 ? floor : 1;
     if (op->choice.rule == FP8_SCALE_MICROSCALE)
@@ -168,12 +168,12 @@ static void scales_follow_their_rule_and_stay_usable(void **state) {
 
 static void tensor_wide_scales_are_finite_and_positive(void **state) {
     (void)state;
-    assert_true(fp8_scaling_outer(0, true) == 1 && fp8_scaling_outer(0, false) == 1);
-    assert_true(fp8_scaling_outer(fp8_bits(3), true) == 896);
-    assert_true(fp8_scaling_outer(fp8_bits(5376), false) == 2);
-    assert_true(fp8_scaling_outer(1, true) == 0x1p100F);
-    assert_true(fp8_scaling_outer(1, false) == 0x1p-100F);
-    assert_true(fp8_scaling_outer(fp8_bits(FLT_MAX), true) >= FLT_MIN);
+    assert_true(fp8_scaling_global(0, true) == 1 && fp8_scaling_global(0, false) == 1);
+    assert_true(fp8_scaling_global(fp8_bits(3), true) == 896);
+    assert_true(fp8_scaling_global(fp8_bits(5376), false) == 2);
+    assert_true(fp8_scaling_global(1, true) == 0x1p100F);
+    assert_true(fp8_scaling_global(1, false) == 0x1p-100F);
+    assert_true(fp8_scaling_global(fp8_bits(FLT_MAX), true) >= FLT_MIN);
 }
 
 static void search_makes_no_block_worse(void **state) {
@@ -217,7 +217,7 @@ static void search_lowers_the_error_of_weights(void **state) {
     assert_true(search_gain(FP8_E2M1, (Grid){FP8_E4M3, 1, 16, OUTER_DIVIDES, 0, 0}) > 0.10);
 }
 
-static void search_by_windows_finds_the_same_scale(void **state) {
+static void search_by_regions_finds_the_same_scale(void **state) {
     (void)state;
     Sample sample = {.kind = FP8_OP_QUANTIZE,
                      .in = FP8_BF16,
@@ -237,7 +237,7 @@ static void search_by_windows_finds_the_same_scale(void **state) {
     write_code(&stored, 0, 0, plain_code);
     op.kind = FP8_OP_SEARCH;
     op.rows = 2;
-    for (int window = 0; window < 3; window++, op.in.data += 2 * op.in.pitch_bytes)
+    for (int region = 0; region < 3; region++, op.in.data += 2 * op.in.pitch_bytes)
         tested.cpu.run(&sums, &op);
     assert_int_equal(fp8_scaling_best_code(&op, plain_code, sums.candidate_errors), best_code);
 }
@@ -336,7 +336,7 @@ static void swiglu_is_close_to_float64(void **state) {
     }
 }
 
-static bool survey_is_right(const Run *run) {
+static bool scan_is_right(const Run *run) {
     Fp8Result expected = {0};
     for (uint32_t i = 0; i < run->op.rows * run->op.cols; i++) {
         const float value =
@@ -355,9 +355,9 @@ static bool survey_is_right(const Run *run) {
            stats_agree(&run->result.stats, &expected.stats);
 }
 
-static void survey(void **state) {
+static void scan(void **state) {
     (void)state;
-    check_samples(draw_survey, survey_is_right);
+    check_samples(draw_scan, scan_is_right);
 }
 
 static bool comparison_is_right(const Run *run) {
@@ -386,11 +386,11 @@ int main(int argc, char **argv) {
         cmocka_unit_test(tensor_wide_scales_are_finite_and_positive),
         cmocka_unit_test(search_makes_no_block_worse),
         cmocka_unit_test(search_lowers_the_error_of_weights),
-        cmocka_unit_test(search_by_windows_finds_the_same_scale),
+        cmocka_unit_test(search_by_regions_finds_the_same_scale),
         cmocka_unit_test(stochastic_rounding_is_unbiased),
         cmocka_unit_test(noise_depends_on_key_and_index_alone),
         cmocka_unit_test(swiglu_is_close_to_float64),
-        cmocka_unit_test(survey),
+        cmocka_unit_test(scan),
         cmocka_unit_test(compare),
     };
     return run_cases(argc, argv, cases, LENGTH(cases));

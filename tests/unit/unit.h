@@ -1,6 +1,5 @@
 // cmocka with what it needs included, and a main that speaks TAP.
-#ifndef FP8_TESTS_UNIT_H
-#define FP8_TESTS_UNIT_H
+#pragma once
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -23,5 +22,3 @@ static inline uint64_t draw(uint64_t *seed, uint64_t limit) {
     *seed = *seed * UINT64_C(6364136223846793005) + UINT64_C(1442695040888963407);
     return (*seed >> 33) % limit;
 }
-
-#endif

@@ -20,7 +20,6 @@
 #include <sys/mman.h>
 #include <sys/statvfs.h>
 #include <sys/syscall.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
 // Only the first use looks the function up; threads that race store the same address.
@@ -139,11 +138,6 @@ ssize_t write(int file, const void *data, size_t size) {
 
 ssize_t pwrite64(int file, const void *data, size_t size, off64_t offset) {
     return fails("write", file, &size) ? -1 : NEXT(pwrite64)(file, data, size, offset);
-}
-
-// Only the first piece is written, which is within the call's contract.
-ssize_t pwritev64(int file, const struct iovec *pieces, int count, off64_t offset) {
-    return count > 0 ? pwrite64(file, pieces->iov_base, pieces->iov_len, offset) : 0;
 }
 
 ssize_t copy_file_range(int from, off64_t *from_offset, int to, off64_t *to_offset, size_t size,

@@ -6,7 +6,7 @@
 //   FAKE_CUDA_START_MS=N       how long starting takes (0)
 //   FAKE_CUDA_FAIL=CALL[:N]    this call, as in cuLaunchKernel, fails after N successes (0)
 //   FAKE_CUDA_DECLINE=1        fast kernels decline everything
-//   FAKE_CUDA_LOG=PATH         gains a line "DEVICE KERNEL WINDOWS" for each launch
+//   FAKE_CUDA_LOG=PATH         gains a line "DEVICE KERNEL REGIONS" for each launch
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -77,23 +77,24 @@ static int release(void *address) {
     return 0;
 }
 
-static void run_window(const Fp8Kernel *kernel, const Fp8Launch *launch, const Fp8Window *window) {
+static void run_region(const Fp8Kernel *kernel, const Fp8Launch *launch,
+                       const Fp8LaunchRegion *region) {
     Fp8Op op = launch->op;
     Fp8Result result = {0};
     Fp8Cpu cpu;
     Fp8Error error;
-    fp8_window_apply(&op, window);
-    if (kernel->walk == FP8_WALK_UNITS || kernel->walk == FP8_WALK_PIECES)
+    fp8_region_apply(&op, region);
+    if (kernel->walk == FP8_WALK_UNITS || kernel->walk == FP8_WALK_FRAGMENTS)
         op.kind = FP8_OP_CONVERT;
     if (kernel->in_bits && setting("FAKE_CUDA_DECLINE", 0)) {
-        window->totals->declined = 1;
+        region->totals->declined = 1;
         return;
     }
     fp8_cpu_named(&cpu, NULL, &error);
     cpu.run(&result, &op);
     if (kernel->walk == FP8_WALK_SCALES)
         return;
-    Fp8TotalsPart *part = &window->totals->parts[FP8_TOTALS_PARTS - 1];
+    Fp8DeviceSumsPart *part = &region->totals->parts[FP8_TOTALS_PARTS - 1];
     part->error_squares += result.stats.error_squares;
     part->signal_squares += result.stats.signal_squares;
     memcpy(&part->max_error_bits, &result.stats.max_error, sizeof part->max_error_bits);
@@ -101,7 +102,7 @@ static void run_window(const Fp8Kernel *kernel, const Fp8Launch *launch, const F
     part->underflowed += result.stats.underflowed;
     part->nonfinite += result.stats.nonfinite;
     for (int i = 0; i < FP8_MAX_CANDIDATES; i++)
-        window->totals->candidate_errors[i] += result.candidate_errors[i];
+        region->totals->candidate_errors[i] += result.candidate_errors[i];
 }
 
 // The driver's signatures have parameters that a stand-in has no use for.
@@ -280,7 +281,7 @@ int cuLaunchKernel(Fp8Handle function, unsigned grid_x, unsigned grid_y, unsigne
         block_x > FP8_MAX_THREADS)
         return INVALID_VALUE;
     for (unsigned i = 0; i < grid_y; i++)
-        run_window(kernel, launch, &launch->windows[i]);
+        run_region(kernel, launch, &launch->regions[i]);
     const char *path = getenv("FAKE_CUDA_LOG");
     FILE *log = path ? fopen(path, "a") : NULL;
     if (log) {

@@ -1,0 +1,239 @@
+#include "arch/audit.h"
+
+#include <regex.h>
+
+#include "arch/fusion.h"
+#include "arch/roles.h"
+
+enum { LONGEST_PATTERN = 256 };
+
+// A config's list of modules: exact names, and "re:" patterns anchored at the start.
+typedef struct {
+    Fp8Names exact;
+    Fp8Strings fragments; // the fp8 layout's loaders also match parts of names
+    FP8_LIST(regex_t *) patterns;
+    bool has_unread_pattern; // so no name can be called unmatched
+} ModuleList;
+
+// Python's syntax is close enough to POSIX's, short of repeat counts, classes and lookaheads.
+// Stacked repeats are passed over too, since they can take regcomp forever.
+static bool add_pattern(ModuleList *list, Fp8Arena *arena, const char *pattern) {
+    size_t repeats = 0;
+    for (const char *at = pattern; *at; at++)
+        repeats += *at == '+' || *at == '*' || *at == '?';
+    bool readable = strlen(pattern) < LONGEST_PATTERN && repeats <= 8 && !strchr(pattern, '{') &&
+                    !strstr(pattern, "(?");
+    Fp8Text text = {0};
+    fp8_text_add(&text, "^(");
+    for (const char *at = pattern; readable && *at; at++) {
+        const bool digit = at[0] == '\\' && at[1] == 'd';
+        const size_t length = at[0] == '\\' && at[1] ? 2 : 1;
+        readable = digit || length == 1 || strchr(".-_[]()$^*+?|\\", at[1]);
+        fp8_text_append(&text, digit ? "[0-9]" : at, digit ? strlen("[0-9]") : length);
+        at += length - 1;
+    }
+    fp8_text_add(&text, ")");
+    const char *posix = fp8_text_finish(&text, arena);
+    regex_t *compiled = FP8_NEW(arena, regex_t, 1);
+    if (!posix || !compiled || !FP8_APPEND(arena, list->patterns, compiled))
+        return false;
+    if (!readable || regcomp(compiled, posix, REG_EXTENDED | REG_NOSUB) != 0) {
+        list->patterns.count--;
+        list->has_unread_pattern = true;
+    }
+    return true;
+}
+
+static bool add_entries(ModuleList *list, Fp8Arena *arena, const cJSON *entries, bool fragments) {
+    FP8_JSON_EACH (entry, entries) {
+        const char *text = cJSON_GetStringValue(entry);
+        if (!text)
+            continue;
+        if (!(fp8_starts_with(text, "re:") ? add_pattern(list, arena, text + strlen("re:"))
+                                           : fp8_names_put(&list->exact, arena, text, text)) ||
+            (fragments && !FP8_APPEND(arena, list->fragments, text)))
+            return false;
+    }
+    return true;
+}
+
+static bool surely_lists(const ModuleList *list, const char *module) {
+    bool found = fp8_names_get(&list->exact, module);
+    for (size_t i = 0; !found && i < list->patterns.count; i++)
+        found = regexec(list->patterns.items[i], module, 0, NULL, 0) == 0;
+    return found;
+}
+
+static bool may_list(const ModuleList *list, const char *module) {
+    bool found = list->has_unread_pattern || surely_lists(list, module);
+    for (size_t i = 0; !found && i < list->fragments.count; i++)
+        found = strstr(module, list->fragments.items[i]) ||
+                fp8_matches_any(module, list->fragments.items[i]) ||
+                strpbrk(list->fragments.items[i], "\\$?[") ||
+                fp8_starts_with(list->fragments.items[i], ".*");
+    return found;
+}
+
+static void free_list(const ModuleList *list) {
+    for (size_t i = 0; i < list->patterns.count; i++)
+        regfree(list->patterns.items[i]);
+}
+
+static bool check_modules(Fp8Findings *findings, Fp8Arena *arena, const Fp8Contents *contents,
+                          const ModuleList *ignored, const ModuleList *targets) {
+    const bool targets_all = !targets || fp8_names_get(&targets->exact, "Linear");
+    for (size_t i = 0; i < contents->weights.count; i++) {
+        const Fp8Weight *weight = contents->weights.items[i];
+        if (weight->shape.rank != 2 || !fp8_ends_with(weight->name, ".weight"))
+            continue;
+        const char *module = fp8_arena_copy(arena, weight->name, fp8_module_length(weight->name));
+        if (!module)
+            return false;
+        const char *fault = NULL;
+        if (weight->layout && surely_lists(ignored, module))
+            fault = "it is quantized, but the config's ignore list names it; take it off that list";
+        if (weight->layout && !targets_all && !may_list(targets, module) &&
+            !fp8_names_get(&targets->exact, "Embedding"))
+            fault = "it is quantized, but none of the config's targets matches it; add it to them";
+        // The fp8 layout's loaders pass over the head by themselves.
+        const bool is_head = targets && fp8_equal(module, "lm_head");
+        if (fp8_dtype_is_wide(weight->codes.tensor->dtype) &&
+            (is_head || fp8_layer_kind(contents, weight) == FP8_LAYER_LINEAR) &&
+            !may_list(ignored, module) && (targets_all || surely_lists(targets, module)))
+            fault = "it is wide, but the config's ignore list lacks it, so loaders will expect a "
+                    "scale; add it to that list";
+        if (fault && !fp8_findings_add(findings, arena, FP8_FAULT, fp8_weight_path(weight),
+                                       weight->name, "%s", fault))
+            return false;
+    }
+    return true;
+}
+
+static bool check_ignore_list(Fp8Findings *findings, Fp8Arena *arena, const Fp8Contents *contents) {
+    const cJSON *json = contents->config.quantization;
+    const Fp8Layout *layout = contents->config.layout;
+    if (!layout || !layout->lists_wide)
+        return true;
+    const bool by_targets = layout->has_groups;
+    if (fp8_json_get(json, "quantized_layers"))
+        return true; // ModelOpt's mixed precision lists what is quantized instead
+    ModuleList ignored = {0};
+    ModuleList targets = {0};
+    bool ok = add_entries(&ignored, arena, fp8_json_get(json, "ignore"), !by_targets) &&
+              add_entries(&ignored, arena, fp8_json_get(json, "exclude_modules"), true) &&
+              add_entries(&ignored, arena, fp8_json_get(json, "modules_to_not_convert"), true) &&
+              add_entries(&ignored, arena, fp8_json_get(json, "ignored_layers"), true);
+    FP8_JSON_EACH (group, fp8_json_get(json, "config_groups"))
+        ok = ok && add_entries(&targets, arena, fp8_json_get(group, "targets"), false);
+    ok = ok && check_modules(findings, arena, contents, &ignored, by_targets ? &targets : NULL);
+    free_list(&ignored);
+    free_list(&targets);
+    return ok;
+}
+
+static bool has_groups(const Fp8Config *config) {
+    return config->layout && config->layout->has_groups;
+}
+
+// The activation scale that a config's static scheme needs beside each weight; else NULL.
+static const char *activation_scale_wanted(const Fp8Config *config) {
+    const cJSON *groups = fp8_json_get(config->quantization, "config_groups");
+    if (!has_groups(config))
+        return fp8_equal(fp8_json_get_string(config->quantization, "activation_scheme"), "static")
+                   ? ".input_scale"
+                   : NULL;
+    if (!groups || !groups->child || groups->child->next)
+        return NULL;
+    const cJSON *activations = fp8_json_get(groups->child, "input_activations");
+    if (fp8_equal(fp8_json_get_string(activations, "dynamic"), "local"))
+        return ".input_global_scale";
+    return cJSON_IsFalse(fp8_json_get(activations, "dynamic")) ? ".input_scale" : NULL;
+}
+
+// Each method's loaders know one spelling, and pass over any other.
+static bool is_misspelt(const Fp8Config *config, const Fp8Weight *weight) {
+    const Fp8Layout *layout = config->layout;
+    const char *scales = weight->scales.tensor->name;
+    // Loaders of blocks take either of DeepSeek's names, but not the usual one.
+    if (!layout || !layout->checks_suffixes)
+        return cJSON_IsArray(fp8_json_get(config->quantization, "weight_block_size")) &&
+               fp8_ends_with(scales, fp8_compressed_tensors.scale_suffix);
+    const bool wants_packed = weight->codes.format == FP8_E2M1 && *layout->packed_suffix;
+    return !fp8_ends_with(scales, layout->scale_suffix) ||
+           wants_packed != fp8_ends_with(weight->codes.tensor->name, FP8_PACKED_SUFFIX);
+}
+
+static const char *spelling_fault(const Fp8Config *config, const Fp8Weight *weight) {
+    const char *format = fp8_json_get_string(config->quantization, "format");
+    if (has_groups(config) && fp8_matches_any(format, "*-quantized") &&
+        (weight->codes.format == FP8_E2M1) != !!strstr(format, "pack"))
+        return "its width is not that of the config's format";
+    return is_misspelt(config, weight)
+               ? "its tensors are not named as the config's method names them, so loaders will "
+                 "miss its scale"
+               : NULL;
+}
+
+static bool check_spellings(Fp8Findings *findings, Fp8Arena *arena, const Fp8Contents *contents) {
+    const Fp8Names *tensors = &contents->checkpoint->tensors;
+    const char *wanted = activation_scale_wanted(&contents->config);
+    for (size_t i = 0; i < contents->weights.count; i++) {
+        const Fp8Weight *weight = contents->weights.items[i];
+        const size_t module = fp8_module_length(weight->name);
+        if (!weight->scales.tensor || weight->obscured)
+            continue;
+        const char *fault = spelling_fault(&contents->config, weight);
+        if (!fault && wanted && module < strlen(weight->name) &&
+            !fp8_names_get_joined(tensors, weight->name, module, wanted) &&
+            !fp8_names_get_joined(tensors, weight->name, module, ".activation_scale"))
+            fault = "the config has static activations, but its input scale is missing";
+        if (fault &&
+            !fp8_findings_add(findings, arena, FP8_FAULT, fp8_weight_path(weight), weight->name,
+                              "%s; correct the config, or rewrite the model with fp8conv quantize",
+                              fault))
+            return false;
+    }
+    return true;
+}
+
+static bool check_partners(Fp8Findings *findings, Fp8Arena *arena, const Fp8Contents *contents) {
+    Fp8Names firsts = {0};
+    for (size_t i = 0; i < contents->weights.count; i++) {
+        const Fp8Weight *weight = contents->weights.items[i];
+        if (weight->shape.rank < 2 || weight->obscured || !fp8_ends_with(weight->name, ".weight"))
+            continue;
+        const Fp8Weight *first =
+            fp8_fusion_join(&firsts, arena, fp8_selection_key(weight->name), weight);
+        if (!first)
+            return false;
+        if ((weight->layout || first->layout) &&
+            fp8_weight_dtype(weight) != fp8_weight_dtype(first) &&
+            !fp8_findings_add(findings, arena, FP8_FAULT, fp8_weight_path(weight), weight->name,
+                              "it is %s and its fused partner %s is %s; engines need both alike, "
+                              "so quantize the original again",
+                              fp8_weight_dtype(weight)->name, first->name,
+                              fp8_weight_dtype(first)->name))
+            return false;
+    }
+    return true;
+}
+
+bool fp8_audit(Fp8Findings *findings, Fp8Arena *arena, const Fp8Contents *contents) {
+    const Fp8Config *config = &contents->config;
+    bool has_scaled = false;
+    for (size_t i = 0; i < contents->weights.count; i++)
+        has_scaled |=
+            contents->weights.items[i]->scales.tensor || contents->weights.items[i]->obscured;
+    if (config->quantization && !has_scaled)
+        return fp8_findings_add(
+            findings, arena, FP8_FAULT, config->path, NULL,
+            "it has a quantization_config, but no tensor is quantized; remove it");
+    if (contents->checkpoint->config.json && !config->quantization && has_scaled &&
+        !fp8_findings_add(findings, arena, FP8_FAULT, config->path, NULL,
+                          "it has no quantization_config, so loaders will ignore the weights' "
+                          "scales; restore it, or run fp8conv dequantize"))
+        return false;
+    return check_ignore_list(findings, arena, contents) &&
+           check_spellings(findings, arena, contents) &&
+           (!contents->fuses_layers || check_partners(findings, arena, contents));
+}

@@ -1,0 +1,49 @@
+#include "arch/fusion.h"
+
+#include "base/checked.h"
+
+static const char *const fused[] = {
+    "q_proj k_proj v_proj",
+    "gate_proj up_proj",
+    "w1 w3",
+    "q_a_proj kv_a_proj_with_mqa",
+    "wq wk wv",
+    "query key value",
+    "q k v",
+    "wi_0 wi_1",
+    "to_q to_k to_v",
+    "add_q_proj add_k_proj add_v_proj",
+};
+
+size_t fp8_experts_length(const char *name) {
+    const char *at = strstr(name, ".experts.");
+    return at ? (size_t)(at - name) + strlen(".experts") : 0;
+}
+
+Fp8FusionKey fp8_fusion_key(const char *name) {
+    const size_t length = fp8_module_length(name);
+    const char *dot = memrchr(name, '.', length);
+    const size_t prefix = dot ? (size_t)(dot - name) + 1 : 0;
+    char last[32] = {0};
+    if (length - prefix >= sizeof last || length == strlen(name))
+        return (Fp8FusionKey){name, 0, NULL};
+    memcpy(last, name + prefix, length - prefix);
+    for (size_t i = 0; i < FP8_COUNT(fused); i++)
+        if (fp8_matches_any(last, fused[i]))
+            return (Fp8FusionKey){name, prefix, fused[i]};
+    return (Fp8FusionKey){name, 0, NULL};
+}
+
+Fp8FusionKey fp8_selection_key(const char *name) {
+    const size_t experts = fp8_experts_length(name);
+    return experts ? (Fp8FusionKey){name, experts, " experts"} : fp8_fusion_key(name);
+}
+
+void *fp8_fusion_join(Fp8Names *groups, Fp8Arena *arena, Fp8FusionKey key, const void *value) {
+    void *first =
+        key.label ? fp8_names_get_joined(groups, key.name, key.prefix_length, key.label) : NULL;
+    if (first || !key.label)
+        return first ? first : (void *)value;
+    const char *text = fp8_arena_join(arena, key.name, key.prefix_length, key.label);
+    return text && fp8_names_put(groups, arena, text, value) ? (void *)value : NULL;
+}

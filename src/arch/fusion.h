@@ -1,0 +1,23 @@
+// Layers that engines join into one, and that must therefore be quantized alike.
+#pragma once
+
+#include "core/weight.h"
+
+// The length of a name up to the end of ".experts", for a routed expert; else 0.
+size_t fp8_experts_length(const char *name);
+
+// Layers that engines concatenate have equal keys: a prefix of the name, and a label.
+typedef struct {
+    const char *name;
+    size_t prefix_length;
+    const char *label; // NULL for a layer that is fused with none
+} Fp8FusionKey;
+
+Fp8FusionKey fp8_fusion_key(const char *name);
+
+// Likewise for layers that must be all quantized or all wide, which takes in a layer's experts.
+Fp8FusionKey fp8_selection_key(const char *name);
+
+// For tables by key. Gives the value that the key has already, else `value`, which it then gets if
+// it has a label. NULL if memory ran out.
+void *fp8_fusion_join(Fp8Names *groups, Fp8Arena *arena, Fp8FusionKey key, const void *value);

@@ -1,0 +1,84 @@
+#include "command/trial.h"
+
+#include "base/checked.h"
+
+static const struct {
+    const char *format, *scale;
+} main_recipes[] = {
+    {"e4m3", "row"}, {"e4m3", "tensor"}, {"e4m3", "block"}, {"mxfp8", NULL},
+    {"mxfp6", NULL}, {"nvfp4", NULL},    {"mxfp4", NULL},
+};
+
+static bool run_trial(Fp8Results *results, const Fp8Invocation *invocation, Fp8Arena *arena,
+                      const Fp8Plan *plan) {
+    return fp8_results_start(results, arena, plan) &&
+           fp8_execute(results, &invocation->runner, arena, plan, NULL);
+}
+
+bool fp8_measure_kept_wide(Fp8Request *request, const Fp8Invocation *invocation, Fp8Arena *arena,
+                           const Fp8Input *input) {
+    Fp8Arena trial = {.error = arena->error};
+    Fp8Names *kept = FP8_NEW(arena, Fp8Names, input->model.checkpoints.count);
+    Fp8Plan plan;
+    Fp8Results results;
+    bool ok = kept && fp8_plan_conversion(&plan, &trial, input, request) &&
+              run_trial(&results, invocation, &trial, &plan);
+    for (size_t i = 0; ok && i < plan.choices.decisions.count; i++) {
+        const Fp8Decision *decision = &plan.choices.decisions.items[i];
+        const Fp8Stats stats = fp8_results_of(&results, &plan, i).stats;
+        if (!decision->left_wide && fp8_relative_error(&stats) > invocation->settings->keep_above)
+            ok =
+                fp8_names_put(&kept[decision->checkpoint], arena, decision->name, decision->weight);
+    }
+    fp8_arena_free(&trial);
+    request->kept_wide = kept;
+    return ok;
+}
+
+static bool add_measurement(Fp8Report *report, const Fp8Plan *plan, const Fp8Results *results) {
+    Fp8Measurement measurement = {.recipe = plan->choices.recipe};
+    Fp8Stats total = {0};
+    for (size_t i = 0; i < plan->choices.decisions.count; i++) {
+        const Fp8Stats stats = fp8_results_of(results, plan, i).stats;
+        measurement.bytes_out += plan->products.items[i].bytes;
+        measurement.worst_rel_l2 = fmax(measurement.worst_rel_l2, fp8_relative_error(&stats));
+        fp8_stats_merge(&total, &stats);
+    }
+    measurement.rel_l2 = fp8_relative_error(&total);
+    return FP8_APPEND(report->arena, report->measurements, measurement);
+}
+
+bool fp8_measure_formats(const Fp8Invocation *invocation, const Fp8Input *input,
+                         const Fp8Request *request, const Fp8Plan *own,
+                         const Fp8Results *own_results) {
+    bool ok = add_measurement(invocation->report, own, own_results);
+    for (size_t i = 0; ok && i < FP8_COUNT(main_recipes); i++) {
+        Fp8Request other = *request;
+        Fp8Recipe *recipe = &other.recipe;
+        recipe->scheme = fp8_scheme_named(main_recipes[i].format);
+        recipe->block = (Fp8Block){1, recipe->scheme->group};
+        recipe->scale_format = recipe->scheme->scale_format;
+        recipe->power_of_two = false;
+        recipe->layout = NULL;
+        other.kept_wide = NULL;
+        if (main_recipes[i].scale)
+            (void)fp8_block_parse(&recipe->block, main_recipes[i].scale);
+        if (recipe->scheme == own->choices.recipe.scheme &&
+            fp8_block_equal(recipe->block, own->choices.recipe.block))
+            continue;
+        Fp8Arena trial = {.error = invocation->report->arena->error};
+        Fp8Plan plan;
+        Fp8Results results;
+        // A format that this model's shapes rule out has no row.
+        if (fp8_plan_conversion(&plan, &trial, input, &other))
+            ok = (!invocation->settings->has_keep_above ||
+                  (fp8_measure_kept_wide(&other, invocation, &trial, input) &&
+                   fp8_plan_conversion(&plan, &trial, input, &other))) &&
+                 run_trial(&results, invocation, &trial, &plan) &&
+                 add_measurement(invocation->report, &plan, &results);
+        else
+            ok = !fp8_error_is_transient(trial.error);
+        fp8_arena_free(&trial);
+    }
+    return ok;
+}

@@ -1,0 +1,105 @@
+// Checks options against one another.
+#include <unistd.h>
+
+#include "command/options.h"
+#include "io/files.h"
+#include "layout/layout.h"
+
+static bool validate_recipe(Fp8Request *request, Fp8Error *error) {
+    Fp8Recipe *recipe = &request->recipe;
+    if (!recipe->scheme && request->command == FP8_QUANTIZE)
+        recipe->scheme = fp8_scheme_named("e4m3");
+    const Fp8Scheme *scheme = recipe->scheme;
+    if (!scheme) {
+        const bool quantizing = recipe->block.rows || recipe->scale_format || recipe->layout ||
+                                recipe->search ||
+                                (recipe->stochastic && request->command == FP8_SWIGLU);
+        return !quantizing ||
+               FP8_FAIL_USAGE(error, "these options are for quantizing; add --format");
+    }
+    if (scheme->group) {
+        const Fp8Block own = {1, scheme->group};
+        if ((recipe->block.rows && !fp8_block_equal(recipe->block, own)) || recipe->scale_format)
+            return FP8_FAIL_USAGE(
+                error,
+                "%s fixes its own scales; leave out --scale and --scale-type, or use --format %s",
+                scheme->name, fp8_dtype_of(scheme->element)->name);
+        recipe->block = own;
+        recipe->scale_format = scheme->scale_format;
+    }
+    if (recipe->search && recipe->stochastic)
+        return FP8_FAIL_USAGE(error, "--search picks scales for rounding to nearest, and would "
+                                     "bias --round stochastic; use one of them");
+    const Fp8Layout *layout = recipe->layout ? fp8_layout_named(recipe->layout) : NULL;
+    return !layout || fp8_layout_holds(layout, recipe) ||
+           FP8_FAIL_USAGE(
+               error, "--layout %s cannot hold this %s recipe: it holds %s. Use --layout %s",
+               layout->name, scheme->name, layout->holds,
+               fp8_layout_holds(&fp8_compressed_tensors, recipe) ? "compressed-tensors" : "native");
+}
+
+static bool validate_inputs(Fp8Settings *settings, Fp8Arena *arena) {
+    const Fp8Command command = settings->request.command;
+    const char *name = fp8_commands[command].name;
+    Fp8Strings *inputs = &settings->inputs;
+    if (command == FP8_COMPARE && inputs->count != 2)
+        return FP8_FAIL_USAGE(arena->error,
+                              "compare needs two inputs, as in fp8conv compare ORIGINAL QUANTIZED");
+    if (!inputs->count && !FP8_APPEND(arena, *inputs, "-"))
+        return false;
+    size_t standard = 0;
+    for (size_t i = 0; i < inputs->count; i++) {
+        standard += fp8_equal(inputs->items[i], "-");
+        if (!*inputs->items[i])
+            return FP8_FAIL_USAGE(arena->error,
+                                  "an input's name is empty; check the script's variables");
+    }
+    if (standard && isatty(STDIN_FILENO))
+        return FP8_FAIL_USAGE(
+            arena->error, "%s needs an input: a file, a model folder or a pipe; see fp8conv --help",
+            name);
+    if (standard > 1)
+        return FP8_FAIL_USAGE(arena->error, "standard input can be read only once; name a file");
+    if (inputs->count > 1 && (command == FP8_SWIGLU || command == FP8_INSPECT))
+        return FP8_FAIL_USAGE(arena->error, "%s takes one input, not %zu", name, inputs->count);
+    return inputs->count == 1 || !settings->output.path || !fp8_equal(settings->output.path, "-") ||
+           FP8_FAIL_USAGE(arena->error,
+                          "several inputs cannot share standard output; give -o a folder");
+}
+
+static const char *conflict_in(const Fp8Settings *settings) {
+    const Fp8Request *request = &settings->request;
+    const Fp8SwigluRequest *swiglu = &request->swiglu;
+    const bool writes = fp8_command_writes(request->command) && !settings->output.dry_run;
+    const bool data_out =
+        writes && fp8_is_standard_output(settings->output.path ? settings->output.path
+                                                               : settings->inputs.items[0]);
+    if (request->to && request->command != FP8_CONVERT && !fp8_dtype_is_usual_float(request->to))
+        return "here --to takes f32, f16 or bf16; fp8conv convert casts to the others";
+    if (settings->has_shape && !settings->dtype)
+        return "--shape describes raw input, which needs --dtype too";
+    if (!swiglu->gate != !swiglu->up || (swiglu->gate && settings->has_split))
+        return "give both --gate and --up, or else --split";
+    if (settings->measure && !settings->output.dry_run)
+        return "--measure writes no model; add --dry-run";
+    if (settings->measure && settings->inputs.count > 1)
+        return "--measure takes one input";
+    if (settings->report && settings->no_report)
+        return "--report and --no-report contradict each other; use one";
+    if (data_out + (fp8_is_standard_output(settings->report) || settings->json) +
+            fp8_is_standard_output(settings->html) >
+        1)
+        return "standard output (stdout) can take only one of the data, the report and the page; "
+               "name a file for the others";
+    return NULL;
+}
+
+bool fp8_validate_options(Fp8Settings *settings, Fp8Arena *arena) {
+    if (!validate_recipe(&settings->request, arena->error) || !validate_inputs(settings, arena))
+        return false;
+    settings->output.is_batch = settings->inputs.count > 1;
+    settings->output.has_report =
+        !settings->report && !settings->no_report && !settings->output.is_batch;
+    const char *conflict = conflict_in(settings);
+    return !conflict || FP8_FAIL_USAGE(arena->error, "%s", conflict);
+}

@@ -1,0 +1,31 @@
+#include "exec/cost.h"
+
+#define CPU_SECONDS_PER_ELEMENT 0.9e-9 // on a Xeon with all threads busy
+// A GPU takes 0.25 s to start, up to twice that while all cores compute, and 0.1 s to release.
+#define SECONDS_THAT_REPAY_A_GPU 0.5
+#define CPU_SECONDS_PER_BYTE_TO_WAIT 1.8e-9 // four times plain quantizing of 16 bits
+
+// Against plain quantizing, on the CPU.
+static double cost_per_element(const Fp8Task *task) {
+    if (!fp8_task_converts(task))
+        return 0;
+    // Scales of 8 bits leave a search few candidates.
+    const double search = !task->transform.search                                    ? 1
+                          : fp8_codec(task->output.weight->scales.format).width == 8 ? 7
+                                                                                     : 35;
+    const double two_levels = task->output.weight->global.tensor ? 0.6 : 0;
+    return search + two_levels + task->transform.stochastic +
+           3 * (task->transform.kind == FP8_TRANSFORM_SWIGLU);
+}
+
+double fp8_cost_cpu_seconds(const Fp8Task *task) {
+    return cost_per_element(task) * (double)(task->rows * task->cols) * CPU_SECONDS_PER_ELEMENT;
+}
+
+bool fp8_cost_repays_gpu(double cpu_seconds, unsigned threads) {
+    return cpu_seconds / threads > SECONDS_THAT_REPAY_A_GPU;
+}
+
+bool fp8_cost_repays_waiting(double cpu_seconds, uint64_t bytes) {
+    return cpu_seconds > CPU_SECONDS_PER_BYTE_TO_WAIT * (double)bytes;
+}

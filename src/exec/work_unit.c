@@ -1,0 +1,166 @@
+#include "exec/work_unit.h"
+
+#include <inttypes.h>
+
+#include "base/checked.h"
+#include "exec/operation.h"
+#include "exec/scale_pass.h"
+
+typedef enum { TO_DEVICE, FROM_DEVICE, HOST_ONLY } Zone;
+
+static uint8_t *place_zone(Fp8WorkUnit *unit, uint8_t *next, Zone zone) {
+    for (Fp8Chunk *chunk = unit->chunks; chunk < unit->chunks + unit->count; chunk++)
+        for (int i = 0; i < FP8_REGIONS; i++) {
+            const Zone own = !fp8_chunk_is_for_device(chunk) ? HOST_ONLY
+                             : fp8_chunk_writes(chunk, i)    ? FROM_DEVICE
+                                                             : TO_DEVICE;
+            if (own != zone || !chunk->regions[i].plane)
+                continue;
+            const bool shared = i == FP8_OUT && chunk->task->transform.kind == FP8_TRANSFORM_COPY;
+            chunk->regions[i].data = shared ? chunk->regions[FP8_IN].data : next;
+            next += shared ? 0 : fp8_chunk_region_bytes(&chunk->regions[i]);
+        }
+    return next;
+}
+
+static void place(Fp8WorkUnit *unit, uint8_t *buffer) {
+    uint8_t *outputs = place_zone(unit, buffer, TO_DEVICE);
+    uint8_t *rest = place_zone(unit, outputs, FROM_DEVICE);
+    unit->scratch = place_zone(unit, rest, HOST_ONLY);
+    unit->list = (Fp8OpList){.ops = unit->ops,
+                             .results = unit->storage,
+                             .in_bytes = (size_t)(outputs - buffer),
+                             .out_offset = (size_t)(outputs - buffer),
+                             .out_bytes = (size_t)(rest - outputs)};
+}
+
+static float decode_scalar(const Fp8Plane *plane, const uint8_t *bytes) {
+    const Fp8Codec codec = fp8_codec(plane->format);
+    return fp8_decode(&codec, codec.family, (uint32_t)fp8_load_le(bytes, (int)codec.width / 8));
+}
+
+static bool read_global(float *value, const Fp8Weight *weight, Fp8Error *error) {
+    if (!weight || !weight->global.tensor)
+        return true;
+    uint8_t bytes[sizeof *value];
+    if (!fp8_region_read(
+            &(Fp8Region){.plane = &weight->global, .rows = 1, .cols = 1, .data = bytes}, NULL, true,
+            error))
+        return false;
+    *value = decode_scalar(&weight->global, bytes);
+    return true;
+}
+
+static bool read_rest(Fp8WorkUnit *unit, Fp8Chunk *chunk, Fp8Error *error) {
+    if (!fp8_region_read_rest(&chunk->regions[FP8_IN], error))
+        return false;
+    unit->stream_ended = chunk->regions[FP8_IN].cols < chunk->cols;
+    chunk->cols = chunk->regions[FP8_OUT].cols = chunk->regions[FP8_IN].cols;
+    unit->count -= !chunk->cols;
+    return true;
+}
+
+static bool read_chunk(Fp8WorkUnit *unit, Fp8Chunk *chunk, Fp8Error *error) {
+    const Fp8Task *task = chunk->task;
+    const Fp8Region *regions = chunk->regions;
+    if (task->endless)
+        return read_rest(unit, chunk, error);
+    for (int i = FP8_IN; i <= FP8_SECOND_SCALES; i++) {
+        // Neighbouring chunks share scales.
+        const bool keep = task->rereads || chunk->phase != FP8_PHASE_MAIN || i == FP8_IN_SCALES ||
+                          i == FP8_SECOND_SCALES;
+        if (regions[i].plane && !regions[i].plane->tensor)
+            memcpy(regions[i].data, &task->transform.factor, sizeof task->transform.factor);
+        else if (regions[i].plane && !fp8_region_read(&regions[i], unit->scratch, keep, error))
+            return false;
+    }
+    if (chunk->known_block_elements && regions[FP8_OUT_SCALES].plane)
+        fp8_scale_pass_fill(chunk->scale_pass, &regions[FP8_OUT_SCALES]);
+    return read_global(&chunk->global_scales[0], task->operands[0].weight, error) &&
+           read_global(&chunk->global_scales[1], task->operands[1].weight, error);
+}
+
+bool fp8_work_unit_read(Fp8WorkUnit *unit, Fp8Slot *slot, Fp8Error *error) {
+    const double start = fp8_seconds();
+    place(unit, slot->buffer);
+    unit->stream_ended = false;
+    for (size_t i = 0; i < unit->count; i++)
+        if (!read_chunk(unit, &unit->chunks[i], error))
+            return false;
+    slot->seconds.read += fp8_seconds() - start;
+    return true;
+}
+
+static void compute_on_host(Fp8Result *result, const Fp8Chunk *chunk, const Fp8Pool *pool) {
+    const Fp8Region *regions = chunk->regions;
+    *result = (Fp8Result){0};
+    if (chunk->task->transform.kind == FP8_TRANSFORM_RECIPROCAL) {
+        const float reciprocal = 1 / decode_scalar(regions[FP8_IN].plane, regions[FP8_IN].data);
+        memcpy(regions[FP8_OUT].data, &reciprocal, sizeof reciprocal);
+        result->stats.nonfinite = !fp8_is_finite(reciprocal) || reciprocal == 0;
+    } else if (chunk->task->transform.kind == FP8_TRANSFORM_COMPARE_BYTES) {
+        for (size_t i = 0; i < chunk->cols; i++)
+            result->flagged += regions[FP8_IN].data[i] != regions[FP8_SECOND].data[i];
+    } else if (chunk->task->transform.kind != FP8_TRANSFORM_COPY) {
+        Fp8Op op;
+        fp8_operation_describe(&op, chunk);
+        fp8_pool_compute_on_cpu(pool, result, &op);
+    }
+}
+
+static bool check_finite(const Fp8Chunk *chunk, const Fp8Result *result, Fp8Error *error) {
+    const Fp8Task *task = chunk->task;
+    if (!task->transform.refuses_nonfinite || chunk->phase != FP8_PHASE_MAIN ||
+        !result->stats.nonfinite)
+        return true;
+    const Fp8Weight *weight = task->subject;
+    const bool is_scale =
+        task->transform.exact && task->operands[0].weight->codes.tensor != weight->codes.tensor;
+    return FP8_FAIL(error, "%s NaN or Inf, near row %" PRIu64 "; repair the model%s",
+                    is_scale                                       ? "its scales hold"
+                    : task->transform.kind == FP8_TRANSFORM_SWIGLU ? "its SwiGLU holds"
+                                                                   : "it holds",
+                    task->operands[0].row + chunk->at.row,
+                    is_scale ? "" : ", or use --nonfinite saturate or --exclude") ||
+           FP8_LOCATE_WEIGHT(error, weight);
+}
+
+bool fp8_work_unit_compute(Fp8WorkUnit *unit, Fp8Pool *pool, Fp8Slot *slot, Fp8Error *error) {
+    const double start = fp8_seconds();
+    size_t on_host = unit->count;
+    for (size_t i = 0; i < unit->count; i++) {
+        const Fp8Chunk *chunk = &unit->chunks[i];
+        const bool for_device = fp8_chunk_is_for_device(chunk);
+        Fp8Result *result = &unit->storage[for_device ? unit->list.count : --on_host];
+        unit->results[i] = result;
+        if (for_device) {
+            *result = (Fp8Result){0};
+            fp8_operation_describe(&unit->ops[unit->list.count++], chunk);
+        } else {
+            compute_on_host(result, chunk, pool);
+        }
+    }
+    slot->seconds.kernel += fp8_seconds() - start;
+    if (unit->list.count && !fp8_pool_compute(pool, slot, &unit->list, error))
+        return false;
+    for (size_t i = 0; i < unit->count; i++)
+        if (!check_finite(&unit->chunks[i], unit->results[i], error))
+            return false;
+    return true;
+}
+
+bool fp8_work_unit_write(const Fp8WorkUnit *unit, Fp8Sink *sink, Fp8Error *error) {
+    for (const Fp8Chunk *chunk = unit->chunks; chunk < unit->chunks + unit->count; chunk++) {
+        const Fp8Task *task = chunk->task;
+        for (int i = FP8_OUT; i <= FP8_OUT_SCALES; i++)
+            if (fp8_chunk_writes(chunk, i) &&
+                !fp8_region_write(sink, &chunk->regions[i], unit->scratch, error))
+                return false;
+        const bool last =
+            chunk->at.row + chunk->rows == task->rows && chunk->at.col + chunk->cols == task->cols;
+        if (last && chunk->scale_pass &&
+            !fp8_scale_pass_write(sink, chunk->scale_pass, task->output.weight, error))
+            return false;
+    }
+    return true;
+}

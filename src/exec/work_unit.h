@@ -1,0 +1,22 @@
+// A work unit is the chunks that a worker takes in one turn: read together, computed, written
+// together.
+#pragma once
+
+#include "exec/chunk.h"
+#include "exec/pool.h"
+
+typedef struct {
+    size_t count, bytes, scratch_bytes;
+    Fp8Chunk chunks[FP8_MAX_OPS]; // those for the device are listed in the list, in this order
+    const Fp8Result *results[FP8_MAX_OPS];
+
+    Fp8OpList list;
+    uint8_t *scratch;
+    Fp8Op ops[FP8_MAX_OPS];
+    Fp8Result storage[FP8_MAX_OPS];
+    bool stream_ended; // by an endless task
+} Fp8WorkUnit;
+
+bool fp8_work_unit_read(Fp8WorkUnit *unit, Fp8Slot *slot, Fp8Error *error);
+bool fp8_work_unit_compute(Fp8WorkUnit *unit, Fp8Pool *pool, Fp8Slot *slot, Fp8Error *error);
+bool fp8_work_unit_write(const Fp8WorkUnit *unit, Fp8Sink *sink, Fp8Error *error);

@@ -1,0 +1,122 @@
+#include "layout/comfyui.h"
+
+#include "layout/config.h"
+
+enum { LARGEST_MARKER_BYTES = 4096 };
+
+static Fp8Label marker(const Fp8Recipe *recipe) {
+    const Fp8Scheme *scheme = recipe->scheme;
+    return fp8_label("{\"format\": \"%s\"}", scheme->group                 ? scheme->name
+                                             : scheme->element == FP8_E5M2 ? "float8_e5m2"
+                                                                           : "float8_e4m3fn");
+}
+
+static bool write_metadata(Fp8Pairs *metadata, Fp8Arena *arena, const Fp8Weights *weights) {
+    Fp8Text text = {0};
+    Fp8JsonWriter json = {.text = &text};
+    fp8_json_open(&json, NULL, '{');
+    fp8_json_string(&json, "format_version", "1.0");
+    fp8_json_open(&json, "layers", '{');
+    for (size_t i = 0; i < weights->count; i++) {
+        const char *name = weights->items[i]->name;
+        const char *module = fp8_arena_copy(arena, name, fp8_module_length(name));
+        text.failed |= !module;
+        fp8_json_raw(&json, module, marker(weights->items[i]->recipe).text);
+    }
+    fp8_json_close(&json, '}');
+    fp8_json_close(&json, '}');
+    const char *value = fp8_text_finish(&text, arena);
+    return value && FP8_APPEND(arena, *metadata, (Fp8Pair){FP8_COMFY_KEY, value});
+}
+
+static bool add_layer(Fp8ComfyLayers *layers, Fp8Arena *arena, const char *module,
+                      const cJSON *layer) {
+    const char *format = cJSON_IsTrue(fp8_json_get(layer, "convrot")) ? "convrot"
+                         : cJSON_IsString(layer)                      ? layer->valuestring
+                                                 : fp8_json_get_string(layer, "format");
+    module = fp8_arena_string(arena, module);
+    format = fp8_arena_string(arena, format);
+    return module && format && fp8_names_put(&layers->formats, arena, module, format);
+}
+
+bool fp8_comfy_read_metadata(Fp8ComfyLayers *layers, Fp8Arena *arena, const Fp8File *file) {
+    const char *text = fp8_pairs_get(&file->metadata, FP8_COMFY_KEY);
+    cJSON *json = NULL;
+    bool ok =
+        !text || fp8_json_parse(&json, text, strlen(text), "its " FP8_COMFY_KEY, arena->error);
+    FP8_JSON_EACH (layer, fp8_json_get(json, "layers"))
+        ok = ok && (!layer->string || add_layer(layers, arena, layer->string, layer));
+    cJSON_Delete(json);
+    return ok;
+}
+
+bool fp8_comfy_read_marker(Fp8ComfyLayers *layers, Fp8Arena *arena, const Fp8Tensor *tensor,
+                           Fp8TensorReader *read) {
+    if (fp8_ends_with(tensor->name, FP8_COMFY_LEGACY_MARKER))
+        return FP8_APPEND(arena, layers->legacy_markers, tensor->name);
+    const size_t length = strlen(tensor->name) - strlen(FP8_COMFY_SUFFIX);
+    // Reading a marker makes a pipe wait for it, so that is done only where the header is silent.
+    if (!fp8_ends_with(tensor->name, FP8_COMFY_SUFFIX) ||
+        fp8_names_get_joined(&layers->formats, tensor->name, length, ""))
+        return true;
+    const char *module = fp8_arena_copy(arena, tensor->name, length);
+    char text[LARGEST_MARKER_BYTES + 1] = {0};
+    const size_t size = tensor->bytes <= LARGEST_MARKER_BYTES ? tensor->bytes : 0;
+    cJSON *json = NULL;
+    const bool ok = module && (!size || read(text, tensor, arena->error)) &&
+                    fp8_json_parse(&json, text, size, "the layer's marker", arena->error) &&
+                    add_layer(layers, arena, module, json);
+    cJSON_Delete(json);
+    return ok;
+}
+
+const char *fp8_comfy_format_of(const Fp8ComfyLayers *layers, const char *name) {
+    return fp8_names_get_joined(&layers->formats, name, fp8_module_length(name), "");
+}
+
+// Newer files list each layer that has one, and biases and convolutions are cast plainly.
+bool fp8_comfy_expects_scale(const Fp8ComfyLayers *layers, const Fp8Tensor *codes) {
+    for (size_t i = 0; !layers->formats.count && i < layers->legacy_markers.count; i++) {
+        const char *name = layers->legacy_markers.items[i];
+        if (strncmp(codes->name, name, strlen(name) - strlen(FP8_COMFY_LEGACY_MARKER)) == 0)
+            return codes->shape.rank == 2;
+    }
+    return false;
+}
+
+bool fp8_comfy_apply(Fp8Weight *weight, const char *format, Fp8Error *error) {
+    const Fp8Scheme *scheme = fp8_scheme_named(format);
+    weight->layout = fp8_comfyui.name;
+    if (scheme && scheme->group) {
+        weight->codes.high_first = scheme->element == FP8_E2M1;
+        weight->scales.tiled = true;
+        if (weight->codes.format == scheme->element &&
+            weight->scales.format == scheme->scale_format && weight->shape.rank == 2)
+            return true;
+    } else if (fp8_starts_with(format, "float8_") &&
+               fp8_dtype_is_fp8(weight->codes.tensor->dtype)) {
+        return true;
+    }
+    return FP8_FAIL(
+        error, "ComfyUI's metadata calls it \"%s\", which its tensors do not fit; " FP8_START_OVER,
+        format);
+}
+
+const Fp8Layout fp8_comfyui = {
+    .name = "comfyui",
+    .formats = "e4m3 e5m2 mxfp8 nvfp4",
+    .scales = "tensor",
+    .scale_types = "f32",
+    .holds = "e4m3 and e5m2 with --scale tensor and f32 scales, mxfp8 and nvfp4",
+    .usual_block = {FP8_ALL, FP8_ALL},
+    .whole_groups = true,
+    .packed_suffix = "",
+    .scale_suffix = "_scale",
+    .global_suffix = "_scale_2",
+    .marker_suffix = FP8_COMFY_SUFFIX,
+    .for_tensor_cores = true,
+    .spellings = {{".weight", ".scale_weight", ".weight", "comfyui",
+                   .surely_scale = "*.scale_weight"}},
+    .write_metadata = write_metadata,
+    .marker = marker,
+};

@@ -1,0 +1,123 @@
+// The layout of llm-compressor, which vLLM, SGLang and transformers read.
+#include "layout/config.h"
+
+// By format: compressed-tensors' name for the packing, the strategy, and the scales' type.
+static const struct {
+    const char *scheme, *format, *strategy, *scale_dtype;
+} fixed_schemes[] = {
+    {"mxfp8", "mxfp8-quantized", "group", "torch.uint8"},
+    {"mxfp4", "mxfp4-pack-quantized", "group", "torch.uint8"},
+    {"nvfp4", "nvfp4-pack-quantized", "tensor_group", "torch.float8_e4m3fn"},
+    {NULL, "float-quantized", NULL, NULL},
+};
+
+static void open_arguments(Fp8JsonWriter *json, const char *key, uint32_t bits, bool dynamic,
+                           const char *strategy) {
+    fp8_json_open(json, key, '{');
+    fp8_json_count(json, "num_bits", bits);
+    fp8_json_string(json, "type", "float");
+    fp8_json_bool(json, "symmetric", true);
+    fp8_json_bool(json, "dynamic", dynamic);
+    fp8_json_string(json, "strategy", strategy);
+}
+
+// Activations are quantized at run time where engines have such a kernel and no data is needed.
+static void write_activations(Fp8JsonWriter *json, const Fp8Weights *weights, Fp8Block block) {
+    const bool in_blocks = block.cols != FP8_ALL;
+    bool possible = !fp8_block_is_group(block);
+    for (size_t i = 0; in_blocks && i < weights->count; i++)
+        possible &= weights->items[i]->codes.cols % block.cols == 0;
+    if (!possible) {
+        fp8_json_raw(json, "input_activations", "null");
+        return;
+    }
+    open_arguments(json, "input_activations", 8, true,
+                   in_blocks         ? "group"
+                   : block.rows == 1 ? "token"
+                                     : "tensor");
+    if (in_blocks)
+        fp8_json_count(json, "group_size", block.cols);
+    fp8_json_close(json, '}');
+}
+
+static void write_config(Fp8JsonWriter *json, const Fp8Weights *weights,
+                         const Fp8Strings *ignored) {
+    const Fp8Recipe *recipe = weights->items[0]->recipe;
+    const Fp8Block block = recipe->block;
+    size_t row = 0;
+    while (fixed_schemes[row].scheme && !fp8_equal(fixed_schemes[row].scheme, recipe->scheme->name))
+        row++;
+    const char *strategy = fixed_schemes[row].strategy ? fixed_schemes[row].strategy
+                           : block.cols == FP8_ALL     ? (block.rows == 1 ? "channel" : "tensor")
+                           : block.rows == 1           ? "group"
+                                                       : "block";
+    fp8_json_string(json, "quant_method", "compressed-tensors");
+    fp8_json_string(json, "format", fixed_schemes[row].format);
+    fp8_json_string(json, "quantization_status", "compressed");
+    fp8_json_open(json, "config_groups", '{');
+    fp8_json_open(json, "group_0", '{');
+    fp8_json_raw(json, "targets", "[\"Linear\"]");
+    fp8_json_string(json, "format", fixed_schemes[row].format);
+    open_arguments(json, "weights", fp8_dtype_of(recipe->scheme->element)->bits, false, strategy);
+    if (fp8_block_is_group(block))
+        fp8_json_count(json, "group_size", block.cols);
+    else if (block.cols != FP8_ALL)
+        fp8_json_counts(json, "block_structure", (const uint64_t[]){block.rows, block.cols}, 2);
+    if (fixed_schemes[row].scale_dtype)
+        fp8_json_string(json, "scale_dtype", fixed_schemes[row].scale_dtype);
+    fp8_json_close(json, '}');
+    write_activations(json, weights, block);
+    fp8_json_close(json, '}');
+    fp8_json_close(json, '}');
+    fp8_json_strings(json, "ignore", ignored);
+}
+
+static bool read_config(Fp8Config *config, Fp8Arena *arena) {
+    FP8_JSON_EACH (group, fp8_json_get(config->quantization, "config_groups")) {
+        const cJSON *weights = fp8_json_get(group, "weights");
+        if (!cJSON_IsObject(weights))
+            continue;
+        if (fp8_equal(fp8_json_get_string(weights, "type"), "int") ||
+            cJSON_IsFalse(fp8_json_get(weights, "symmetric")))
+            return FP8_FAIL(arena->error, "the weights are quantized to integers" FP8_CANNOT_UNDO);
+        const char *strategy = fp8_json_get_string(weights, "strategy");
+        Fp8Block block = fp8_config_block(fp8_json_get(weights, "block_structure"));
+        uint64_t size = 0;
+        if (fp8_matches_any(strategy, "tensor channel"))
+            fp8_block_parse(&block, strategy);
+        else if (!block.rows && fp8_json_size(&size, fp8_json_get(weights, "group_size")) && size)
+            block = (Fp8Block){1, size};
+        if (!fp8_json_size(&size, fp8_json_get(weights, "num_bits")))
+            size = 8;
+        if (!FP8_APPEND(arena, config->declared, (Fp8Declared){block, (uint32_t)size}))
+            return false;
+    }
+    return true;
+}
+
+const Fp8Layout fp8_compressed_tensors = {
+    .name = "compressed-tensors",
+    .alias = "compressed_tensors",
+    .formats = "e4m3 mxfp8 mxfp4 nvfp4",
+    .scales = "*",
+    .scale_types = "*",
+    .holds = "e4m3, mxfp8, mxfp4 and nvfp4",
+    .usual_block = {1, FP8_ALL},
+    .whole_groups = true,
+    .packed_suffix = FP8_PACKED_SUFFIX,
+    .scale_suffix = "_scale",
+    .global_suffix = "_global_scale",
+    .global_divides = true,
+    .for_engines = true,
+    .lists_wide = true,
+    .has_groups = true,
+    .fuses_layers = true,
+    .scales_like_weight = true,
+    .checks_suffixes = true,
+    .methods = "compressed-tensors",
+    .read_config = read_config,
+    .spellings = {{FP8_PACKED_SUFFIX, "_scale", "", "compressed-tensors",
+                   .surely_codes = "*.weight_packed"},
+                  {"", "_scale", "", "scaled", .surely_scale = "*weight_scale"}},
+    .write_config = write_config,
+};

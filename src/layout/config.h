@@ -1,0 +1,23 @@
+// Reads and writes the quantization config, leaving each layout's own part to its descriptor.
+#pragma once
+
+#include "core/findings.h"
+#include "layout/layout.h"
+
+// Schemes that fp8conv cannot undo become findings.
+bool fp8_config_read(Fp8Config *config, Fp8Findings *findings, Fp8Arena *arena,
+                     const Fp8Checkpoint *checkpoint);
+
+// The value of quantization_config for these weights. NULL if memory ran out.
+const char *fp8_config_write(Fp8Arena *arena, const Fp8Layout *layout, const Fp8Weights *weights,
+                             const Fp8Strings *ignored);
+
+// config.json's text with `quantization` as its only quantization config, or with none if that is
+// NULL. Returns NULL if memory ran out.
+const char *fp8_config_rewrite(Fp8Arena *arena, const Fp8Document *config,
+                               const char *quantization);
+
+Fp8Block fp8_config_block(const cJSON *pair); // {0, 0} unless it is valid
+
+#define FP8_START_OVER "start from the original model, or export it with the tool that made it"
+#define FP8_CANNOT_UNDO ", which fp8conv cannot undo; " FP8_START_OVER

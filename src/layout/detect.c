@@ -1,0 +1,286 @@
+#include "layout/detect.h"
+
+#include "base/checked.h"
+#include "layout/geometry.h"
+#include "layout/scale_names.h"
+
+#define COMPANIONS                                                                           \
+    "*input_scale *.input_global_scale *.scale_input *activation_scale *.output_scale "      \
+    "*.input_scale_ub *.k_scale *.v_scale *.q_scale *.kv_scale *.prob_scale *.weight_shape " \
+    "*_zero_point"
+
+// Tensors that show that codes times scales are not the model's weights.
+static const struct {
+    const char *globs, *what;
+} telltales[] = {
+    {"*.pre_quant_scale *.svdquant_lora_* *.smooth_scale", "were smoothed"},
+    {"*.qweight *.weight_g_idx *.quant_state.bitsandbytes__* *.SCB", "are quantized to integers"},
+    {"*.bitmask", "are stored sparse"},
+};
+
+typedef struct {
+    Fp8Contents *contents;
+    Fp8Findings *findings;
+    Fp8Arena *arena;
+    Fp8Names owners; // from a tensor's name to its weight
+    Fp8ComfyLayers comfy;
+    Fp8Tensors tensors;
+    bool has_scaled, has_own, telltale_noted;
+} Detector;
+
+static bool obscure(Detector *self, Fp8Weight *weight) {
+    weight->obscured = true;
+    if (!weight->layout)
+        weight->layout = "unknown";
+    fp8_error_locate(self->arena->error, fp8_weight_path(weight), weight->codes.tensor->name);
+    return fp8_findings_add_error(self->findings, self->arena, FP8_OBSCURED);
+}
+
+static bool claim(Detector *self, Fp8Weight *weight) {
+    Fp8Plane *planes[] = {&weight->scales, &weight->global};
+    if (!fp8_names_put(&self->owners, self->arena, weight->codes.tensor->name, weight))
+        return false;
+    for (size_t i = 0; i < FP8_COUNT(planes); i++) {
+        const Fp8Tensor *tensor = planes[i]->tensor;
+        if (tensor && fp8_names_get(&self->owners, tensor->name)) {
+            planes[i]->tensor = NULL;
+            (void)FP8_FAIL(self->arena->error,
+                           "its layout is ambiguous: its scale %s belongs to another weight too; "
+                           "remove the one that is wrong",
+                           tensor->name);
+            if (!obscure(self, weight))
+                return false;
+        } else if (tensor && !fp8_names_put(&self->owners, self->arena, tensor->name, weight)) {
+            return false;
+        }
+    }
+    self->has_scaled |= weight->scales.tensor != NULL;
+    return true;
+}
+
+static bool note_file_error(Detector *self, const Fp8File *file, const char *tensor) {
+    fp8_error_locate(self->arena->error, file->path, tensor);
+    return fp8_findings_add_error(self->findings, self->arena, FP8_OBSCURED);
+}
+
+static bool read_metadata(Detector *self, const Fp8File *file) {
+    if (!fp8_comfy_read_metadata(&self->comfy, self->arena, file) &&
+        !note_file_error(self, file, NULL))
+        return false;
+    const char *own = fp8_pairs_get(&file->metadata, FP8_OWN_KEY);
+    Fp8OwnEntry entry = {0};
+    if (own && !fp8_own_entry_parse(&entry, self->arena, own))
+        return note_file_error(self, file, NULL);
+    for (size_t i = 0; i < entry.weights.count; i++) {
+        Fp8Weight *weight = entry.weights.items[i];
+        const bool paired =
+            fp8_find_own_scales(weight, self->arena, &self->contents->checkpoint->tensors, &entry);
+        if (!weight->codes.tensor && !paired)
+            return false;
+        if (!weight->codes.tensor || fp8_names_get(&self->owners, weight->codes.tensor->name))
+            continue;
+        self->has_own = true;
+        if ((!paired && !obscure(self, weight)) || !claim(self, weight))
+            return false;
+    }
+    return true;
+}
+
+static bool find_scales(Detector *self, const Fp8Tensor *tensor) {
+    const bool may_be_codes =
+        tensor->dtype->bits <= 8 || fp8_ends_with(tensor->name, FP8_PACKED_SUFFIX);
+    if (!may_be_codes || !tensor->bytes || fp8_names_get(&self->owners, tensor->name))
+        return true;
+    Fp8Weight *weight = fp8_weight_of_plane(self->arena, fp8_plane_of(tensor));
+    if (!weight ||
+        (!fp8_find_foreign_scales(weight, self->arena, &self->contents->checkpoint->tensors,
+                                  &self->contents->config, &self->comfy) &&
+         !obscure(self, weight)))
+        return false;
+    return !weight->layout || claim(self, weight);
+}
+
+static bool check_orphan(Detector *self, Fp8Weight *orphan, Fp8CodesName codes_name) {
+    const char *name = orphan->name;
+    const Fp8Tensor *codes = fp8_names_get_joined(&self->contents->checkpoint->tensors, name,
+                                                  codes_name.stem_length, codes_name.suffix);
+    const Fp8Weight *owner = codes ? fp8_names_get(&self->owners, codes->name) : NULL;
+    orphan->companion = codes && !codes->bytes;
+    if (orphan->companion || (owner && owner->obscured))
+        return true;
+    if (!codes)
+        return fp8_findings_add(self->findings, self->arena, FP8_FAULT, fp8_weight_path(orphan),
+                                name,
+                                "it is an orphan scale, since its weight is missing; name the "
+                                "whole model folder if this is one shard");
+    return fp8_findings_add(self->findings, self->arena, FP8_OBSCURED, fp8_weight_path(orphan),
+                            name,
+                            "it is an orphan scale: its weight is %s, so there is no telling "
+                            "whether the scale was applied; start from the original model",
+                            codes->dtype->name);
+}
+
+// A scale by a name that no known layout uses, beside FP8 codes that seem to have none.
+static bool check_stranger(Detector *self, const Fp8Tensor *tensor) {
+    const char *last = strrchr(tensor->name, '.');
+    if (!last || !strstr(last, "scale") || strstr(last, "act") || strstr(last, "input"))
+        return true;
+    const Fp8Tensor *codes =
+        fp8_names_get_joined(&self->contents->checkpoint->tensors, tensor->name,
+                             (size_t)(last - tensor->name), ".weight");
+    return !codes || !fp8_dtype_is_fp8(codes->dtype) || fp8_names_get(&self->owners, codes->name) ||
+           fp8_findings_add(self->findings, self->arena, FP8_OBSCURED, codes->file->path,
+                            codes->name,
+                            "its layout is ambiguous: %s looks like its scale, but no known layout "
+                            "has that name; if it multiplies the codes, rename it to weight_scale",
+                            tensor->name);
+}
+
+static bool is_quantized(const Detector *self) {
+    return self->has_scaled || self->comfy.legacy_markers.count ||
+           self->contents->config.quantization;
+}
+
+// Scales of the key-value cache are scalars unless the config says more.
+static bool is_learned_vector(const Detector *self, const Fp8Tensor *tensor) {
+    return fp8_shape_elements(&tensor->shape) > 1 &&
+           fp8_matches_any(tensor->name, "*.q_scale *.k_scale *.v_scale *.output_scale") &&
+           !cJSON_IsObject(fp8_json_get(self->contents->config.quantization, "kv_cache_scheme"));
+}
+
+// A tensor that is no module's weight.
+static bool classify_other(Detector *self, Fp8Weight *weight) {
+    const Fp8Tensor *tensor = weight->codes.tensor;
+    for (size_t i = 0; !self->telltale_noted && i < FP8_COUNT(telltales); i++)
+        if ((self->telltale_noted = fp8_matches_any(tensor->name, telltales[i].globs)))
+            return fp8_findings_add(self->findings, self->arena, FP8_OBSCURED, tensor->file->path,
+                                    tensor->name,
+                                    "it shows that the weights %s, which fp8conv cannot undo; "
+                                    "start from the original model",
+                                    telltales[i].what);
+    const Fp8CodesName codes_name = fp8_codes_name_of(tensor->name);
+    if (codes_name.suffix)
+        return check_orphan(self, weight, codes_name);
+    // fp8conv writes no activation scales, so in its files such names are the model's own.
+    weight->companion =
+        is_quantized(self) && (fp8_matches_any(tensor->name, FP8_COMFY_MARKERS) ||
+                               (!self->has_own && fp8_matches_any(tensor->name, COMPANIONS) &&
+                                !is_learned_vector(self, tensor)));
+    return weight->companion || check_stranger(self, tensor);
+}
+
+static bool should_have_scale(const Detector *self, const Fp8Tensor *tensor) {
+    return tensor->bytes && tensor->shape.rank >= 2 &&
+           (fp8_comfy_has_layers(&self->comfy) ? fp8_comfy_expects_scale(&self->comfy, tensor)
+                                               : is_quantized(self));
+}
+
+// A tensor that no weight has claimed.
+static bool classify(Detector *self, Fp8Weight *weight) {
+    const Fp8Tensor *tensor = weight->codes.tensor;
+    const bool usual = fp8_ends_with(tensor->name, ".weight");
+    if (!usual && !classify_other(self, weight))
+        return false;
+    if (weight->companion || tensor->dtype->bits != 8 ||
+        (!usual && fp8_codes_name_of(tensor->name).suffix))
+        return true;
+    const bool is_fp8 = fp8_dtype_is_fp8(tensor->dtype);
+    const bool may_be_codes = is_fp8 || (usual && self->contents->config.quantization);
+    if (!fp8_is_surely_codes(tensor->name) && !(may_be_codes && should_have_scale(self, tensor))) {
+        weight->layout = is_fp8 ? "plain" : NULL;
+        return true;
+    }
+    (void)FP8_FAIL(self->arena->error,
+                   "it is quantized but its scale is missing, so its values cannot be known; name "
+                   "the whole model folder if this is one shard, or download it again");
+    return obscure(self, weight);
+}
+
+// The commonest wide type among what was never quantized; activation scales do not count.
+static const Fp8Dtype *prevailing_dtype(const Fp8Weights *weights) {
+    uint64_t elements[FP8_FORMAT_COUNT] = {0};
+    Fp8Format best = FP8_BF16;
+    for (size_t i = 0; i < weights->count; i++) {
+        const Fp8Weight *weight = weights->items[i];
+        const Fp8Format format = weight->codes.format;
+        if (weight->companion || !fp8_dtype_is_wide(weight->codes.tensor->dtype))
+            continue;
+        elements[format] += fp8_shape_elements(&weight->shape);
+        best = elements[format] > elements[best] ? format : best;
+    }
+    return fp8_dtype_of(best);
+}
+
+static bool finish(Detector *self) {
+    Fp8Contents *contents = self->contents;
+    const Fp8Dtype *prevailing = prevailing_dtype(&contents->weights);
+    for (size_t i = 0; i < contents->weights.count; i++) {
+        Fp8Weight *weight = contents->weights.items[i];
+        const Fp8Tensor *scales = weight->scales.tensor;
+        if (weight->shape.rank == 3 &&
+            !fp8_names_put(&contents->stacks, self->arena, weight->name, weight))
+            return false;
+        if (scales && self->comfy.formats.count &&
+            !fp8_comfy_format_of(&self->comfy, weight->name) &&
+            !fp8_findings_add(self->findings, self->arena, FP8_FAULT, fp8_weight_path(weight),
+                              weight->name,
+                              "ComfyUI's metadata does not list it, so ComfyUI will not apply its "
+                              "scale; quantize it again"))
+            return false;
+        if (weight->layout && !weight->original)
+            weight->original = contents->config.dtype ? contents->config.dtype
+                               : scales && scales->dtype->bits == 16 && scales->dtype->format
+                                   ? scales->dtype
+                                   : prevailing;
+        if (scales && !weight->obscured && !fp8_geometry_is_declared(weight, &contents->config) &&
+            !fp8_findings_add(self->findings, self->arena, FP8_FAULT, fp8_weight_path(weight),
+                              weight->name,
+                              "it is %s per %s, which %s does not announce; correct that config",
+                              fp8_weight_dtype(weight)->name,
+                              fp8_block_label(weight->stated_block).text, contents->config.path))
+            return false;
+    }
+    return true;
+}
+
+static bool gather(Detector *self, Fp8TensorReader *read) {
+    const Fp8Checkpoint *checkpoint = self->contents->checkpoint;
+    for (size_t i = 0; i < checkpoint->files.count; i++) {
+        const Fp8File *file = checkpoint->files.items[i];
+        if (!read_metadata(self, file))
+            return false;
+        for (size_t k = 0; k < file->tensors.count; k++) {
+            Fp8Tensor *tensor = file->tensors.items[k];
+            if (tensor->is_duplicate)
+                continue;
+            if (!FP8_APPEND(self->arena, self->tensors, tensor) ||
+                (!fp8_comfy_read_marker(&self->comfy, self->arena, tensor, read) &&
+                 !note_file_error(self, file, tensor->name)))
+                return false;
+        }
+    }
+    self->contents->fuses_layers = !fp8_comfy_has_layers(&self->comfy);
+    return true;
+}
+
+bool fp8_detect(Fp8Contents *contents, Fp8Findings *findings, Fp8Arena *arena,
+                const Fp8Checkpoint *checkpoint, Fp8TensorReader *read) {
+    *contents = (Fp8Contents){.checkpoint = checkpoint};
+    Detector self = {.contents = contents, .findings = findings, .arena = arena};
+    if (!fp8_config_read(&contents->config, findings, arena, checkpoint) || !gather(&self, read))
+        return false;
+    for (size_t i = 0; i < self.tensors.count; i++)
+        if (!find_scales(&self, self.tensors.items[i]))
+            return false;
+
+    for (size_t i = 0; i < self.tensors.count; i++) {
+        const Fp8Tensor *tensor = self.tensors.items[i];
+        Fp8Weight *weight = fp8_names_get(&self.owners, tensor->name);
+        if (!weight && (!(weight = fp8_weight_of_plane(arena, fp8_plane_of(tensor))) ||
+                        !classify(&self, weight)))
+            return false;
+        if (weight->codes.tensor == tensor && !FP8_APPEND(arena, contents->weights, weight))
+            return false;
+    }
+    return finish(&self);
+}

@@ -1,0 +1,79 @@
+#include "layout/layout.h"
+
+#include <strings.h>
+
+#include "base/checked.h"
+
+const Fp8Layout *const fp8_layouts[] = {
+    &fp8_block_fp8, &fp8_compressed_tensors, &fp8_comfyui, &fp8_native, &fp8_mxfp8,
+    &fp8_fbgemm,    &fp8_modelopt,           &fp8_gpt_oss, NULL};
+
+const Fp8Layout *fp8_layout_named(const char *name) {
+    for (const Fp8Layout *const *layout = fp8_layouts; *layout; layout++)
+        if ((*layout)->formats && (strcasecmp(name, (*layout)->name) == 0 ||
+                                   ((*layout)->alias && strcasecmp(name, (*layout)->alias) == 0)))
+            return *layout;
+    return NULL;
+}
+
+bool fp8_layout_holds(const Fp8Layout *layout, const Fp8Recipe *recipe) {
+    if (!fp8_matches_any(recipe->scheme->name, layout->formats))
+        return false;
+    return recipe->scheme->group ||
+           ((!recipe->block.rows ||
+             fp8_matches_any(fp8_block_label(recipe->block).text, layout->scales)) &&
+            (!recipe->scale_format ||
+             fp8_matches_any(fp8_dtype_of(recipe->scale_format)->name, layout->scale_types)));
+}
+
+bool fp8_layout_fits_shape(const Fp8Layout *layout, const Fp8Recipe *recipe,
+                           const Fp8Shape *shape) {
+    if (!layout->whole_groups || !fp8_block_is_group(recipe->block))
+        return true;
+    const uint64_t group = recipe->block.cols;
+    return fp8_shape_cols(shape) % group == 0 &&
+           (!layout->for_tensor_cores || (shape->rank == 2 && shape->dims[0] % group == 0));
+}
+
+bool fp8_layout_describe(Fp8Weight *weight, Fp8Storage *storage, Fp8Arena *arena,
+                         const Fp8Layout *layout, const Fp8Recipe *recipe) {
+    const Fp8Scheme *scheme = recipe->scheme;
+    const Fp8Dtype *bytes = fp8_dtype_in_safetensors("U8");
+    const Fp8Shape scalar = layout->for_tensor_cores ? (Fp8Shape){0} : (Fp8Shape){1, {1}};
+    const uint64_t cols = fp8_shape_cols(&weight->shape);
+    weight->layout = layout->name;
+    weight->global_divides = layout->global_divides;
+    weight->codes =
+        (Fp8Plane){.format = scheme->element,
+                   .cols = cols,
+                   .high_first = layout->for_tensor_cores && scheme->element == FP8_E2M1};
+    weight->scales = (Fp8Plane){.format = recipe->scale_format,
+                                .tiled = layout->for_tensor_cores && scheme->group};
+    weight->global = (Fp8Plane){.format = FP8_F32, .cols = 1};
+    fp8_weight_set_block(weight, recipe->block);
+
+    *storage = (Fp8Storage){
+        .codes = {.name = weight->name,
+                  .dtype = fp8_dtype_of(scheme->element),
+                  .shape = weight->shape},
+        .scales = {.name = fp8_arena_join(arena, weight->name, strlen(weight->name),
+                                          layout->scale_suffix),
+                   .dtype = recipe->scale_format == FP8_E8M0 ? bytes
+                                                             : fp8_dtype_of(recipe->scale_format),
+                   .shape =
+                       recipe->block.rows == FP8_ALL ? scalar : fp8_weight_scale_shape(weight)},
+        .global = {.dtype = fp8_dtype_of(FP8_F32), .shape = scalar}};
+    if (storage->codes.dtype->bits != 8) {
+        Fp8Shape *shape = &storage->codes.shape;
+        shape->rank = (uint32_t)fp8_max(shape->rank, 1);
+        shape->dims[shape->rank - 1] = fp8_packed_bytes(scheme->element, cols);
+        storage->codes.dtype = bytes;
+        storage->codes.name =
+            fp8_arena_join(arena, weight->name, strlen(weight->name), layout->packed_suffix);
+    }
+    if (scheme->has_global &&
+        !(storage->global.name =
+              fp8_arena_join(arena, weight->name, strlen(weight->name), layout->global_suffix)))
+        return false;
+    return storage->codes.name && storage->scales.name;
+}

@@ -1,0 +1,94 @@
+// A layout is one way to store quantized weights: how its tensors are named and shaped, and what
+// its config and metadata say. Each has a file that defines its descriptor.
+#pragma once
+
+#include "core/weight.h"
+
+#define FP8_PACKED_SUFFIX "_packed" // of 4-bit codes in compressed-tensors
+
+typedef struct Fp8Layout Fp8Layout;
+
+// One kind of quantized weight that a config declares.
+typedef struct {
+    Fp8Block block; // {0, 0} if it does not say
+    uint32_t bits;
+} Fp8Declared;
+
+// What a checkpoint's config files say.
+typedef struct {
+    const cJSON *quantization; // NULL if there is none
+    const char *method;        // "" if there is none
+    const Fp8Layout *layout;   // NULL unless the method is known
+    const char *path;          // of the file that says so
+    FP8_LIST(Fp8Declared) declared;
+    const char *model_type;
+    const Fp8Dtype *dtype; // of the dense model; NULL if unknown
+} Fp8Config;
+
+// With STEM + codes, the scale is STEM + scale, and the weight's name STEM + name.
+typedef struct {
+    const char *codes, *scale, *name;
+    const char *label; // the layout's name in reports, where no config tells it
+    // Globs on the names that can be nothing else, also where the other tensor is missing.
+    const char *surely_codes, *surely_scale;
+    bool in_blocks; // [..., groups, 16 bytes]
+    bool transposed;
+} Fp8Spelling;
+
+enum { FP8_MAX_SPELLINGS = 2 };
+
+// Any function may be NULL.
+struct Fp8Layout {
+    const char *name, *alias;
+
+    // What it holds. `formats` is NULL for a layout that is only read.
+    const char *formats, *scales, *scale_types; // globs on those options' values
+    const char *holds;                          // the same in words
+    Fp8Block usual_block;
+    bool whole_groups; // along each row
+    bool holds_stacks; // of experts, as one tensor
+
+    // Its tensors.
+    const char *packed_suffix, *scale_suffix, *global_suffix, *marker_suffix;
+    bool global_divides;
+    bool for_tensor_cores; // swapped nibbles, tiled scales, and whole groups down columns too
+
+    // How its loaders behave.
+    bool for_engines;        // they find linear layers by the config, and want a tensor per expert
+    bool lists_wide;         // the config must name the linear layers that are not quantized
+    bool has_groups;         // the config has targets with a format each, and takes patterns
+    bool fuses_layers;       // so those must share a tensor-wide scale
+    bool skips_f32_modules;  // those that a model keeps in f32 are never built quantized
+    bool scales_like_weight; // by default; they would round any other type to that
+    bool checks_suffixes;    // they pass over any other spelling
+
+    // Reading. An error from `read_config` says why the weights cannot be known.
+    const char *methods; // globs on the config's quant_method
+    bool (*read_config)(Fp8Config *config, Fp8Arena *arena);
+    Fp8Spelling spellings[FP8_MAX_SPELLINGS];
+
+    // Writing. The weights have their recipes.
+    void (*write_config)(Fp8JsonWriter *json, const Fp8Weights *weights, const Fp8Strings *ignored);
+    bool (*write_metadata)(Fp8Pairs *metadata, Fp8Arena *arena, const Fp8Weights *weights);
+    Fp8Label (*marker)(const Fp8Recipe *recipe); // the contents of a tensor beside each weight
+};
+
+extern const Fp8Layout fp8_compressed_tensors, fp8_block_fp8, fp8_comfyui, fp8_native, fp8_mxfp8,
+    fp8_fbgemm, fp8_modelopt, fp8_gpt_oss;
+extern const Fp8Layout *const fp8_layouts[]; // ends with NULL
+
+const Fp8Layout *fp8_layout_named(const char *name); // NULL unless fp8conv writes such a layout
+
+// Parts of the recipe that are not chosen yet always fit.
+bool fp8_layout_holds(const Fp8Layout *layout, const Fp8Recipe *recipe);
+bool fp8_layout_fits_shape(const Fp8Layout *layout, const Fp8Recipe *recipe, const Fp8Shape *shape);
+
+// Names, types and shapes only. The global scale's name is NULL if there is none.
+typedef struct {
+    Fp8Tensor codes, scales, global;
+} Fp8Storage;
+
+// Given a weight's name and shape and a complete recipe, fills in the rest of the weight but for
+// its planes' tensors, and says what those must look like.
+bool fp8_layout_describe(Fp8Weight *weight, Fp8Storage *storage, Fp8Arena *arena,
+                         const Fp8Layout *layout, const Fp8Recipe *recipe);

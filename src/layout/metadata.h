@@ -1,0 +1,19 @@
+// fp8conv's own entry in __metadata__, which it writes in every layout.
+#pragma once
+
+#include "layout/layout.h"
+
+#define FP8_OWN_KEY "fp8conv"
+
+// Adds the entries for a file that holds these weights, and "format", which some loaders insist on.
+bool fp8_metadata_write(Fp8Pairs *metadata, Fp8Arena *arena, const Fp8Layout *layout,
+                        const Fp8Weights *weights);
+bool fp8_metadata_is_on_quantization(const char *key);
+
+typedef struct {
+    const Fp8Layout *layout;
+    Fp8Recipe recipe;   // without the type of wide scales, which each scale tensor tells
+    Fp8Weights weights; // names, shapes and original types only
+} Fp8OwnEntry;
+
+bool fp8_own_entry_parse(Fp8OwnEntry *entry, Fp8Arena *arena, const char *text);

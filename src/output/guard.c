@@ -1,0 +1,138 @@
+#include "output/guard.h"
+
+#include <limits.h>
+#include <unistd.h>
+
+#include "io/files.h"
+
+static bool check_standard_output(const Fp8Model *input, Fp8Error *error) {
+    struct stat status;
+    if (isatty(STDOUT_FILENO))
+        return FP8_FAIL_TERMINAL(error);
+    if (fstat(STDOUT_FILENO, &status) != 0)
+        return FP8_FAIL_SYSTEM(error, errno, "cannot write to standard output");
+    return !S_ISREG(status.st_mode) || !fp8_model_file_at(input, &status) ||
+           FP8_FAIL(error, "standard output is the input file itself; write elsewhere");
+}
+
+// Links count by where they lead, and hard links and mounts by what they are.
+static bool check_overlap(const char *path, Fp8Arena *arena, const Fp8Model *input) {
+    Fp8Error *error = arena->error;
+    const char *output = fp8_path_resolve(arena, path);
+    const char *root = fp8_path_resolve(arena, input->path);
+    struct stat status;
+    struct stat folder;
+    const bool exists = stat(path, &status) == 0;
+    if (!output || !root)
+        return false;
+    const bool has_folder = input->is_folder && stat(root, &folder) == 0;
+    for (const char *above = output; has_folder && strlen(above) > 1;) {
+        struct stat other;
+        if (stat(above, &other) == 0 && fp8_same_file(&other, &folder))
+            return FP8_FAIL(error,
+                            "the output %s the input %s, which is never touched; choose another -o",
+                            above == output ? "is" : "lies inside", input->path);
+        if (!(above = fp8_path_parent(arena, above)))
+            return false;
+    }
+    const Fp8File *same = exists ? fp8_model_file_at(input, &status) : NULL;
+    if (same)
+        return FP8_FAIL(error,
+                        "the output is the input %s, which is never touched; choose another -o",
+                        same->path);
+    for (size_t i = 0; exists && i < input->opened.count; i++) {
+        const Fp8File *file = input->opened.items[i];
+        if (!file->source)
+            continue;
+        const char *real = S_ISDIR(status.st_mode) ? fp8_path_resolve(arena, file->path) : "";
+        if (!real)
+            return false;
+        if (fp8_path_is_within(real, output) || fp8_path_is_within(root, output))
+            return FP8_FAIL(
+                error,
+                "the input %s lies inside the output, and is never touched; choose another -o",
+                file->path);
+    }
+    return true;
+}
+
+// Weights with their config, or nothing that this run would not write again. Subfolders, scripts
+// and papers that the input lacks mean that more than a model lives there.
+static bool looks_like_model(const char *path, const Fp8Strings *names, Fp8Arena *arena,
+                             const Fp8Model *input) {
+    bool weights = false;
+    bool described = false;
+    bool familiar = true;
+    for (size_t i = 0; i < names->count; i++) {
+        const char *name = names->items[i];
+        const char *own = fp8_path_join(arena, path, name);
+        const char *twin = fp8_path_join(arena, input->path, name);
+        struct stat status;
+        if (!own || !twin || fp8_equal(name, ".git") ||
+            (lstat(own, &status) == 0 && S_ISDIR(status.st_mode) && !fp8_is_folder(twin)))
+            return false;
+        if (fp8_matches_any(name, "*.py *.ipynb *.sh *.pdf *.tex *.csv") && !fp8_path_exists(twin))
+            return false;
+        weights |= fp8_has_extension(name, ".safetensors") || fp8_equal(name, "model_index.json");
+        described |=
+            fp8_matches_any(name, "config.json model_index.json") || fp8_is_index_name(name);
+        familiar &= fp8_path_exists(twin);
+    }
+    return weights && (described || familiar);
+}
+
+static bool check_existing(const Fp8Destination *destination, Fp8Arena *arena,
+                           const Fp8OutputOptions *options, const Fp8Model *input) {
+    const char *path = destination->path;
+    const bool is_folder = fp8_is_folder(path);
+    Fp8Strings names = {0};
+    if (is_folder && !fp8_folder_list(&names, arena, path))
+        return false;
+    if (is_folder && destination->container)
+        return FP8_FAIL(arena->error,
+                        "it is a folder, and the output is one file; choose another -o");
+    if (names.count && !looks_like_model(path, &names, arena, input))
+        return FP8_FAIL(arena->error,
+                        "the folder exists and is not a model, or holds more than one does, so "
+                        "even -f will not replace it; choose another -o, or remove it yourself");
+    if ((!is_folder || names.count) && !options->force && !options->resume && !options->dry_run)
+        return FP8_FAIL(arena->error,
+                        "the output exists; use -f to replace it, or choose another -o");
+    if (is_folder && !options->dry_run && access(path, W_OK) != 0 &&
+        (options->force || !names.count))
+        return FP8_FAIL_SYSTEM(arena->error, errno, "cannot replace it");
+    struct stat own;
+    struct stat above;
+    const char *parent = fp8_path_join(arena, path, "..");
+    if (parent && is_folder && stat(path, &own) == 0 && stat(parent, &above) == 0 &&
+        own.st_dev != above.st_dev)
+        return FP8_FAIL(
+            arena->error,
+            "it is a mount point, which cannot be replaced; give -o a folder inside it");
+    return parent;
+}
+
+static bool check_name(const char *path, Fp8Arena *arena, const Fp8OutputOptions *options) {
+    const char *longest =
+        fp8_arena_join(arena, path, strlen(path), options->has_report ? FP8_REPORT_SUFFIX : "");
+    struct stat status;
+    if (!longest)
+        return false;
+    if (strlen(fp8_base_name(longest)) > NAME_MAX ||
+        (lstat(path, &status) != 0 && errno == ENAMETOOLONG))
+        return FP8_FAIL(arena->error,
+                        "the name is too long, with that of its report; choose a shorter -o");
+    return !options->has_report || !fp8_is_folder(longest) ||
+           FP8_FAIL(arena->error, "its report's name is taken by a folder; use --report");
+}
+
+bool fp8_guard_destination(const Fp8Destination *destination, Fp8Arena *arena,
+                           const Fp8OutputOptions *options, const Fp8Model *input) {
+    const char *path = destination->path;
+    if (fp8_is_standard_output(path))
+        return options->dry_run || check_standard_output(input, arena->error);
+    return (check_name(path, arena, options) && check_overlap(path, arena, input) &&
+            (destination->is_direct || !fp8_path_exists(path) ||
+             check_existing(destination, arena, options, input))) ||
+           FP8_LOCATE(arena->error, path, NULL);
+}

@@ -1,0 +1,136 @@
+#include "output/resume.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/checked.h"
+#include "io/descriptor.h"
+#include "io/replace.h"
+
+enum { READ_BYTES = 512 << 10 };
+
+typedef struct {
+    uint64_t checksum; // of what follows
+    uint64_t fingerprint;
+    Fp8Digest digest;
+    Fp8Stats stats[]; // one for each task
+} Record;
+
+static uint64_t hash_operand(uint64_t hash, const Fp8Operand *operand) {
+    const Fp8Weight *weight = operand->weight;
+    if (!weight)
+        return hash;
+    const uint64_t geometry[] = {operand->row,       operand->col,        weight->block.rows,
+                                 weight->block.cols, weight->matrix_rows, weight->global_divides};
+    hash = fp8_hash(hash, geometry, sizeof geometry);
+    const Fp8Plane *planes[] = {&weight->codes, &weight->scales, &weight->global};
+    for (size_t i = 0; i < FP8_COUNT(planes) && planes[i]->tensor; i++) {
+        const Fp8Plane *plane = planes[i];
+        const uint64_t place[] = {plane->tensor->offset,  plane->format,     plane->cols,
+                                  plane->transposed_rows, plane->high_first, plane->tiled};
+        hash = fp8_hash(hash, place, sizeof place);
+        if (!plane->tensor->file->source)
+            continue;
+        // The change time too, since a program can set the modification time back.
+        const struct stat *status = fp8_source_status(plane->tensor->file->source);
+        const int64_t identity[] = {status->st_size, status->st_mtim.tv_sec,
+                                    status->st_mtim.tv_nsec, status->st_ctim.tv_sec,
+                                    status->st_ctim.tv_nsec};
+        hash = fp8_hash(hash, identity, sizeof identity);
+    }
+    return hash;
+}
+
+static uint64_t hash_inputs(uint64_t hash, const Fp8Task *task) {
+    hash = fp8_hash(hash, &task->transform, sizeof task->transform);
+    hash = fp8_hash(hash, (const uint64_t[]){task->rows, task->cols}, 2 * sizeof(uint64_t));
+    for (int i = 0; i < FP8_MAX_OPERANDS; i++)
+        hash = hash_operand(hash, &task->operands[i]);
+    return hash;
+}
+
+// Of all that decides the output's bytes. A partner's input does too, wherever its output goes.
+static uint64_t fingerprint_of(const Fp8Output *output) {
+    uint64_t hash = fp8_hash(FP8_HASH_START, FP8_VERSION, sizeof FP8_VERSION);
+    for (size_t i = 0; i < output->framing.literals.count; i++)
+        hash = fp8_hash(hash, output->framing.literals.items[i].bytes,
+                        output->framing.literals.items[i].size);
+    for (size_t i = 0; i < output->tasks.count; i++) {
+        const Fp8Task *task = output->tasks.items[i];
+        hash = hash_operand(hash_inputs(hash, task), &task->output);
+        for (size_t k = 0; task->partners && k < task->partners->count; k++)
+            hash = hash_inputs(hash, task->partners->items[k]);
+    }
+    return hash;
+}
+
+static size_t record_bytes(const Fp8Output *output) {
+    return sizeof(Record) + output->tasks.count * sizeof(Fp8Stats);
+}
+
+static uint64_t checksum_of(const Record *record, size_t size) {
+    return fp8_hash(FP8_HASH_START, (const char *)record + sizeof record->checksum,
+                    size - sizeof record->checksum);
+}
+
+bool fp8_resume_write(const char *path, const Fp8Output *output, Fp8Digest digest,
+                      const Fp8Results *results, Fp8Error *error) {
+    const size_t size = record_bytes(output);
+    Record *record = calloc(1, size);
+    if (!record)
+        return FP8_FAIL_MEMORY(error);
+    record->fingerprint = fingerprint_of(output);
+    record->digest = digest;
+    for (size_t i = 0; i < output->tasks.count; i++)
+        record->stats[i] = results->tasks[output->tasks.items[i]->index].stats;
+    record->checksum = checksum_of(record, size);
+    const bool ok = fp8_file_replace(path, record, size, NULL, error);
+    free(record);
+    return ok;
+}
+
+// Whatever goes wrong below only means that the shard is made again.
+static bool read_record(Record *record, size_t size, const char *path) {
+    const int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0)
+        return false;
+    Fp8Error ignored;
+    size_t got;
+    const bool ok = fp8_read_at(fd, record, size, 0, &got, &ignored) && got == size;
+    close(fd);
+    return ok && record->checksum == checksum_of(record, size);
+}
+
+static bool shard_matches(const char *path, uint64_t size, Fp8Digest expected,
+                          const Fp8Cancel *cancel) {
+    const int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    uint8_t *bytes = malloc(READ_BYTES);
+    Fp8Digest digest = {0};
+    Fp8Error ignored;
+    uint64_t offset = 0;
+    bool ok = fd >= 0 && bytes;
+    for (size_t got = 1; ok && got; offset += got) {
+        ok = fp8_keep_going(cancel, &ignored) &&
+             fp8_read_at(fd, bytes, READ_BYTES, offset, &got, &ignored);
+        fp8_digest_add(&digest, bytes, ok ? got : 0, offset);
+    }
+    if (fd >= 0)
+        close(fd);
+    free(bytes);
+    return ok && offset == size && digest.sum == expected.sum &&
+           digest.weighted_sum == expected.weighted_sum;
+}
+
+bool fp8_resume_restore(Fp8Results *results, const Fp8Output *output, const char *path,
+                        const char *shard_path, const Fp8Cancel *cancel) {
+    const size_t size = record_bytes(output);
+    Record *record = calloc(1, size);
+    const bool matches = record && read_record(record, size, path) &&
+                         record->fingerprint == fingerprint_of(output) &&
+                         shard_matches(shard_path, output->framing.bytes, record->digest, cancel);
+    for (size_t i = 0; matches && i < output->tasks.count; i++)
+        results->tasks[output->tasks.items[i]->index].stats = record->stats[i];
+    free(record);
+    return matches;
+}

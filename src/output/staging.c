@@ -1,0 +1,396 @@
+#include "output/staging.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "base/parallel.h"
+#include "io/descriptor.h"
+#include "io/files.h"
+#include "output/guard.h"
+#include "output/parts.h"
+#include "output/publish.h"
+#include "output/resume.h"
+
+enum { LONGEST_NAME = 200 };
+
+typedef struct {
+    int fd; // -1 if it is not open
+    Fp8Sink *sink;
+    Fp8Digest digest;
+} OpenFile;
+
+struct Fp8Staging {
+    Fp8SinkSet sinks; // first, so that its address is the staging's
+    Fp8Arena *arena;
+    const Fp8Plan *plan;
+    Fp8Results *results;
+    OpenFile *files; // one for each of the plan's outputs
+    unsigned threads;
+    const Fp8OutputOptions *options;
+    const Fp8Cancel *cancel;
+    Fp8Destination destination;
+    const char *target; // the destination, or the folder that it links to
+    const char *folder; // NULL until it is ours
+    int lock, part_lock;
+    bool published;
+    atomic_bool has_shards;
+};
+
+typedef struct {
+    char text[PATH_MAX];
+} Path;
+
+static Path inside(const Fp8Staging *staging, const char *name) {
+    Path path;
+    snprintf(path.text, sizeof path.text, "%s/%s", staging->folder, name);
+    return path;
+}
+
+static Path path_of(const Fp8Staging *staging, const Fp8Output *output, const char *extension) {
+    const char *name = output->file.name;
+    return inside(staging, fp8_label("%016" PRIx64 ".%s",
+                                     fp8_hash(FP8_HASH_START, name, strlen(name)), extension)
+                               .text);
+}
+
+// A file system without locks is no reason to refuse the work.
+static bool take_lock(int *fd, const char *path, int kind, Fp8Error *error) {
+    *fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
+    if (*fd < 0)
+        return FP8_FAIL_SYSTEM(error, errno, "cannot create the output");
+    if (flock(*fd, kind | LOCK_NB) == 0 || errno != EWOULDBLOCK)
+        return true;
+    return FP8_FAIL_AS(
+        error, FP8_ERROR_OUTPUT_TAKEN,
+        "another run of fp8conv is writing this output; wait for it, or choose another -o");
+}
+
+// The last holder may remove the folder between our opening the lock file and getting the lock.
+static bool enter(Fp8Staging *staging, const char *folder, Fp8Error *error) {
+    const Fp8Staging candidate = {.folder = folder};
+    const Path lock = inside(&candidate, "lock");
+    for (int attempt = 0; !staging->folder; attempt++) {
+        struct stat held;
+        struct stat named;
+        if (mkdir(folder, 0777) != 0 && errno != EEXIST)
+            return FP8_FAIL_SYSTEM(error, errno, "cannot create the output");
+        if (lstat(folder, &named) == 0 && !S_ISDIR(named.st_mode))
+            return FP8_FAIL(error, "%s is in the way of the work folder; remove it", folder);
+        const bool locked = take_lock(&staging->lock, lock.text,
+                                      staging->options->parts ? LOCK_SH : LOCK_EX, error);
+        if (!locked && (error->kind != FP8_ERROR_NOT_FOUND || attempt > 100)) {
+            (void)rmdir(folder);
+            return false;
+        }
+        if (locked && fstat(staging->lock, &held) == 0 && stat(lock.text, &named) == 0 &&
+            fp8_same_file(&held, &named))
+            staging->folder = folder;
+        else if (staging->lock >= 0)
+            close(staging->lock);
+    }
+    return !staging->options->parts ||
+           take_lock(&staging->part_lock,
+                     inside(staging, fp8_label("lock-%" PRIu64 "-of-%" PRIu64,
+                                               staging->options->part, staging->options->parts)
+                                         .text)
+                         .text,
+                     LOCK_EX, error);
+}
+
+static bool clear(Fp8Staging *staging, const char *spared) {
+    Fp8Strings names;
+    if (!fp8_folder_list(&names, staging->arena, staging->folder))
+        return false;
+    staging->has_shards = false;
+    for (size_t i = 0; i < names.count; i++)
+        if (!fp8_matches_any(names.items[i], spared))
+            (void)fp8_remove_tree(inside(staging, names.items[i]).text);
+        else if (fp8_ends_with(names.items[i], ".record"))
+            staging->has_shards = true;
+    return true;
+}
+
+bool fp8_staging_open(Fp8Staging **staging, Fp8Arena *arena, const Fp8Destination *destination,
+                      const Fp8OutputOptions *options) {
+    Fp8Staging *self = *staging = FP8_NEW(arena, Fp8Staging, 1);
+    if (!self)
+        return false;
+    *self = (Fp8Staging){.arena = arena,
+                         .options = options,
+                         .destination = *destination,
+                         .lock = -1,
+                         .part_lock = -1};
+    if (destination->is_direct)
+        return true;
+    const char *target = self->target = fp8_is_folder(destination->path)
+                                            ? fp8_path_resolve(arena, destination->path)
+                                            : destination->path;
+    const char *parent = target ? fp8_path_parent(arena, target) : NULL;
+    if (!parent || !fp8_folder_make(parent, arena->error))
+        return false;
+    const char *name = fp8_base_name(target);
+    const Fp8Label shortened =
+        fp8_label("%016" PRIx64, fp8_hash(FP8_HASH_START, name, strlen(name)));
+    const char *folder = fp8_arena_print(arena, "%.*s.%s.partial", (int)(name - target), target,
+                                         strlen(name) > LONGEST_NAME ? shortened.text : name);
+    if (!folder || !enter(self, folder, arena->error))
+        return FP8_LOCATE(arena->error, destination->path, NULL);
+    if (options->parts)
+        return true;
+    fp8_publish_recover(target, inside(self, "old").text);
+    return clear(self, options->resume ? "lock *.data *.record" : "lock");
+}
+
+static bool keeps_record(const Fp8Staging *staging, const Fp8Output *output) {
+    return !staging->destination.container && output->is_shard;
+}
+
+static bool check_shard(void *context, size_t index, Fp8Error *error) {
+    const Fp8Staging *staging = context;
+    const Fp8Output *output = staging->plan->outputs.items[index];
+    Fp8OutputState *state = &staging->results->outputs[index];
+    if (*state == FP8_OUTPUT_TO_DO && keeps_record(staging, output) &&
+        fp8_resume_restore(staging->results, output, path_of(staging, output, "record").text,
+                           path_of(staging, output, "data").text, staging->cancel))
+        *state = FP8_OUTPUT_RESUMED;
+    return fp8_keep_going(staging->cancel, error);
+}
+
+// --resume after a run that had published already.
+static bool must_equal_existing(const Fp8Staging *staging) {
+    Fp8Strings names;
+    return staging->options->resume && !staging->options->force &&
+           fp8_path_exists(staging->target) &&
+           (!fp8_is_folder(staging->target) ||
+            !fp8_folder_list(&names, staging->arena, staging->target) || names.count);
+}
+
+// Headers hold the recipe, so they and the sizes tell of most differences before any work is done.
+static bool may_equal_existing(const Fp8Staging *staging, const Fp8Plan *plan) {
+    for (size_t i = 0; i < plan->outputs.count; i++) {
+        const Fp8Output *output = plan->outputs.items[i];
+        const Fp8Framing *framing = &output->framing;
+        const char *path = fp8_path_join(staging->arena, staging->target, output->file.name);
+        if (path && !fp8_framing_needs_order(framing) &&
+            !fp8_file_fits(path, framing->bytes,
+                           framing->literals.count ? framing->literals.items[0] : (Fp8Extent){0}))
+            return false;
+    }
+    return true;
+}
+
+static bool fail_different(const Fp8Staging *staging) {
+    Fp8Error *error = staging->arena->error;
+    return FP8_FAIL_AS(
+               error, FP8_ERROR_OUTPUT_TAKEN,
+               "the output exists, and is not what these options make; use -f to replace it") ||
+           FP8_LOCATE(error, staging->destination.path, NULL);
+}
+
+static bool find_work(Fp8Staging *staging) {
+    const Fp8OutputOptions *options = staging->options;
+    const Fp8Plan *plan = staging->plan;
+    Fp8Error *error = staging->arena->error;
+    if (must_equal_existing(staging) && !may_equal_existing(staging, plan))
+        return fail_different(staging);
+    if (options->parts &&
+        !fp8_parts_assign(staging->results, staging->arena, plan, options->part, options->parts))
+        return false;
+    if ((options->parts || options->resume) &&
+        !fp8_parallel(plan->outputs.count, staging->threads, check_shard, staging, error))
+        return false;
+    uint64_t needed = 0;
+    staging->has_shards = false;
+    for (size_t i = 0; i < plan->outputs.count; i++) {
+        const Fp8Output *output = plan->outputs.items[i];
+        staging->has_shards |= staging->results->outputs[i] == FP8_OUTPUT_RESUMED;
+        if (staging->results->outputs[i] != FP8_OUTPUT_TO_DO)
+            continue;
+        (void)unlink(path_of(staging, output, "record").text);
+        (void)unlink(path_of(staging, output, "data").text);
+        needed += output->framing.gzip ? 0 : output->framing.bytes;
+    }
+    struct statvfs disk;
+    if (statvfs(staging->folder, &disk) != 0 || !disk.f_blocks)
+        return true;
+    const uint64_t available =
+        (uint64_t)(geteuid() == 0 ? disk.f_bfree : disk.f_bavail) * disk.f_frsize;
+    return needed <= available ||
+           FP8_FAIL_SYSTEM(error, ENOSPC, "the output needs %s, and %s are free",
+                           fp8_size_label(needed).text, fp8_size_label(available).text) ||
+           FP8_LOCATE(error, staging->destination.path, NULL);
+}
+
+static bool open_descriptor(const Fp8Staging *staging, const Fp8Output *output, int *fd,
+                            Fp8Error *error) {
+    if (staging->folder) {
+        *fd = open(path_of(staging, output, "data").text, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC,
+                   0666);
+        return *fd >= 0 || FP8_FAIL_SYSTEM(error, errno, "cannot create the output");
+    }
+    const char *path = staging->destination.path;
+    if (!fp8_open_to_write(fd, fp8_equal(path, "-") ? "/dev/stdout" : path, staging->cancel, error))
+        return false;
+    if (!isatty(*fd))
+        return true;
+    close(*fd);
+    *fd = -1;
+    return FP8_FAIL_TERMINAL(error);
+}
+
+static bool close_file(OpenFile *file, Fp8Error *error) {
+    if (file->sink)
+        file->sink->close(file->sink);
+    // Network file systems report a full disk only here.
+    const bool ok =
+        file->fd < 0 || close(file->fd) == 0 || FP8_FAIL_SYSTEM(error, errno, "cannot write");
+    file->sink = NULL;
+    file->fd = -1;
+    return ok;
+}
+
+static bool open_file(Fp8SinkSet *sinks, size_t index, uint64_t mapped_bytes, Fp8Sink **sink,
+                      Fp8Error *error) {
+    Fp8Staging *staging = (Fp8Staging *)sinks;
+    const Fp8Output *output = staging->plan->outputs.items[index];
+    OpenFile *file = &staging->files[index];
+    // Another thread may try after one has failed, and must fail for the same cause.
+    if (file->sink)
+        file->sink->close(file->sink);
+    file->sink = NULL;
+    const bool ok =
+        (file->fd >= 0 || open_descriptor(staging, output, &file->fd, error)) &&
+        (sinks->is_stream || fp8_framing_needs_order(&output->framing)
+             ? fp8_ordered_sink_open(&file->sink, file->fd, &output->framing, staging->threads,
+                                     staging->cancel, error)
+             : fp8_placed_sink_open(&file->sink, file->fd, &output->framing, mapped_bytes,
+                                    keeps_record(staging, output) ? &file->digest : NULL, error));
+    *sink = ok ? file->sink : NULL;
+    return ok;
+}
+
+static bool must_sync(const Fp8Staging *staging) {
+    return staging->options->sync || (staging->options->force && fp8_path_exists(staging->target));
+}
+
+static bool finish_file(Fp8SinkSet *sinks, size_t index, Fp8Error *error) {
+    Fp8Staging *staging = (Fp8Staging *)sinks;
+    const Fp8Output *output = staging->plan->outputs.items[index];
+    OpenFile *file = &staging->files[index];
+    if (!file->sink->finish(file->sink, error) || !close_file(file, error))
+        return false;
+    if (!staging->folder)
+        return true;
+    // Publishing syncs again, which then costs little; here it overlaps with other shards.
+    if (must_sync(staging) && !fp8_sync_path(path_of(staging, output, "data").text, error))
+        return false;
+    if (!keeps_record(staging, output))
+        return true;
+    if (!fp8_resume_write(path_of(staging, output, "record").text, output, file->digest,
+                          staging->results, error))
+        return false;
+    staging->has_shards = true;
+    return true;
+}
+
+static void locate_file(const Fp8SinkSet *sinks, size_t index, Fp8Error *error) {
+    const Fp8Staging *staging = (const Fp8Staging *)sinks;
+    const Fp8Output *output = staging->plan->outputs.items[index];
+    const char *path = staging->destination.path;
+    Path located;
+    snprintf(located.text, sizeof located.text, "%s%s%s",
+             fp8_equal(path, "-") ? "standard output" : path, *output->file.name ? "/" : "",
+             output->file.name);
+    fp8_error_locate(error, located.text, NULL);
+}
+
+Fp8SinkSet *fp8_staging_prepare(Fp8Staging *staging, const Fp8Plan *plan, Fp8Results *results,
+                                unsigned threads, const Fp8Cancel *cancel) {
+    staging->sinks =
+        (Fp8SinkSet){staging->destination.is_direct, open_file, finish_file, locate_file};
+    staging->plan = plan;
+    staging->results = results;
+    staging->threads = threads;
+    staging->cancel = cancel;
+    staging->files = FP8_NEW(staging->arena, OpenFile, plan->outputs.count);
+    for (size_t i = 0; staging->files && i < plan->outputs.count; i++)
+        staging->files[i].fd = -1;
+    return staging->files && (!staging->folder || find_work(staging)) ? &staging->sinks : NULL;
+}
+
+static bool assemble(Fp8Staging *staging, const Fp8Plan *plan, const char *assembled) {
+    Fp8Arena *arena = staging->arena;
+    for (size_t i = 0; i < plan->outputs.count; i++) {
+        const Fp8Output *output = plan->outputs.items[i];
+        const char *path = fp8_path_join(arena, assembled, output->file.name);
+        const char *parent = path ? fp8_path_parent(arena, path) : NULL;
+        if (!parent || (!fp8_is_folder(parent) && !fp8_folder_make(parent, arena->error)))
+            return false;
+        // A second name keeps the shard for --resume, should publishing fail.
+        const Path data = path_of(staging, output, "data");
+        if ((!keeps_record(staging, output) || link(data.text, path) != 0) &&
+            rename(data.text, path) != 0)
+            return FP8_FAIL_SYSTEM(arena->error, errno, "cannot give the output its name");
+    }
+    return true;
+}
+
+// A folder that was made private for the output stays so.
+static void inherit_access(const char *path, const char *replaced) {
+    struct stat status;
+    if (fp8_is_folder(path) != fp8_is_folder(replaced) || lstat(replaced, &status) != 0 ||
+        S_ISLNK(status.st_mode))
+        return;
+    if (chown(path, (uid_t)-1, status.st_gid) != 0)
+        status.st_mode &= ~(mode_t)S_ISGID;
+    (void)chmod(path, (status.st_mode & 07777) | S_IRUSR | S_IWUSR);
+}
+
+bool fp8_staging_publish(Fp8Staging *staging) {
+    const Fp8OutputOptions *options = staging->options;
+    Fp8Arena *arena = staging->arena;
+    if (!staging->folder || options->parts)
+        return true;
+    const Path assembled = inside(staging, "new");
+    const bool sync = must_sync(staging);
+    const char *parent = fp8_path_parent(arena, staging->target);
+    bool ok = parent && assemble(staging, staging->plan, assembled.text);
+    if (ok && must_equal_existing(staging)) {
+        bool equal;
+        ok = fp8_trees_equal(&equal, arena, assembled.text, staging->target) &&
+             (equal || fail_different(staging)) && (!sync || fp8_sync_tree(arena, staging->target));
+    } else if (ok) {
+        inherit_access(assembled.text, staging->target);
+        ok = (!sync || fp8_sync_tree(arena, assembled.text)) &&
+             fp8_publish(assembled.text, staging->target, inside(staging, "old").text,
+                         options->force, arena->error);
+    }
+    staging->published = ok;
+    return (ok && (!sync || fp8_sync_path(parent, arena->error))) ||
+           FP8_LOCATE(arena->error, staging->destination.path, NULL);
+}
+
+const char *fp8_staging_close(Fp8Staging *staging, bool may_resume) {
+    if (!staging)
+        return NULL;
+    Fp8Error ignored;
+    for (size_t i = 0; staging->files && i < staging->plan->outputs.count; i++)
+        (void)close_file(&staging->files[i], &ignored);
+    const bool stays =
+        staging->folder &&
+        (staging->options->parts || (may_resume && staging->has_shards && !staging->published));
+    // An earlier output that could not be put back must not go with the folder.
+    if (staging->folder && !stays &&
+        (staging->published || !fp8_path_exists(inside(staging, "old").text)))
+        (void)fp8_remove_tree(staging->folder);
+    if (staging->part_lock >= 0)
+        close(staging->part_lock);
+    if (staging->lock >= 0)
+        close(staging->lock);
+    return stays ? staging->folder : NULL;
+}

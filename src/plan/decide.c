@@ -1,0 +1,233 @@
+#include "plan/decide.h"
+
+#include <inttypes.h>
+
+#include "base/checked.h"
+#include "plan/patterns.h"
+#include "plan/recipes.h"
+#include "plan/swiglu.h"
+
+typedef struct {
+    Fp8Choices *choices;
+    Fp8Arena *arena;
+    const Fp8Descriptions *descriptions;
+    const Fp8Input *input;
+    const Fp8Request *request;
+} Decider;
+
+static bool has_config(const Decider *self, const Fp8Decision *decision) {
+    return self->input->contents[decision->checkpoint].checkpoint->config.json;
+}
+
+static void leave_wide(Fp8Decision *decision, Fp8Reason reason) {
+    decision->action = decision->weight->layout ? FP8_DEQUANTIZED : FP8_COPIED;
+    decision->reason = reason;
+    decision->left_wide = true;
+}
+
+static bool decide_quantize(const Decider *self, Fp8Decision *decision, const Fp8Description *layer,
+                            Fp8Selection selection) {
+    const Fp8Weight *weight = decision->weight;
+    const Fp8Layout *layout = self->choices->layout;
+    const Fp8Names *kept_wide = self->request->kept_wide;
+    if (weight->restores_transposed)
+        return FP8_FAIL(self->arena->error,
+                        "it is MXFP4 already, in the only quantized form of these experts that a "
+                        "loader takes; to quantize it otherwise, run fp8conv dequantize first");
+    if (!weight->layout && !fp8_dtype_is_wide(weight->codes.tensor->dtype)) {
+        decision->reason = FP8_REASON_NOT_FLOAT;
+        return true;
+    }
+    decision->split = layout->for_engines ? layer->stack : (Fp8Stack){0};
+    if (!weight->codes.tensor->file->lone)
+        decision->kind = fp8_layer_kind_in(layout, layer->kind, has_config(self, decision),
+                                           decision->split.parts);
+    decision->action = weight->layout ? FP8_REQUANTIZED : FP8_QUANTIZED;
+    if (selection.excluded)
+        leave_wide(decision, FP8_REASON_EXCLUDED);
+    else if (!selection.included && decision->kind != FP8_LAYER_LINEAR)
+        leave_wide(decision, FP8_REASON_LAYER_KIND);
+    else if (!selection.included && layer->tied)
+        leave_wide(decision, FP8_REASON_TIED);
+    else if (!weight->codes.tensor->bytes)
+        leave_wide(decision, FP8_REASON_EMPTY);
+    else if (!fp8_layout_fits_shape(layout, &self->choices->recipe, &decision->shape))
+        leave_wide(decision, FP8_REASON_MISFIT);
+    else if (kept_wide && fp8_names_get(&kept_wide[decision->checkpoint], weight->name))
+        leave_wide(decision, FP8_REASON_OVER_LIMIT);
+    return true;
+}
+
+// --select.
+static bool narrow(Fp8Shape *shape, const Fp8IndexRanges *selected, Fp8Error *error) {
+    const uint64_t size = shape->rank ? shape->dims[0] : 0;
+    shape->dims[0] = 0;
+    for (const Fp8Range *range = selected->items; range < selected->items + selected->count;
+         range++)
+        if (range->end > size ||
+            !fp8_checked_add(&shape->dims[0], shape->dims[0], range->end - range->begin))
+            return FP8_FAIL_USAGE(error,
+                                  "--select %" PRIu64 " is out of range: dimension 0 has %" PRIu64
+                                  " entries, from 0; lower it, or pick the tensors with --only",
+                                  range->end - 1, size);
+    return true;
+}
+
+static bool decide_dequantize(const Decider *self, Fp8Decision *decision, Fp8Selection selection) {
+    const Fp8IndexRanges *selected = &self->request->selected;
+    if (selection.excluded)
+        decision->reason = FP8_REASON_EXCLUDED;
+    else if (decision->weight->layout)
+        decision->action = FP8_DEQUANTIZED;
+    else if (selection.included && decision->weight->codes.format)
+        decision->action = FP8_CONVERTED;
+    else
+        decision->reason = FP8_REASON_NOT_QUANTIZED;
+    return decision->reason || !selected->count ||
+           narrow(&decision->shape, selected, self->arena->error);
+}
+
+static bool decide_convert(const Decider *self, Fp8Decision *decision, Fp8Selection selection) {
+    const Fp8Weight *weight = decision->weight;
+    const Fp8Dtype *to = self->request->to;
+    if (!to)
+        decision->reason = FP8_REASON_NO_TYPE;
+    else if (selection.excluded)
+        decision->reason = FP8_REASON_EXCLUDED;
+    else if (!weight->codes.format)
+        decision->reason = FP8_REASON_NOT_FLOAT;
+    else if (weight->companion)
+        decision->reason = FP8_REASON_COMPANION;
+    else if (weight->codes.format == to->format)
+        decision->reason = FP8_REASON_SAME_TYPE;
+    else if (weight->scales.tensor)
+        return FP8_FAIL(
+            self->arena->error, "it has the scale %s, which a cast would drop; use fp8conv %s",
+            weight->scales.tensor->name, to->bits > 8 ? "dequantize" : "quantize or dequantize");
+    else
+        decision->action = FP8_CONVERTED;
+    return true;
+}
+
+static bool decide_alone(const Decider *self, Fp8Decision *decision, const Fp8Description *layer) {
+    const Fp8Command command = self->request->command;
+    Fp8Error *error = self->arena->error;
+    const Fp8Weight *weight = layer->weight;
+    const Fp8Selection selection = fp8_patterns_select(self->request, weight);
+    *decision = fp8_decision_for(weight, layer->checkpoint);
+    decision->by_user = selection.included || selection.excluded;
+    if (weight->codes.tensor->file->lone && !weight->codes.format &&
+        (command != FP8_CONVERT || self->request->to))
+        return FP8_FAIL(error,
+                        "it holds %s, not floats; if these are the bits of floats, name their type "
+                        "with --dtype",
+                        weight->codes.tensor->dtype->name) ||
+               FP8_LOCATE(error, fp8_weight_path(weight), NULL);
+    if (selection.dropped || (weight->companion && command != FP8_CONVERT)) {
+        decision->action = FP8_DROPPED;
+        decision->reason = selection.dropped ? FP8_REASON_NOT_LISTED : FP8_REASON_STALE_COMPANION;
+        return true;
+    }
+    return (command == FP8_QUANTIZE     ? decide_quantize(self, decision, layer, selection)
+            : command == FP8_DEQUANTIZE ? decide_dequantize(self, decision, selection)
+            : command == FP8_CONVERT
+                ? decide_convert(self, decision, selection)
+                : fp8_swiglu_decide(decision, self->arena, self->request, selection.excluded)) ||
+           FP8_LOCATE_WEIGHT(error, weight);
+}
+
+// Engines fuse some layers, and fail or misread a mixture. A wide member makes its partners wide.
+static bool widen_partners(const Decider *self) {
+    Fp8Choices *choices = self->choices;
+    const Fp8Description *layers = self->descriptions->items;
+    Fp8Decision *decisions = choices->decisions.items;
+    const Fp8Decision **wide = FP8_NEW(self->arena, const Fp8Decision *, choices->decisions.count);
+    for (size_t i = choices->decisions.count; wide && i-- > 0;)
+        if (decisions[i].left_wide && fp8_layer_role(decisions[i].kind) != FP8_ROLE_NOT_LINEAR)
+            wide[layers[i].uniform_set] = &decisions[i];
+    for (size_t i = 0; wide && i < choices->decisions.count; i++) {
+        const Fp8Decision *partner = wide[layers[i].uniform_set];
+        if (!partner ||
+            (decisions[i].action != FP8_QUANTIZED && decisions[i].action != FP8_REQUANTIZED))
+            continue;
+        if (!decisions[i].by_user || partner->reason == FP8_REASON_OVER_LIMIT)
+            leave_wide(&decisions[i], FP8_REASON_WIDE_PARTNER);
+        else if (choices->layout->for_engines &&
+                 !fp8_findings_add(&choices->notes, self->arena, FP8_NOTE, NULL, decisions[i].name,
+                                   "its fused partner %s stays wide, and vLLM refuses such a "
+                                   "mixture; --include both, or neither",
+                                   partner->name))
+            return false;
+    }
+    return wide;
+}
+
+// `own` is the checkpoint's part of the decisions.
+static bool decide_together(const Decider *self, Fp8Decisions *own, size_t checkpoint) {
+    if (self->request->command == FP8_SWIGLU)
+        return fp8_swiglu_pair(own, self->arena, self->request) ||
+               FP8_LOCATE(self->arena->error, self->input->model.path, NULL);
+    // Markers and activation scales belong with the weights that stay quantized.
+    const bool keeps = fp8_any_stays_quantized(own, checkpoint);
+    for (size_t i = 0; keeps && i < own->count; i++)
+        if (own->items[i].reason == FP8_REASON_STALE_COMPANION)
+            own->items[i].action = FP8_COPIED;
+    return true;
+}
+
+static bool decide_in(const Decider *self, const Fp8Layout *layout) {
+    Fp8Choices *choices = self->choices;
+    Fp8Decisions *decisions = &choices->decisions;
+    choices->layout = layout;
+    choices->recipe = fp8_recipe_in(layout, &self->request->recipe, self->descriptions);
+    choices->notes = (Fp8Findings){0};
+    for (size_t i = 0, first = 0; i < self->input->model.checkpoints.count; i++) {
+        Fp8Decisions own = {.items = decisions->items + first,
+                            .count = self->input->contents[i].weights.count};
+        for (size_t k = 0; k < own.count; k++)
+            if (!decide_alone(self, &own.items[k], &self->descriptions->items[first++]))
+                return false;
+        if (!decide_together(self, &own, i))
+            return false;
+    }
+    return self->request->command != FP8_QUANTIZE || widen_partners(self);
+}
+
+// One that the layout cannot hold, and that no config would list as wide.
+static const Fp8Decision *find_misfit(const Decider *self) {
+    const Fp8Choices *choices = self->choices;
+    for (size_t i = 0; choices->layout && i < choices->decisions.count; i++) {
+        const Fp8Decision *decision = &choices->decisions.items[i];
+        const bool misfit =
+            decision->formula
+                ? !fp8_layout_fits_shape(choices->layout, &choices->recipe, &decision->shape)
+                : decision->reason == FP8_REASON_MISFIT;
+        if (misfit && !has_config(self, decision))
+            return decision;
+    }
+    return NULL;
+}
+
+bool fp8_decide(Fp8Choices *choices, const Fp8Planning *planning, const Fp8Descriptions *layers) {
+    Fp8Arena *arena = planning->arena;
+    const Fp8Request *request = planning->request;
+    const Decider self = {choices, arena, layers, planning->input, request};
+    const Fp8Recipe *recipe = &request->recipe;
+    const size_t count = layers->count;
+    *choices = (Fp8Choices){.decisions = {FP8_NEW(arena, Fp8Decision, count), count, count}};
+    if (!choices->decisions.items || !decide_in(&self, fp8_layout_for(request)) ||
+        (!recipe->layout && find_misfit(&self) && !decide_in(&self, &fp8_native)))
+        return false;
+    const Fp8Decision *misfit = find_misfit(&self);
+    if (misfit && (misfit->formula || misfit->weight->codes.tensor->file->lone))
+        return FP8_FAIL_USAGE(arena->error,
+                              "a dimension is no multiple of the group, which the layout %s needs; "
+                              "use --layout native",
+                              recipe->layout) ||
+               FP8_LOCATE_WEIGHT(arena->error, misfit->weight);
+    for (Fp8Decision *at = choices->decisions.items; at < choices->decisions.items + count; at++)
+        if (at->action != FP8_COPIED && at->action != FP8_DROPPED)
+            at->dtype = request->to ? request->to : fp8_dense_dtype(at->weight);
+    return !choices->layout || fp8_assign_recipes(&choices->decisions, arena, layers,
+                                                  choices->layout, &choices->recipe);
+}

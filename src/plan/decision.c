@@ -1,0 +1,29 @@
+#include "plan/decision.h"
+
+Fp8Decision fp8_decision_for(const Fp8Weight *weight, size_t checkpoint) {
+    return (Fp8Decision){.weight = weight,
+                         .checkpoint = checkpoint,
+                         .name = weight->name,
+                         .shape = fp8_weight_dense_shape(weight)};
+}
+
+bool fp8_any_stays_quantized(const Fp8Decisions *decisions, size_t checkpoint) {
+    for (const Fp8Decision *at = decisions->items; at < decisions->items + decisions->count; at++)
+        if (at->checkpoint == checkpoint && at->action == FP8_COPIED && at->weight->scales.tensor)
+            return true;
+    return false;
+}
+
+#define TEXT_OF(name, text) text,
+
+const char *fp8_action_name(Fp8Action action) {
+    static const char *const names[] = {FP8_ACTION_LIST(TEXT_OF)};
+    return names[action];
+}
+
+const char *fp8_reason_text(const Fp8Decision *decision) {
+    static const char *const texts[] = {NULL, NULL, FP8_REASON_LIST(TEXT_OF)};
+    return decision->detail                            ? decision->detail
+           : decision->reason == FP8_REASON_LAYER_KIND ? fp8_layer_kind_name(decision->kind)
+                                                       : texts[decision->reason];
+}

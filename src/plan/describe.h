@@ -1,0 +1,32 @@
+// The first pass: what each weight is to its model, whatever is to become of it.
+#pragma once
+
+#include "arch/roles.h"
+#include "arch/stacks.h"
+#include "plan/input.h"
+#include "plan/request.h"
+
+// What every pass works from.
+typedef struct {
+    Fp8Arena *arena;
+    const Fp8Input *input;
+    const Fp8Request *request;
+} Fp8Planning;
+
+typedef struct {
+    const Fp8Weight *weight;
+    size_t checkpoint;
+    // The rest is filled in only if the request has a recipe.
+    Fp8LayerKind kind;
+    bool tied; // it stands for other tensors too
+    Fp8Stack stack;
+    // A set goes by the index of its first member.
+    size_t fused_set;           // layers that engines concatenate
+    size_t uniform_set;         // layers that must be all quantized or all wide
+    uint32_t global_scale_bits; // if it has one, and the recipe has too; else 0
+} Fp8Description;
+
+typedef FP8_LIST(Fp8Description) Fp8Descriptions;
+
+// In the order of the input's bytes. Global scales are the only data that planning reads.
+bool fp8_describe(Fp8Descriptions *descriptions, const Fp8Planning *planning);

@@ -1,0 +1,223 @@
+#include "plan/place.h"
+
+#include <stdlib.h>
+
+#include "container/shards.h"
+#include "layout/metadata.h"
+
+typedef struct {
+    Fp8Plan *plan;
+    Fp8Arena *arena;
+    const Fp8Planning *planning;
+    size_t next; // product
+
+    // Of the checkpoint at hand.
+    Fp8Names names;
+    Fp8Tensors indexed;
+    bool keeps; // the input's quantization, with its metadata and config, goes into the output
+} Placer;
+
+static Fp8Output *add_output(const Placer *self, const char *name, const Fp8Container *container) {
+    Fp8Output *output = FP8_NEW(self->arena, Fp8Output, 1);
+    if (!output || !FP8_APPEND(self->arena, self->plan->outputs, output))
+        return NULL;
+    output->file = (Fp8File){.name = name, .container = container};
+    return output;
+}
+
+static bool place_product(Fp8Output *output, Fp8Arena *arena, const Fp8Product *product) {
+    bool ok = true;
+    for (size_t i = 0; ok && i < product->tensors.count; i++) {
+        product->tensors.items[i]->file = &output->file;
+        ok = FP8_APPEND(arena, output->file.tensors, product->tensors.items[i]);
+    }
+    for (size_t i = 0; ok && i < product->tasks.count; i++)
+        ok = FP8_APPEND(arena, output->tasks, product->tasks.items[i]);
+    return ok;
+}
+
+static bool claim_names(Placer *self, const Fp8Product *product, const Fp8Weight *source) {
+    for (size_t i = 0; i < product->tensors.count; i++) {
+        Fp8Tensor *tensor = product->tensors.items[i];
+        if (fp8_names_get(&self->names, tensor->name) || fp8_equal(tensor->name, "__metadata__"))
+            return FP8_FAIL(self->arena->error,
+                            "the output would have two tensors named %s; rename one, or leave its "
+                            "weight wide with --exclude",
+                            tensor->name) ||
+                   FP8_LOCATE_WEIGHT(self->arena->error, source);
+        if (!fp8_names_put(&self->names, self->arena, tensor->name, tensor) ||
+            (!tensor->file->unlisted && !FP8_APPEND(self->arena, self->indexed, tensor)))
+            return false;
+    }
+    return true;
+}
+
+static bool copy_metadata(const Placer *self, Fp8Pairs *metadata, const Fp8File *from) {
+    Fp8Names present = {0};
+    for (size_t i = 0; i < metadata->count; i++)
+        if (!fp8_names_put(&present, self->arena, metadata->items[i].key, metadata))
+            return false;
+    for (size_t i = 0; i < from->metadata.count; i++) {
+        const Fp8Pair pair = from->metadata.items[i];
+        if ((self->keeps || !fp8_metadata_is_on_quantization(pair.key)) &&
+            !fp8_names_get(&present, pair.key) && !FP8_APPEND(self->arena, *metadata, pair))
+            return false;
+    }
+    return true;
+}
+
+static int by_offset(const void *a, const void *b) {
+    const uint64_t x = ((const Fp8Extent *)a)->offset;
+    const uint64_t y = ((const Fp8Extent *)b)->offset;
+    return (x > y) - (x < y);
+}
+
+static bool frame_shard(const Placer *self, Fp8Output *output, const Fp8Weights *quantized) {
+    Fp8Framing *framing = &output->framing;
+    Fp8File *file = &output->file;
+    output->is_shard = true;
+    framing->gzip = self->planning->request->gzip;
+    if ((quantized->count && !fp8_metadata_write(&file->metadata, self->arena,
+                                                 self->plan->choices.layout, quantized)) ||
+        !file->container->lay_out(framing, self->arena, file))
+        return false;
+    const size_t around_data = framing->literals.count;
+    for (size_t i = 0; i < file->tensors.count; i++) {
+        const Fp8Tensor *tensor = file->tensors.items[i];
+        if (tensor->contents &&
+            !FP8_APPEND(
+                self->arena, framing->literals,
+                (Fp8Extent){tensor->offset, (const uint8_t *)tensor->contents, tensor->bytes}))
+            return false;
+    }
+    if (framing->literals.count > around_data)
+        qsort(framing->literals.items, framing->literals.count, sizeof(Fp8Extent), by_offset);
+    return true;
+}
+
+// One output for what comes of these input files.
+static bool add_shard(Placer *self, Fp8File *const *files, size_t count, bool unless_empty) {
+    const Fp8Container *merged = self->planning->request->container;
+    const Fp8Decisions *decisions = &self->plan->choices.decisions;
+    Fp8Output *output =
+        add_output(self, merged ? "" : files[0]->name, merged ? merged : &fp8_safetensors);
+    Fp8Weights quantized = {0};
+    for (size_t i = 0; output && i < count; i++) {
+        output->file.endless = files[i]->endless;
+        output->file.unlisted = files[i]->unlisted;
+        for (; self->next < decisions->count &&
+               decisions->items[self->next].weight->codes.tensor->file == files[i];
+             self->next++) {
+            const Fp8Product *product = &self->plan->products.items[self->next];
+            if (!place_product(output, self->arena, product) ||
+                !claim_names(self, product, decisions->items[self->next].weight) ||
+                !fp8_weights_extend(&quantized, self->arena, &product->quantized))
+                return false;
+        }
+        if (!copy_metadata(self, &output->file.metadata, files[i]))
+            return false;
+    }
+    const bool dropped = output && unless_empty && !output->file.tensors.count;
+    self->plan->outputs.count -= dropped;
+    return dropped || (output && frame_shard(self, output, &quantized));
+}
+
+// The text lives in the arena already, and an index can take megabytes.
+static bool add_document(const Placer *self, const char *name, const char *text) {
+    Fp8Output *output = text ? add_output(self, name, &fp8_raw) : NULL;
+    if (output)
+        output->framing.bytes = strlen(text);
+    return output && FP8_APPEND(self->arena, output->framing.literals,
+                                (Fp8Extent){0, (const uint8_t *)text, output->framing.bytes});
+}
+
+bool fp8_quantized_model(Fp8QuantizedModel *model, const Fp8Planning *planning, const Fp8Plan *plan,
+                         size_t checkpoint) {
+    Fp8Arena *arena = planning->arena;
+    *model = (Fp8QuantizedModel){.contents = &planning->input->contents[checkpoint],
+                                 .layout = plan->choices.layout};
+    for (size_t i = 0; i < plan->choices.decisions.count; i++) {
+        const Fp8Decision *decision = &plan->choices.decisions.items[i];
+        const Fp8WideWeight wide = {decision->weight, fp8_layer_role(decision->kind)};
+        if (decision->checkpoint != checkpoint)
+            continue;
+        if (decision->recipe.scheme && wide.role == FP8_ROLE_NOT_LINEAR)
+            model->forced_name = decision->name;
+        if ((decision->left_wide && decision->shape.rank >= 2 &&
+             !FP8_APPEND(arena, model->wide, wide)) ||
+            !fp8_weights_extend(&model->quantized, arena, &plan->products.items[i].quantized))
+            return false;
+    }
+    return true;
+}
+
+// NULL if memory ran out.
+static const char *config_text(const Placer *self, size_t index) {
+    const Fp8Contents *contents = &self->planning->input->contents[index];
+    const Fp8Document *config = &contents->checkpoint->config;
+    Fp8QuantizedModel model;
+    Fp8Strings ignored = {0};
+    const char *quantization = NULL;
+    if (!fp8_quantized_model(&model, self->planning, self->plan, index) ||
+        (model.quantized.count &&
+         ((model.layout->lists_wide && !fp8_ignore_list(&ignored, self->arena, &model)) ||
+          !(quantization =
+                fp8_config_write(self->arena, model.layout, &model.quantized, &ignored)))))
+        return NULL;
+    return self->keeps || (!quantization && !contents->config.quantization)
+               ? config->text
+               : fp8_config_rewrite(self->arena, config, quantization);
+}
+
+static bool check_merge(const Placer *self, const Fp8Contents *contents) {
+    const Fp8Model *model = &self->planning->input->model;
+    bool scaled = false;
+    for (size_t i = 0; self->keeps && i < contents->weights.count; i++)
+        scaled |= contents->weights.items[i]->scales.tensor != NULL;
+    if (model->checkpoints.count == 1 && !(model->is_folder && scaled))
+        return true;
+    return FP8_FAIL_USAGE(self->arena->error, "%s; write a folder%s",
+                          scaled ? "one file would lose the config that explains these scales"
+                                 : "its components cannot be merged into one file",
+                          scaled ? "" : ", or name one component's folder") ||
+           FP8_LOCATE(self->arena->error, model->path, NULL);
+}
+
+static bool place_checkpoint(Placer *self, size_t index) {
+    const Fp8Checkpoint *checkpoint = self->planning->input->contents[index].checkpoint;
+    const Fp8Document *modelopt = &checkpoint->modelopt_config;
+    self->names = (Fp8Names){0};
+    self->indexed.count = 0;
+    self->keeps = self->planning->request->command == FP8_CONVERT ||
+                  fp8_any_stays_quantized(&self->plan->choices.decisions, index);
+    if (self->planning->request->container)
+        return check_merge(self, &self->planning->input->contents[index]) &&
+               add_shard(self, checkpoint->files.items, checkpoint->files.count, false);
+    for (size_t i = 0; i < checkpoint->files.count; i++)
+        if (!add_shard(self, &checkpoint->files.items[i], 1, checkpoint->index.json))
+            return false;
+    return (!checkpoint->index.json ||
+            add_document(
+                self, checkpoint->index.name,
+                fp8_shards_rewrite_index(self->arena, &checkpoint->index, &self->indexed))) &&
+           (!modelopt->json || !self->keeps ||
+            add_document(self, modelopt->name, modelopt->text)) &&
+           (!checkpoint->config.json ||
+            add_document(self, checkpoint->config.name, config_text(self, index)));
+}
+
+bool fp8_place(Fp8Plan *plan, const Fp8Planning *planning) {
+    const Fp8Input *input = planning->input;
+    Fp8Arena *arena = planning->arena;
+    Placer self = {.plan = plan, .arena = arena, .planning = planning};
+    for (size_t i = 0; i < input->model.checkpoints.count; i++)
+        if (!place_checkpoint(&self, i))
+            return false;
+    for (size_t i = 0; !planning->request->container && i < input->model.extras.count; i++) {
+        Fp8Output *output = add_output(&self, input->model.extras.items[i]->name, &fp8_raw);
+        if (!output || !place_product(output, arena, &plan->products.items[self.next++]) ||
+            !fp8_raw.lay_out(&output->framing, arena, &output->file))
+            return false;
+    }
+    return true;
+}

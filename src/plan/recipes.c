@@ -1,0 +1,82 @@
+#include "plan/recipes.h"
+
+#include "plan/repack.h"
+
+const Fp8Layout *fp8_layout_for(const Fp8Request *request) {
+    const Fp8Recipe *recipe = &request->recipe;
+    if (!recipe->scheme || recipe->layout)
+        return recipe->scheme ? fp8_layout_named(recipe->layout) : NULL;
+    return fp8_layout_holds(&fp8_compressed_tensors, recipe) && request->container != &fp8_npz
+               ? &fp8_compressed_tensors
+               : &fp8_native;
+}
+
+// An input's own blocks are the default where its codes can then be kept.
+Fp8Recipe fp8_recipe_in(const Fp8Layout *layout, const Fp8Recipe *wanted,
+                        const Fp8Descriptions *descriptions) {
+    Fp8Recipe recipe = *wanted;
+    recipe.layout = layout ? layout->name : NULL;
+    if (!layout || recipe.block.rows)
+        return recipe;
+    for (size_t i = 0; i < descriptions->count; i++) {
+        const Fp8Weight *weight = descriptions->items[i].weight;
+        recipe.block = weight->stated_block;
+        if (fp8_can_keep_codes(weight, &recipe) && weight->scales.format != FP8_E8M0 &&
+            fp8_layout_holds(layout, &recipe))
+            return recipe;
+    }
+    recipe.block = layout->usual_block;
+    return recipe;
+}
+
+static bool is_to_quantize(const Fp8Decision *decision) {
+    return decision->action == FP8_QUANTIZED || decision->action == FP8_REQUANTIZED ||
+           (decision->formula && fp8_shape_elements(&decision->shape));
+}
+
+typedef struct {
+    const Fp8Description *first; // of those that are to be quantized
+    bool global_scales_differ;
+    const Fp8Decision *leader;
+} FusedSet;
+
+static void assign(Fp8Decision *decision, FusedSet *set, const Fp8Layout *layout) {
+    Fp8Recipe *recipe = &decision->recipe;
+    const Fp8Shape shape = fp8_decision_slice_shape(decision);
+    const Fp8Dtype *like = decision->dtype;
+    // Engines apply one global scale to layers that they fuse.
+    if (!(layout->for_engines && set->global_scales_differ) &&
+        fp8_can_repack(decision->weight, &shape, recipe)) {
+        decision->action = FP8_REPACKED;
+        like = decision->weight->scales.tensor->dtype;
+    } else if (layout->fuses_layers &&
+               (recipe->scheme->has_global || recipe->block.rows == FP8_ALL)) {
+        decision->scale_leader = set->leader = set->leader ? set->leader : decision;
+        like = set->leader->dtype;
+    }
+    recipe->scale_format_is_default = !recipe->scale_format;
+    if (!recipe->scale_format)
+        recipe->scale_format =
+            layout->scales_like_weight && like->bits == 16 ? like->format : FP8_F32;
+}
+
+bool fp8_assign_recipes(Fp8Decisions *decisions, Fp8Arena *arena,
+                        const Fp8Descriptions *descriptions, const Fp8Layout *layout,
+                        Fp8Recipe *recipe) {
+    FusedSet *sets = FP8_NEW(arena, FusedSet, decisions->count);
+    for (size_t i = 0; sets && i < decisions->count; i++) {
+        const Fp8Description *layer = &descriptions->items[i];
+        FusedSet *set = &sets[layer->fused_set];
+        if (!is_to_quantize(&decisions->items[i]))
+            continue;
+        decisions->items[i].recipe = *recipe;
+        set->first = set->first ? set->first : layer;
+        set->global_scales_differ |= set->first->global_scale_bits != layer->global_scale_bits;
+    }
+    for (size_t i = 0; sets && i < decisions->count; i++)
+        if (decisions->items[i].recipe.scheme) {
+            assign(&decisions->items[i], &sets[descriptions->items[i].fused_set], layout);
+            *recipe = decisions->items[i].recipe;
+        }
+    return sets;
+}

@@ -1,0 +1,18 @@
+// The part of deciding that fills in what a request leaves open: the layout, blocks and scale
+// types.
+#pragma once
+
+#include "plan/decision.h"
+#include "plan/describe.h"
+
+const Fp8Layout *fp8_layout_for(const Fp8Request *request); // NULL if it has no recipe
+
+// With the layout and the blocks filled in, unless `layout` is NULL.
+Fp8Recipe fp8_recipe_in(const Fp8Layout *layout, const Fp8Recipe *wanted,
+                        const Fp8Descriptions *descriptions);
+
+// Gives each weight that is to be quantized a complete recipe, and finds which can keep their codes
+// and which share a scale. The type of scales can vary by weight; `recipe` gets the last one's.
+bool fp8_assign_recipes(Fp8Decisions *decisions, Fp8Arena *arena,
+                        const Fp8Descriptions *descriptions, const Fp8Layout *layout,
+                        Fp8Recipe *recipe);
