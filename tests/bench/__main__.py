@@ -44,6 +44,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--json", metavar="PATH", type=Path, help="default: results.json in the work folder")
     add("--chart", metavar="PATH", type=Path, help="default: chart.svg in the work folder")
     add("--executable", metavar="PATH", type=Path, default=default_executable())
+    add("--against", metavar="PATH", type=Path, help="an earlier build, for the stage 'earlier'")
     add("--bench-kernels", metavar="PATH", type=Path, help="default: from the executable's build")
     add("--make-model", metavar="PATH", type=Path, help="a script: DIR --layers=N --vocab=N")
     add("--baseline", metavar="PATH", type=Path, help="a script: INPUT OUTPUT DEVICE WORKERS")
@@ -74,7 +75,7 @@ class Benchmark:
         executable = options.executable.resolve()
         store = Store(options.work, options.shrink, executable, options.make_model)
         baseline = options.baseline or Path(__file__).with_name("torch_rival.py")
-        fields = {"device": options.device, "baseline": baseline}
+        fields = {"device": options.device, "baseline": baseline, "earlier": options.against}
         self.timer = Timer(store, options.work / "scratch", fields)
         self.results: Record = {}
 
@@ -127,6 +128,8 @@ class Benchmark:
             "machine", "Machine", machine, tables.markdown([*machine], [[*machine.values()]])
         )
         for stage in STAGES:
+            if stage.name == "earlier" and not self.options.against:
+                continue
             if rows := tuple(row for row in stage.rows if self.wants(stage.name, row.name)):
                 self.run_stage(replace(stage, rows=rows))
         if self.wants("memory"):

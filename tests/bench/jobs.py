@@ -11,7 +11,7 @@ class Job:
     label: str
     model: str
     command: str
-    needs: str = ""  # "gpu", or a Python module
+    needs: str = ""  # "gpu", "earlier" or a Python module, separated by spaces
     slow: bool = False  # a rival that --slow-runs governs
     cold: bool = False  # its input is dropped from the page cache first
 
@@ -68,9 +68,20 @@ def search_row(name: str, plain: Job) -> Row:
     return Row(name, searched, Ratio.TIME, 1.25, (plain,))
 
 
+def earlier_row(name: str, job: Job) -> Row:
+    earlier = replace(
+        job,
+        label=f"earlier {job.label}",
+        command=job.command.replace("{fp8conv}", "{earlier}"),
+        needs=f"earlier {job.needs}",
+    )
+    return Row(f"earlier-{name}", job, Ratio.TIME, 1.05, (earlier,))
+
+
 AUTO, _, CUDA = on_each_device("dense")
 PER_ROW = quantize("per-row FP8", "dense")
 NVFP4 = format_row("nvfp4", "--format nvfp4")
+QWEN3_MOE = quantize("per-row FP8", "qwen3-moe")
 CP = Job("cp, shards side by side", "dense", "cp {shard} {scratch}")
 CP_FILE = Job("cp", "dense-file", "cp {input} {scratch}")
 TORCH = "{python} {baseline} {input} {output}"
@@ -150,10 +161,21 @@ STAGES = (
     ),
     Stage(
         "experts",
-        "An MoE model of 50,000 small tensors",
+        "MoE models: experts of a published size, and 50,000 small ones",
         (
+            Row("qwen3-moe", QWEN3_MOE, Ratio.RATE, 0.9, (PER_ROW,)),
             Row("moe", quantize("per-row FP8", "moe"), Ratio.RATE, 0.7, (PER_ROW,)),
             Row("moe-cuda", on_each_device("moe")[2], Ratio.RATE, 0.7, (CUDA,)),
+        ),
+    ),
+    Stage(
+        "earlier",
+        "Against the build that --against names",
+        (
+            earlier_row("auto", AUTO),
+            earlier_row("cuda", CUDA),
+            earlier_row("nvfp4", NVFP4.job),
+            earlier_row("moe", QWEN3_MOE),
         ),
     ),
     Stage(

@@ -62,6 +62,7 @@ def catalogue(shrink: int) -> dict[str, Model]:
         "dense-file": Model(dense.shapes, one_file=True),
         "dense-fp8": Model(dense.shapes, quantized_from="dense"),
         "moe": _experts(50_000, (256 // shrink, 512)),
+        "qwen3-moe": _experts(12 * 128 * 3, (768 // shrink, 2048)),  # 12 layers of Qwen3-30B-A3B
         "1.6gb": _llama(3, 16384),
         "1gb": _llama(2, 8192),
         "4gb": _llama(8, 32768),

@@ -57,13 +57,15 @@ class Timer:
     def lacks(self, need: str) -> bool:
         if need == "gpu":
             return not self.has_gpu
-        return bool(need) and importlib.util.find_spec(need) is None
+        if need == "earlier":
+            return not self.fields["earlier"]
+        return importlib.util.find_spec(need) is None
 
     def time(self, jobs: Sequence[Job], runs: int, slow_runs: int) -> dict[Job, Timing]:
         timings = {job: Timing(job) for job in jobs}
         for job in timings:
-            if self.lacks(job.needs):
-                timings[job].trouble = f"skipped: no {job.needs}"
+            for need in filter(self.lacks, job.needs.split()):
+                timings[job].trouble = f"skipped: no {need}"
         remove(self.scratch)
         self.store.provide({job.model for job in jobs})
         # A job is slowed by what ran before it, so each turn has another order.
