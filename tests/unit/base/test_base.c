@@ -84,8 +84,33 @@ TEST(an_edit_changes_one_member_only) {
     fp8_arena_free(&arena);
 }
 
+TEST(an_errno_decides_the_kind_of_error) {
+    static const struct {
+        int code;
+        Fp8ErrorKind kind;
+    } cases[] = {
+        {ENOENT, FP8_ERROR_NOT_FOUND},       {ENOMEM, FP8_ERROR_MEMORY},
+        {EPIPE, FP8_ERROR_PIPE_CLOSED},      {EEXIST, FP8_ERROR_OUTPUT_TAKEN},
+        {ENOTEMPTY, FP8_ERROR_OUTPUT_TAKEN},
+    };
+    Fp8Error error;
+    for (int code = 1; code <= EHWPOISON; code++) {
+        Fp8ErrorKind kind = FP8_ERROR_SYSTEM;
+        for (size_t i = 0; i < FP8_COUNT(cases); i++)
+            kind = cases[i].code == code ? cases[i].kind : kind;
+        (void)FP8_FAIL_SYSTEM(&error, code, "cannot write");
+        assert_int_equal(error.kind, kind);
+        assert_true(fp8_error_is_transient(&error));
+        assert_true(
+            fp8_starts_with(error.message, fp8_label("cannot write: %s", strerror(code)).text));
+    }
+    (void)FP8_FAIL_USAGE(&error, "no errno");
+    assert_true(error.kind == FP8_ERROR_USAGE && !fp8_error_is_transient(&error));
+}
+
 RUN_TESTS(cmocka_unit_test(globs_match_as_fnmatch_does), cmocka_unit_test(the_hash_is_fnv1a),
           cmocka_unit_test(names_survive_growth),
           cmocka_unit_test(control_characters_are_spelled_out),
           cmocka_unit_test(json_that_cjson_would_misread_is_refused),
-          cmocka_unit_test(an_edit_changes_one_member_only))
+          cmocka_unit_test(an_edit_changes_one_member_only),
+          cmocka_unit_test(an_errno_decides_the_kind_of_error))

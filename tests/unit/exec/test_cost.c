@@ -1,0 +1,35 @@
+// The choices that docs/performance.md promises, for a model of 8 billion weights in bf16.
+#include "exec/cost.h"
+#include "unit.h"
+
+#define ELEMENTS UINT64_C(8000000000)
+
+static double seconds(Fp8Transform transform, bool is_nvfp4) {
+    const Fp8Tensor tensor = {0};
+    const Fp8Weight out = {.scales = {.tensor = &tensor, .format = is_nvfp4 ? FP8_E4M3 : FP8_F32},
+                           .global = {.tensor = is_nvfp4 ? &tensor : NULL}};
+    return fp8_cost_cpu_seconds(&(Fp8Task){
+        .transform = transform, .rows = ELEMENTS / 4000, .cols = 4000, .output = {.weight = &out}});
+}
+
+static const Fp8Transform plain = {.kind = FP8_TRANSFORM_QUANTIZE};
+static const Fp8Transform searched = {.kind = FP8_TRANSFORM_QUANTIZE, .search = true};
+
+TEST(a_gpu_pays_with_few_cores_and_for_nvfp4_and_a_search) {
+    assert_false(fp8_cost_repays_gpu(seconds(plain, false), 16));
+    assert_true(fp8_cost_repays_gpu(seconds(plain, false), 4));
+    assert_true(fp8_cost_repays_gpu(seconds(plain, true), 16));
+    assert_true(fp8_cost_repays_gpu(seconds(searched, false), 16));
+    assert_false(
+        fp8_cost_repays_gpu(seconds((Fp8Transform){.kind = FP8_TRANSFORM_COPY}, false), 1));
+}
+
+TEST(only_a_search_waits_for_the_gpu) {
+    for (int is_nvfp4 = 0; is_nvfp4 < 2; is_nvfp4++) {
+        assert_false(fp8_cost_repays_waiting(seconds(plain, is_nvfp4), 2 * ELEMENTS));
+        assert_true(fp8_cost_repays_waiting(seconds(searched, is_nvfp4), 2 * ELEMENTS));
+    }
+}
+
+RUN_TESTS(cmocka_unit_test(a_gpu_pays_with_few_cores_and_for_nvfp4_and_a_search),
+          cmocka_unit_test(only_a_search_waits_for_the_gpu))
