@@ -1,5 +1,6 @@
 """Many inputs in one process."""
 
+import re
 import shutil
 
 import pytest
@@ -37,6 +38,28 @@ def test_one_report_covers_every_input(tool, files):
     assert [tensor["file"] for tensor in report["tensors"]] == [str(file) for file in files]
     assert report["totals"]["bytes_in"] == 3 * 16 * 64 * 2
     assert len(list(tool.cwd.rglob("*.report.json"))) == 1
+
+
+@pytest.mark.parametrize("order", [("blocks", "wide"), ("wide", "blocks")], ids="-".join)
+@pytest.mark.parametrize("dry_run", [False, True], ids=["summary", "dry-run"])
+def test_each_input_is_reported_with_its_own_recipe(tool, order, dry_run):
+    """An FP8 input keeps its blocks, while a wide one gets a scale per row."""
+    wide = tool.write({WEIGHT: weights((256, 256))}, to="wide")
+    tool.quantize(wide, "--layout", "fp8", to="blocks")
+    scales = {"blocks.safetensors": "block:128x128", "wide.safetensors": "row"}
+    names = [f"{stem}.safetensors" for stem in order]
+    options = "--report", "all.json", "--html", "all.html", *(["--dry-run"] if dry_run else [])
+    result = tool.run("quantize", *names, "-o", "batch", *options)
+
+    report = parse_strictly((tool.cwd / "all.json").read_text())
+    recipes = [entry["recipe"] for entry in report["inputs"]]
+    assert [(r["format"], r["scale"], r["layout"]) for r in recipes] == [
+        ("e4m3", scales[name], "compressed-tensors") for name in names
+    ]
+    for text in result.stdout if dry_run else result.stderr, (tool.cwd / "all.html").read_text():
+        told = re.findall(r"batch/([\w.]+)[^<\n]*e4m3 per (\S+), compressed-tensors", text)
+        assert told == [(name, scales[name]) for name in names]
+        assert text.count("e4m3 per") == len(names)
 
 
 def test_without_an_output_each_lies_beside_its_input(tool, files):
