@@ -10,13 +10,13 @@ enum {
     FP8_BUFFER_PADDING = 64, // bytes after every buffer that a kernel may read or overwrite
 };
 
-// One scale per block of a region. The phases say how far into a block the region starts.
+// One scale per block of a region. The offsets say how far into a block the region starts.
 typedef struct {
     uint8_t *data; // NULL when the elements have no scales
     Fp8Codec codec;
     uint32_t pitch; // scales per row of blocks
     uint32_t block_rows, block_cols;
-    uint32_t row_phase, col_phase;
+    uint32_t row_offset, col_offset;
     // A second, tensor-wide scale: the effective scale is stored * multiplier / divisor.
     bool has_global;
     float global_multiplier, global_divisor;
@@ -98,7 +98,7 @@ typedef struct {
     uint32_t amax_bits; // FP8_OP_SCAN: of the finite values
     uint64_t flagged;   // FP8_OP_SCAN: values that are not positive; the host: bytes that differ
     uint64_t candidate_errors[FP8_MAX_CANDIDATES]; // FP8_OP_SEARCH
-} Fp8Result;
+} Fp8OpResult;
 
 FP8_INLINE void fp8_stats_merge(Fp8Stats *total, const Fp8Stats *part) {
     total->error_squares += part->error_squares;

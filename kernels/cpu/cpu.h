@@ -4,6 +4,6 @@
 #include "kernels/op.h"
 
 // Runs on the calling thread, and adds to `result`.
-typedef void Fp8CpuKernel(Fp8Result *result, const Fp8Op *op);
+typedef void Fp8CpuKernel(Fp8OpResult *result, const Fp8Op *op);
 
 Fp8CpuKernel fp8_cpu_scalar, fp8_cpu_portable, fp8_cpu_avx2, fp8_cpu_avx512;

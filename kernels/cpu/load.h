@@ -46,10 +46,10 @@ FP8_INLINE void spread_scales(Tile *tile, size_t blocks, size_t width) {
 // Leaves each element's scale in tile->scales. Overwrites tile->codes.
 static void load_scales(Tile *tile, const Fp8Scales *scales, Span span) {
     const uint32_t width = scales->block_cols;
-    const uint32_t start = span.col + scales->col_phase;
+    const uint32_t start = span.col + scales->col_offset;
     const uint32_t first = start / width;
     const uint32_t blocks = (start + span.count - 1) / width - first + 1;
-    const uint32_t block_row = (span.row + scales->row_phase) / scales->block_rows;
+    const uint32_t block_row = (span.row + scales->row_offset) / scales->block_rows;
     const uint8_t *stored = scale_address(scales, block_row, first);
     if (blocks == 1 && stored == tile->only_scale && span.count <= tile->only_count)
         return;

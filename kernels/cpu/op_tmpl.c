@@ -5,7 +5,7 @@
 #include "kernels/cpu/pairs.h"
 #include "kernels/cpu/store.h"
 
-static void scan(Fp8Result *result, Tile *tile, const Fp8Op *op, Span span) {
+static void scan(Fp8OpResult *result, Tile *tile, const Fp8Op *op, Span span) {
     uint32_t amax = 0;
     if (!op->measure) {
         raise_amax(&amax, tile, op, span, TILE);
@@ -59,7 +59,7 @@ static void compare(Fp8Stats *stats, Tile *tile, const Fp8Op *op, Span span) {
     }
 }
 
-static void walk(Fp8Result *result, Tile *tile, const Fp8Op *op, Region region) {
+static void walk(Fp8OpResult *result, Tile *tile, const Fp8Op *op, Region region) {
     for (uint32_t row = region.row; row < region.row_end; row++)
         for (uint32_t col = region.col; col < region.col_end; col += TILE) {
             const Span span = {row, col, smaller(TILE, region.col_end - col)};
@@ -74,7 +74,7 @@ static void walk(Fp8Result *result, Tile *tile, const Fp8Op *op, Region region) 
 
 // Blocks are encoded while they are still in the cache: a tile's worth at a time where each part of
 // a row starts on a whole byte, else a row of blocks at a time.
-static void quantize(Fp8Result *result, Tile *tile, const Fp8Op *op) {
+static void quantize(Fp8OpResult *result, Tile *tile, const Fp8Op *op) {
     const uint32_t height = smaller(op->out.scales.block_rows, op->rows);
     const uint32_t width = smaller(op->out.scales.block_cols, op->cols);
     const uint32_t stride = width < TILE ? TILE / width * width : width;
@@ -108,7 +108,7 @@ static Fp8Op with_rows_joined(const Fp8Op *op) {
     return joined;
 }
 
-void FP8_CPU_KERNEL(Fp8Result *result, const Fp8Op *op) {
+void FP8_CPU_KERNEL(Fp8OpResult *result, const Fp8Op *op) {
     const Region region = {0, op->rows, 0, op->cols};
     if (!op->rows || !op->cols)
         return;

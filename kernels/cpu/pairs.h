@@ -10,11 +10,11 @@ static bool suits_pairs(const Fp8Op *op, Span span) {
     const Fp8View *out = &op->out;
     const Fp8Scales *scales = &out->scales;
     const bool splits_pairs =
-        scales->block_cols % 2 && scales->block_cols < op->cols + scales->col_phase;
+        scales->block_cols % 2 && scales->block_cols < op->cols + scales->col_offset;
     return in->codec.format == FP8_BF16 && !in->scales.data && !in->interleaved &&
            !op->swiglu.enabled && !op->stochastic && scales->data &&
            (out->codec.width == 8 || out->codec.width == 4) && out->codec.zero_sign_code &&
-           (span.col | span.count | scales->col_phase) % 2 == 0 && !splits_pairs;
+           (span.col | span.count | scales->col_offset) % 2 == 0 && !splits_pairs;
 }
 
 // Leaves the codes of the magnitudes in tile->codes, two to a lane. One beyond the format's maximum
@@ -79,7 +79,7 @@ static bool store_pairs(Fp8Stats *total, Tile *tile, const Fp8Op *op, Span span)
     const uint32_t pairs = span.count / 2;
     Fp8Scales of_pairs = out->scales;
     of_pairs.block_cols /= 2;
-    of_pairs.col_phase /= 2;
+    of_pairs.col_offset /= 2;
     load_scales(tile, &of_pairs, (Span){span.row, span.col / 2, pairs});
     Fp8Stats stats = {0};
     for (uint32_t start = 0; start < pairs; start += RUN)

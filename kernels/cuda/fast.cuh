@@ -48,8 +48,8 @@ FP8_INLINE uint32_t scale_index(const Task &task, const Fp8Scales &scales, uint3
     const Fp8Geometry &geometry = task.geometry;
     const uint32_t row = element / geometry.by_cols;
     const uint32_t col = element - row * task.op.cols;
-    return (row + scales.row_phase) / geometry.by_block_rows * scales.pitch +
-           (col + scales.col_phase) / geometry.by_block_cols;
+    return (row + scales.row_offset) / geometry.by_block_rows * scales.pitch +
+           (col + scales.col_offset) / geometry.by_block_cols;
 }
 
 // The loops are inside the branches, which the compiler would otherwise repeat for each fragment.

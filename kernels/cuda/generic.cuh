@@ -11,8 +11,8 @@ FP8_INLINE uint32_t noise_at(const Fp8Op &op, uint32_t row, uint32_t col) {
 }
 
 FP8_INLINE float scale_at(const Fp8Scales &scales, uint32_t row, uint32_t col) {
-    const uint32_t index = (row + scales.row_phase) / scales.block_rows * scales.pitch +
-                           (col + scales.col_phase) / scales.block_cols;
+    const uint32_t index = (row + scales.row_offset) / scales.block_rows * scales.pitch +
+                           (col + scales.col_offset) / scales.block_cols;
     return scale_value(scales, load_word(scales.data, scales.codec.width, index));
 }
 

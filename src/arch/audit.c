@@ -203,7 +203,7 @@ static bool check_partners(Fp8Findings *findings, Fp8Arena *arena, const Fp8Cont
         if (weight->shape.rank < 2 || weight->obscured || !fp8_ends_with(weight->name, ".weight"))
             continue;
         const Fp8Weight *first =
-            fp8_fusion_join(&firsts, arena, fp8_selection_key(weight->name), weight);
+            fp8_fusion_join(&firsts, arena, fp8_uniform_key(weight->name), weight);
         if (!first)
             return false;
         if ((weight->layout || first->layout) &&

@@ -26,7 +26,7 @@ static const struct {
     const char *model_types;
     unsigned facts; // all must hold
     const char *message;
-} warnings[] = {
+} defects[] = {
     {"*", "*", "*", DIFFUSERS_MODEL,
      "diffusers loads none of these layouts into its own models; for ComfyUI, quantize this "
      "component into one file with --layout comfyui"},
@@ -126,14 +126,14 @@ bool fp8_note_loader_defects(Fp8Findings *findings, Fp8Arena *arena,
     const Fp8Label key = recipe->scheme->group ? fp8_label("%s", recipe->scheme->name)
                                                : fp8_block_label(recipe->block);
     const unsigned facts = facts_of(model);
-    for (size_t i = 0; i < FP8_COUNT(warnings); i++)
-        if ((facts & warnings[i].facts) == warnings[i].facts &&
-            fp8_matches_any(model->layout->name, warnings[i].layouts) &&
-            fp8_matches_any(key.text, warnings[i].recipes) &&
-            fp8_matches_any(model->contents->config.model_type, warnings[i].model_types) &&
+    for (size_t i = 0; i < FP8_COUNT(defects); i++)
+        if ((facts & defects[i].facts) == defects[i].facts &&
+            fp8_matches_any(model->layout->name, defects[i].layouts) &&
+            fp8_matches_any(key.text, defects[i].recipes) &&
+            fp8_matches_any(model->contents->config.model_type, defects[i].model_types) &&
             !fp8_findings_add(findings, arena, FP8_NOTE, model->contents->checkpoint->component,
-                              warnings[i].facts & FORCED ? model->forced_name : NULL, "%s",
-                              warnings[i].message))
+                              defects[i].facts & FORCED ? model->forced_name : NULL, "%s",
+                              defects[i].message))
             return false;
     return true;
 }

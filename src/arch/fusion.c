@@ -34,7 +34,7 @@ Fp8FusionKey fp8_fusion_key(const char *name) {
     return (Fp8FusionKey){name, 0, NULL};
 }
 
-Fp8FusionKey fp8_selection_key(const char *name) {
+Fp8FusionKey fp8_uniform_key(const char *name) {
     const size_t experts = fp8_experts_length(name);
     return experts ? (Fp8FusionKey){name, experts, " experts"} : fp8_fusion_key(name);
 }

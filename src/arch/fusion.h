@@ -16,7 +16,7 @@ typedef struct {
 Fp8FusionKey fp8_fusion_key(const char *name);
 
 // Likewise for layers that must be all quantized or all wide, which takes in a layer's experts.
-Fp8FusionKey fp8_selection_key(const char *name);
+Fp8FusionKey fp8_uniform_key(const char *name);
 
 // For tables by key. Gives the value that the key has already, else `value`, which it then gets if
 // it has a label. NULL if memory ran out.

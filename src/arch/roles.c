@@ -45,8 +45,7 @@ static const Kind kinds[] = {
         "? gpt2 openai-gpt imagegpt decision_transformer"},
     [FP8_LAYER_ADAPTER] = {"adapter", .globs = "*.lora_* *.lora.*"},
     [FP8_LAYER_AUTOENCODER] = {"autoencoder", .globs = ".first_stage_model.* .vae.*"},
-    [FP8_LAYER_KEPT_IN_F32] = {"kept in f32 by T5", FP8_ROLE_NOT_LINEAR,
-        .globs = "*.DenseReluDense.wo.*"},
+    [FP8_LAYER_KEPT_IN_F32] = {"kept in f32 by T5", .role = FP8_ROLE_NOT_LINEAR},
     [FP8_LAYER_NOT_MATRIX] = {"not a matrix", .role = FP8_ROLE_NOT_LINEAR},
     [FP8_LAYER_UNLISTED] = {.name = "not in the model's index"},
     [FP8_LAYER_TOWER] = {"vision or audio tower", .role = FP8_ROLE_TOWER},
@@ -72,17 +71,17 @@ size_t fp8_tower_length(const char *name) {
     return 0;
 }
 
-static Fp8LayerKind kind_by_name(const char *name, const char *model_type) {
+static const Kind *match_name(const char *name, const char *model_type) {
     char dotted[1024] = ".";
     strncat(dotted, name, sizeof dotted - 2);
     if (fp8_tower_length(name))
-        return FP8_LAYER_TOWER;
+        return &kinds[FP8_LAYER_TOWER];
     for (const Kind *kind = kinds; kind < kinds + FP8_COUNT(kinds); kind++)
         if (kind->globs && fp8_matches_any(dotted, kind->globs) &&
             (!kind->model_types ||
              fp8_matches_any(*model_type ? model_type : "?", kind->model_types)))
-            return (Fp8LayerKind)(kind - kinds);
-    return FP8_LAYER_LINEAR;
+            return kind;
+    return kinds;
 }
 
 Fp8LayerKind fp8_layer_kind(const Fp8Contents *contents, const Fp8Weight *weight) {
@@ -93,7 +92,8 @@ Fp8LayerKind fp8_layer_kind(const Fp8Contents *contents, const Fp8Weight *weight
         return FP8_LAYER_NOT_MATRIX;
     if (weight->codes.tensor->file->unlisted)
         return FP8_LAYER_UNLISTED;
-    const Fp8LayerKind kind = kind_by_name(weight->name, contents->config.model_type);
+    const Fp8LayerKind kind =
+        (Fp8LayerKind)(match_name(weight->name, contents->config.model_type) - kinds);
     if (kind != FP8_LAYER_LINEAR)
         return kind;
     if (component && fp8_matches_any(component, "*vae* safety_checker"))
@@ -104,7 +104,9 @@ Fp8LayerKind fp8_layer_kind(const Fp8Contents *contents, const Fp8Weight *weight
                    : FP8_LAYER_OTHER_STACK;
     if (rank > 3 || (rank == 3 && named_weight))
         return FP8_LAYER_CONVOLUTION;
-    return named_weight ? FP8_LAYER_LINEAR : FP8_LAYER_PARAMETER;
+    return !named_weight                                 ? FP8_LAYER_PARAMETER
+           : strstr(weight->name, ".DenseReluDense.wo.") ? FP8_LAYER_KEPT_IN_F32
+                                                         : FP8_LAYER_LINEAR;
 }
 
 Fp8LayerKind fp8_layer_kind_in(const Fp8Layout *layout, Fp8LayerKind kind, bool has_config,

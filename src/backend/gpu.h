@@ -20,7 +20,7 @@ typedef struct Fp8GpuSlot Fp8GpuSlot;
 // [0, in_bytes) and what they write in [out_offset, out_offset + out_bytes).
 typedef struct {
     const Fp8Op *ops;
-    Fp8Result *results; // one for each, zeroed by the caller
+    Fp8OpResult *results; // one for each, zeroed by the caller
     size_t count;
     size_t in_bytes, out_offset, out_bytes;
 } Fp8OpList;

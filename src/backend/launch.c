@@ -52,8 +52,8 @@ static bool is_flat(const Fp8Op *op, const Fp8View *view) {
     const uint32_t fragment = fragment_elements(op);
     return op->cols % fragment == 0 && (uintptr_t)view->data % 16 == 0 &&
            fp8_is_contiguous(op, view) && view->codec.family != FP8_FAMILY_EXPONENT &&
-           (!scales->data || scales->block_cols >= (uint64_t)op->cols + scales->col_phase ||
-            (scales->block_cols % fragment == 0 && scales->col_phase % fragment == 0));
+           (!scales->data || scales->block_cols >= (uint64_t)op->cols + scales->col_offset ||
+            (scales->block_cols % fragment == 0 && scales->col_offset % fragment == 0));
 }
 
 static bool has_fast_swiglu(const Fp8Op *op) {
@@ -81,7 +81,7 @@ static void cover_fragments(Fp8Step *step, Fp8Walk walk, const Fp8Op *op) {
 }
 
 static bool has_scales_in_order(const Fp8Op *op, const Fp8Scales *scales) {
-    return scales->block_rows == 1 && !scales->row_phase && !scales->col_phase &&
+    return scales->block_rows == 1 && !scales->row_offset && !scales->col_offset &&
            (uint64_t)scales->pitch * scales->block_cols == op->cols;
 }
 

@@ -3,7 +3,7 @@
 #include "kernels/scale.h"
 
 // Keeps a tensor-wide scale far enough from f32's limits that every block scale stays positive.
-#define OUTER_LIMIT 0x1p100F
+#define GLOBAL_LIMIT 0x1p100F
 
 static uint32_t scale_code_near(const Fp8Scales *scales, float value) {
     return fp8_round_magnitude(&scales->codec, scales->codec.family, fp8_bits(value)).code;
@@ -87,5 +87,5 @@ float fp8_scaling_global(uint32_t amax_bits, bool divides) {
     const float amax = fp8_float(amax_bits);
     if (amax_bits == 0)
         return 1.0F;
-    return divides ? fminf(range / amax, OUTER_LIMIT) : fmaxf(amax / range, 1.0F / OUTER_LIMIT);
+    return divides ? fminf(range / amax, GLOBAL_LIMIT) : fmaxf(amax / range, 1.0F / GLOBAL_LIMIT);
 }

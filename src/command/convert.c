@@ -81,7 +81,7 @@ static bool make_plan(Conversion *self) {
         !fp8_staging_open(&self->staging, &self->arena, &self->destination, &settings->output))
         return false;
     if ((settings->has_keep_above &&
-         !fp8_measure_kept_wide(request, invocation, &self->arena, &self->input)) ||
+         !fp8_trial_kept_wide(request, invocation, &self->arena, &self->input)) ||
         !fp8_plan_conversion(&self->plan, &self->arena, &self->input, request))
         return FP8_LOCATE(self->arena.error, self->entry->output, NULL);
     invocation->report->recipe = self->entry->recipe = self->plan.choices.recipe;
@@ -141,8 +141,8 @@ static bool execute(Conversion *self) {
         self->entry->shards_resumed += self->results.outputs[i] == FP8_OUTPUT_RESUMED;
     if (runs &&
         (!fp8_execute(&self->results, &invocation->runner, &self->arena, &self->plan, sinks) ||
-         (settings->measure && !fp8_measure_formats(invocation, &self->input, &self->request,
-                                                    &self->plan, &self->results)) ||
+         (settings->measure && !fp8_trial_formats(invocation, &self->input, &self->request,
+                                                  &self->plan, &self->results)) ||
          !fp8_model_finish(model)))
         return false;
     const size_t first_row = report->rows.count;

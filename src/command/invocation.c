@@ -16,7 +16,7 @@ Fp8ReadOptions fp8_invocation_read_options(const Fp8Invocation *invocation, Fp8N
 
 // A refused path is forgotten, since a failed run writes its reports too.
 static bool check_report_path(const char **path, const Fp8Model *model, Fp8Error *error) {
-    if (fp8_guard_report_from_links(*path, model, error))
+    if (fp8_report_guard_from_links(*path, model, error))
         return true;
     *path = NULL;
     return false;
@@ -52,5 +52,5 @@ bool fp8_invocation_open_input(Fp8Input *input, Fp8Invocation *invocation, Fp8In
         check_report_path(&invocation->settings->report, &input->model, arena->error);
     return check_report_path(&invocation->settings->html, &input->model, arena->error) &&
            report_is_safe && opened && remembered &&
-           fp8_report_describe_input(invocation->report, entry, input);
+           fp8_report_fill_input(invocation->report, entry, input);
 }

@@ -58,7 +58,7 @@ void fp8_job_cancel(Fp8Job *job, int signal_number) {
 }
 
 // Moves the error into the report. Misuse of one among several inputs is only that one's failure.
-static void record_failure(Fp8Job *job) {
+static void note_failure(Fp8Job *job) {
     const Fp8Error error = job->error;
     job->pipe_closed |= error.kind == FP8_ERROR_PIPE_CLOSED;
     job->status = job->report.inputs.count > 2 || (job->report.inputs.count == 2 &&
@@ -111,7 +111,7 @@ static void run_inputs(Fp8Job *job) {
                                  ? NULL
                                  : entry->input,
                              NULL);
-            record_failure(job);
+            note_failure(job);
         }
         job->has_result |= ok && (!fp8_command_writes(command) || job->settings.output.dry_run ||
                                   entry->verdict == FP8_VERDICT_OK);
@@ -173,13 +173,13 @@ static void run_command(Fp8Job *job) {
     if (valid && start(job))
         run_inputs(job);
     else
-        record_failure(job);
+        note_failure(job);
     close_report(job, start_seconds);
     job->invocation.output_refused |= job->status == FP8_MISUSE;
     // After a failure, a report that cannot be written is most likely the same trouble again.
     if (valid && !fp8_report_files_write(&job->result, &job->invocation) &&
         (job->status != FP8_FAILED || settings->report))
-        record_failure(job);
+        note_failure(job);
 }
 
 Fp8Status fp8_job_run(Fp8Job *job) {
@@ -191,7 +191,7 @@ Fp8Status fp8_job_run(Fp8Job *job) {
     locale_t previous = uselocale(plain);
     Fp8Intent intent;
     if (!fp8_parse_arguments(&job->settings, &intent, &job->arena, &job->arguments))
-        record_failure(job);
+        note_failure(job);
     else if (intent == FP8_RUN_COMMAND)
         run_command(job);
     else if (intent == FP8_SHOW_VERSION)

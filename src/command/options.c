@@ -158,11 +158,11 @@ SETTER(set_max_error) {
 }
 
 SETTER(set_split) {
-    Fp8Split *split = &settings->request.swiglu.split;
-    *split = is(value, "last")          ? FP8_SPLIT_LAST
-             : is(value, "interleaved") ? FP8_SPLIT_INTERLEAVED
-                                        : FP8_SPLIT_FIRST;
-    return (settings->has_split = *split != FP8_SPLIT_FIRST || is(value, "first"));
+    Fp8Halves *split = &settings->request.swiglu.split;
+    *split = is(value, "last")          ? FP8_HALVES_LAST
+             : is(value, "interleaved") ? FP8_HALVES_INTERLEAVED
+                                        : FP8_HALVES_FIRST;
+    return (settings->has_split = *split != FP8_HALVES_FIRST || is(value, "first"));
 }
 
 SETTER(set_alpha) {

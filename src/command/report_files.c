@@ -11,7 +11,7 @@
 static bool check_path(const Fp8Settings *settings, Fp8Arena *arena, const char *path) {
     if (!path || fp8_is_written_in_place(path))
         return true;
-    if (!fp8_guard_report(path, arena, settings))
+    if (!fp8_report_guard(path, arena, settings))
         return false;
     const char *parent = fp8_path_parent(arena, path);
     if (!parent || !fp8_folder_make(parent, arena->error))
@@ -113,7 +113,7 @@ static bool deliver(Fp8Text *result, const Fp8Invocation *invocation, const char
 }
 
 static bool is_still_safe(const Fp8Invocation *invocation, const char *path) {
-    return fp8_guard_report_again(path, invocation->report, &invocation->settings->inputs,
+    return fp8_report_guard_again(path, invocation->report, &invocation->settings->inputs,
                                   invocation->inputs_opened);
 }
 

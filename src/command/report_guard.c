@@ -38,7 +38,7 @@ static bool check_report_spares_output(const char *path, Fp8Arena *arena, const 
            (!found || fail_report(path, "output", arena->error));
 }
 
-bool fp8_guard_report(const char *path, Fp8Arena *arena, const Fp8Settings *settings) {
+bool fp8_report_guard(const char *path, Fp8Arena *arena, const Fp8Settings *settings) {
     const bool writes = fp8_command_writes(settings->request.command);
     for (size_t i = 0; i < settings->inputs.count; i++) {
         const char *input = settings->inputs.items[i];
@@ -56,7 +56,7 @@ bool fp8_guard_report(const char *path, Fp8Arena *arena, const Fp8Settings *sett
     return true;
 }
 
-bool fp8_guard_report_from_links(const char *path, const Fp8Model *input, Fp8Error *error) {
+bool fp8_report_guard_from_links(const char *path, const Fp8Model *input, Fp8Error *error) {
     struct stat status;
     if (!path || fp8_equal(path, "-") || stat(path, &status) != 0 || !S_ISREG(status.st_mode))
         return true;
@@ -76,13 +76,13 @@ static bool check_unread_folder(const char *path, const char *input, Fp8Error *e
     const bool looked =
         fp8_input_open(&opened, &scratch, input, &options) || cause.kind != FP8_ERROR_MEMORY;
     const bool ok =
-        looked ? fp8_guard_report_from_links(path, &opened.model, error) : FP8_FAIL_MEMORY(error);
+        looked ? fp8_report_guard_from_links(path, &opened.model, error) : FP8_FAIL_MEMORY(error);
     fp8_model_close(&opened.model);
     fp8_arena_free(&scratch);
     return ok;
 }
 
-bool fp8_guard_report_again(const char *path, const Fp8Report *report, const Fp8Strings *inputs,
+bool fp8_report_guard_again(const char *path, const Fp8Report *report, const Fp8Strings *inputs,
                             size_t first_unopened) {
     if (!path || fp8_is_written_in_place(path) || !fp8_path_exists(path))
         return true;

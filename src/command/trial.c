@@ -15,8 +15,8 @@ static bool run_trial(Fp8Results *results, const Fp8Invocation *invocation, Fp8A
            fp8_execute(results, &invocation->runner, arena, plan, NULL);
 }
 
-bool fp8_measure_kept_wide(Fp8Request *request, const Fp8Invocation *invocation, Fp8Arena *arena,
-                           const Fp8Input *input) {
+bool fp8_trial_kept_wide(Fp8Request *request, const Fp8Invocation *invocation, Fp8Arena *arena,
+                         const Fp8Input *input) {
     Fp8Arena trial = {.error = arena->error};
     Fp8Names *kept = FP8_NEW(arena, Fp8Names, input->model.checkpoints.count);
     Fp8Plan plan;
@@ -48,9 +48,9 @@ static bool add_measurement(Fp8Report *report, const Fp8Plan *plan, const Fp8Res
     return FP8_APPEND(report->arena, report->measurements, measurement);
 }
 
-bool fp8_measure_formats(const Fp8Invocation *invocation, const Fp8Input *input,
-                         const Fp8Request *request, const Fp8Plan *own,
-                         const Fp8Results *own_results) {
+bool fp8_trial_formats(const Fp8Invocation *invocation, const Fp8Input *input,
+                       const Fp8Request *request, const Fp8Plan *own,
+                       const Fp8Results *own_results) {
     bool ok = add_measurement(invocation->report, own, own_results);
     for (size_t i = 0; ok && i < FP8_COUNT(main_recipes); i++) {
         Fp8Request other = *request;
@@ -72,7 +72,7 @@ bool fp8_measure_formats(const Fp8Invocation *invocation, const Fp8Input *input,
         // A format that this model's shapes rule out has no row.
         if (fp8_plan_conversion(&plan, &trial, input, &other))
             ok = (!invocation->settings->has_keep_above ||
-                  (fp8_measure_kept_wide(&other, invocation, &trial, input) &&
+                  (fp8_trial_kept_wide(&other, invocation, &trial, input) &&
                    fp8_plan_conversion(&plan, &trial, input, &other))) &&
                  run_trial(&results, invocation, &trial, &plan) &&
                  add_measurement(invocation->report, &plan, &results);

@@ -17,7 +17,7 @@ typedef struct {
     const Fp8Task *task;
     Fp8Phase phase;
     struct Fp8ScalePass *scale_pass; // may be NULL
-    uint64_t known_block_elements; // if not 0, the output's scales are that pass's, for such blocks
+    uint64_t known_block_elements;   // 0 unless that pass finds the output's scales
     Fp8Position at;
     uint32_t rows, cols;
     Fp8Region regions[FP8_REGIONS];

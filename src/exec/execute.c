@@ -123,10 +123,10 @@ static bool account(Worker *worker) {
     pthread_mutex_lock(&executor->lock);
     for (size_t i = 0; i < worker->unit.count; i++) {
         const Fp8Chunk *chunk = &worker->unit.chunks[i];
-        const Fp8Result *result = worker->unit.results[i];
+        const Fp8OpResult *result = worker->unit.results[i];
         Fp8TaskResult *sum = &executor->results->tasks[chunk->task->index];
         if (chunk->phase != FP8_PHASE_MAIN) {
-            fp8_scale_pass_record(chunk->scale_pass, chunk, result);
+            fp8_scale_pass_add(chunk->scale_pass, chunk, result);
             continue;
         }
         fp8_stats_merge(&sum->stats, &result->stats);

@@ -4,11 +4,11 @@
 #include "base/checked.h"
 
 // A block may be too long for 32 bits. A shorter one that ends at the same place does as well.
-static void fit_block(uint32_t *size, uint32_t *phase, uint64_t block, uint64_t start,
+static void fit_block(uint32_t *size, uint32_t *offset, uint64_t block, uint64_t start,
                       uint32_t length) {
     const uint64_t rest = block - start % block;
     *size = (uint32_t)fp8_min(block, length);
-    *phase = rest >= length ? 0 : *size - (uint32_t)rest;
+    *offset = rest >= length ? 0 : *size - (uint32_t)rest;
 }
 
 static void set_global(Fp8Scales *scales, const Fp8Weight *weight, float value) {
@@ -34,9 +34,9 @@ static Fp8View view_of(const Fp8Chunk *chunk, const Fp8Operand *operand, const F
                               .block_cols = chunk->cols};
     set_global(&view.scales, weight, global_scale);
     if (weight->scales.tensor) {
-        fit_block(&view.scales.block_rows, &view.scales.row_phase, weight->block.rows,
+        fit_block(&view.scales.block_rows, &view.scales.row_offset, weight->block.rows,
                   (operand->row + chunk->at.row) % weight->matrix_rows, chunk->rows);
-        fit_block(&view.scales.block_cols, &view.scales.col_phase, weight->block.cols,
+        fit_block(&view.scales.block_cols, &view.scales.col_offset, weight->block.cols,
                   operand->col + chunk->at.col, chunk->cols);
     }
     return view;
@@ -67,16 +67,16 @@ static Fp8OpKind kind_of(const Fp8Chunk *chunk) {
 }
 
 static Fp8Swiglu swiglu_of(const Fp8Transform *transform) {
-    return (Fp8Swiglu){true,
-                       transform->swiglu.gated_by_sigmoid,
-                       transform->swiglu.alpha,
-                       transform->swiglu.limit,
-                       transform->swiglu.up_bias,
-                       fp8_codec(transform->swiglu.step),
-                       fp8_codec(transform->swiglu.result)};
+    return (Fp8Swiglu){.enabled = true,
+                       .gated_by_sigmoid = transform->swiglu.gated_by_sigmoid,
+                       .alpha = transform->swiglu.alpha,
+                       .limit = transform->swiglu.limit,
+                       .up_bias = transform->swiglu.up_bias,
+                       .step = fp8_codec(transform->swiglu.step),
+                       .result = fp8_codec(transform->swiglu.result)};
 }
 
-void fp8_operation_describe(Fp8Op *op, const Fp8Chunk *chunk) {
+void fp8_operation_for(Fp8Op *op, const Fp8Chunk *chunk) {
     const Fp8Task *task = chunk->task;
     const Fp8Region *regions = chunk->regions;
     *op = (Fp8Op){.kind = kind_of(chunk),

@@ -4,7 +4,7 @@
 #include "exec/chunk.h"
 
 // The chunk's regions have their places in the buffer, and its global scales have been read.
-void fp8_operation_describe(Fp8Op *op, const Fp8Chunk *chunk);
+void fp8_operation_for(Fp8Op *op, const Fp8Chunk *chunk);
 
 // Only what decides a quantizing chunk's scales.
 void fp8_operation_prepare_scaling(Fp8Op *op, const Fp8Chunk *chunk);

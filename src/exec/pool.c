@@ -222,8 +222,8 @@ bool fp8_pool_compute(Fp8Pool *pool, Fp8Slot *slot, const Fp8OpList *list, Fp8Er
     return true;
 }
 
-void fp8_pool_compute_on_cpu(const Fp8Pool *pool, Fp8Result *result, const Fp8Op *op) {
-    *result = (Fp8Result){0};
+void fp8_pool_compute_on_cpu(const Fp8Pool *pool, Fp8OpResult *result, const Fp8Op *op) {
+    *result = (Fp8OpResult){0};
     pool->cpu.run(result, op);
 }
 

@@ -1,5 +1,4 @@
-// The workers' buffers and the devices. One pool serves all of a job's inputs, so CUDA starts
-// once.
+// The workers' buffers and the devices. One pool serves all inputs, so CUDA starts once.
 #pragma once
 
 #include "backend/gpu.h"
@@ -43,7 +42,7 @@ size_t fp8_pool_room(const Fp8Pool *pool); // of each buffer
 // The size that suits the device now in use, or else the CPU.
 size_t fp8_pool_chunk_bytes(const Fp8Pool *pool, bool for_device);
 
-// Announces work, with what it would take one CPU thread; `auto` may start a GPU for it.
+// Tells of work, with what it would take one CPU thread; `auto` may start a GPU for it.
 void fp8_pool_expect(Fp8Pool *pool, uint64_t bytes, double cpu_seconds);
 
 // While this holds, work for the device would wait.
@@ -54,7 +53,7 @@ bool fp8_pool_await(Fp8Pool *pool, Fp8Error *error);
 
 // From a slot's own thread.
 bool fp8_pool_compute(Fp8Pool *pool, Fp8Slot *slot, const Fp8OpList *list, Fp8Error *error);
-void fp8_pool_compute_on_cpu(const Fp8Pool *pool, Fp8Result *result, const Fp8Op *op);
+void fp8_pool_compute_on_cpu(const Fp8Pool *pool, Fp8OpResult *result, const Fp8Op *op);
 
 typedef struct {
     bool used_gpu;

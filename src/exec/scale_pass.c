@@ -69,7 +69,7 @@ static void finish_phase(Fp8ScalePass *pass, const Fp8Chunk *chunk) {
     pass->member = searches_next ? 0 : pass->member;
 }
 
-void fp8_scale_pass_record(Fp8ScalePass *pass, const Fp8Chunk *chunk, const Fp8Result *result) {
+void fp8_scale_pass_add(Fp8ScalePass *pass, const Fp8Chunk *chunk, const Fp8OpResult *result) {
     const Fp8Weight *out = chunk->task->output.weight;
     const size_t block = pass->blocks
                              ? fp8_weight_scale_row(out, chunk->at.row) * out->scales.cols +

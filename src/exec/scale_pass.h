@@ -1,5 +1,5 @@
 // Finds scales that span more than one chunk: a tensor's, one that fused partners share, NVFP4's
-// global scale, and those of very large blocks. The scheduler's lock guards a pass until its phase
+// global scale, and those of very large blocks. The executor's lock guards a pass until its phase
 // is FP8_PHASE_MAIN; it never changes after that.
 #pragma once
 
@@ -30,7 +30,7 @@ Fp8Chunk fp8_scale_pass_chunk(Fp8ScalePass *pass, const Fp8Task *task, Fp8Positi
 
 // `chunk` was cut at the pass's position, and is being handed out.
 void fp8_scale_pass_advance(Fp8ScalePass *pass, const Fp8Chunk *chunk);
-void fp8_scale_pass_record(Fp8ScalePass *pass, const Fp8Chunk *chunk, const Fp8Result *result);
+void fp8_scale_pass_add(Fp8ScalePass *pass, const Fp8Chunk *chunk, const Fp8OpResult *result);
 
 void fp8_scale_pass_fill(const Fp8ScalePass *pass, const Fp8Region *scales);
 

@@ -38,7 +38,7 @@ static bool add_scale_pass(const Fp8Schedule *schedule, Fp8WorkUnit *unit, const
     return true;
 }
 
-static uint64_t elements_scanned(const Fp8Schedule *schedule, const Fp8Task *task) {
+static uint64_t elements_in_pass(const Fp8Schedule *schedule, const Fp8Task *task) {
     return schedule->scale_passes[task->index] ? task->rows * task->cols : 0;
 }
 
@@ -49,12 +49,13 @@ static void add_scale_passes(const Fp8Schedule *schedule, Fp8WorkUnit *unit, Fp8
                                                                   : AHEAD_OF_FILE;
     if (!add_scale_pass(schedule, unit, output->tasks.items[queue->conversions.task]))
         return;
-    queue->scanned = fp8_max(queue->scanned, queue->conversions.task);
-    for (; queue->scanned < output->tasks.count && queue->scanned_ahead < limit; queue->scanned++) {
-        const Fp8Task *task = output->tasks.items[queue->scanned];
+    queue->passes_started = fp8_max(queue->passes_started, queue->conversions.task);
+    for (; queue->passes_started < output->tasks.count && queue->elements_ahead < limit;
+         queue->passes_started++) {
+        const Fp8Task *task = output->tasks.items[queue->passes_started];
         if (!add_scale_pass(schedule, unit, task))
             return;
-        queue->scanned_ahead += elements_scanned(schedule, task);
+        queue->elements_ahead += elements_in_pass(schedule, task);
     }
 }
 
@@ -81,8 +82,8 @@ static void add_main_chunks(const Fp8Schedule *schedule, Fp8WorkUnit *unit, Fp8Q
             return;
         if (fp8_chunk_advance(&cursor->at, chunk))
             continue;
-        if (cursor->task++ < queue->scanned)
-            queue->scanned_ahead -= elements_scanned(schedule, task);
+        if (cursor->task++ < queue->passes_started)
+            queue->elements_ahead -= elements_in_pass(schedule, task);
     }
 }
 

@@ -19,11 +19,11 @@ typedef struct {
     bool in_order; // its chunks must be read or written as they come
     // Copies go apart from conversions where they can, to fill the wait for a GPU.
     Fp8Cursor conversions, copies;
-    size_t scanned;         // tasks before this one have had their scale pass started
-    uint64_t scanned_ahead; // elements of those that are not converted yet
-    size_t in_flight;       // units that will write to it
-    uint64_t tickets, turn; // give those their order
-    bool exhausted;         // all its units have been handed out
+    size_t passes_started;   // tasks before this one have had their scale pass started
+    uint64_t elements_ahead; // elements of those that are not converted yet
+    size_t in_flight;        // units that will write to it
+    uint64_t tickets, turn;  // give those their order
+    bool exhausted;          // all its units have been handed out
 
     pthread_mutex_t opening;
     Fp8Sink *sink; // guarded by that

@@ -91,9 +91,9 @@ bool fp8_work_unit_read(Fp8WorkUnit *unit, Fp8Slot *slot, Fp8Error *error) {
     return true;
 }
 
-static void compute_on_host(Fp8Result *result, const Fp8Chunk *chunk, const Fp8Pool *pool) {
+static void compute_on_host(Fp8OpResult *result, const Fp8Chunk *chunk, const Fp8Pool *pool) {
     const Fp8Region *regions = chunk->regions;
-    *result = (Fp8Result){0};
+    *result = (Fp8OpResult){0};
     if (chunk->task->transform.kind == FP8_TRANSFORM_RECIPROCAL) {
         const float reciprocal = 1 / decode_scalar(regions[FP8_IN].plane, regions[FP8_IN].data);
         memcpy(regions[FP8_OUT].data, &reciprocal, sizeof reciprocal);
@@ -103,12 +103,12 @@ static void compute_on_host(Fp8Result *result, const Fp8Chunk *chunk, const Fp8P
             result->flagged += regions[FP8_IN].data[i] != regions[FP8_SECOND].data[i];
     } else if (chunk->task->transform.kind != FP8_TRANSFORM_COPY) {
         Fp8Op op;
-        fp8_operation_describe(&op, chunk);
+        fp8_operation_for(&op, chunk);
         fp8_pool_compute_on_cpu(pool, result, &op);
     }
 }
 
-static bool check_finite(const Fp8Chunk *chunk, const Fp8Result *result, Fp8Error *error) {
+static bool check_finite(const Fp8Chunk *chunk, const Fp8OpResult *result, Fp8Error *error) {
     const Fp8Task *task = chunk->task;
     if (!task->transform.refuses_nonfinite || chunk->phase != FP8_PHASE_MAIN ||
         !result->stats.nonfinite)
@@ -131,11 +131,11 @@ bool fp8_work_unit_compute(Fp8WorkUnit *unit, Fp8Pool *pool, Fp8Slot *slot, Fp8E
     for (size_t i = 0; i < unit->count; i++) {
         const Fp8Chunk *chunk = &unit->chunks[i];
         const bool for_device = fp8_chunk_is_for_device(chunk);
-        Fp8Result *result = &unit->storage[for_device ? unit->list.count : --on_host];
+        Fp8OpResult *result = &unit->storage[for_device ? unit->list.count : --on_host];
         unit->results[i] = result;
         if (for_device) {
-            *result = (Fp8Result){0};
-            fp8_operation_describe(&unit->ops[unit->list.count++], chunk);
+            *result = (Fp8OpResult){0};
+            fp8_operation_for(&unit->ops[unit->list.count++], chunk);
         } else {
             compute_on_host(result, chunk, pool);
         }

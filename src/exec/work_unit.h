@@ -7,13 +7,13 @@
 
 typedef struct {
     size_t count, bytes, scratch_bytes;
-    Fp8Chunk chunks[FP8_MAX_OPS]; // those for the device are listed in the list, in this order
-    const Fp8Result *results[FP8_MAX_OPS];
+    Fp8Chunk chunks[FP8_MAX_OPS]; // those for the device are in `list`, in this order
+    const Fp8OpResult *results[FP8_MAX_OPS];
 
     Fp8OpList list;
     uint8_t *scratch;
     Fp8Op ops[FP8_MAX_OPS];
-    Fp8Result storage[FP8_MAX_OPS];
+    Fp8OpResult storage[FP8_MAX_OPS];
     bool stream_ended; // by an endless task
 } Fp8WorkUnit;
 

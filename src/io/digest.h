@@ -1,11 +1,11 @@
-// A checksum of a file that can be taken over its chunks in any order, at memory speed: Fletcher's
+// A checksum of a file that can be taken over its parts in any order, at memory speed: Fletcher's
 // two sums over 32-bit words. It detects accidents, not tampering.
 #pragma once
 
 #include <stddef.h>
 #include <stdint.h>
 
-// The digest of a file is the sum of its chunks' digests.
+// The digest of a file is the sum of its parts' digests.
 typedef struct {
     uint64_t sum, weighted_sum; // of the words; of each word times its index
 } Fp8Digest;

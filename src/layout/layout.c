@@ -35,8 +35,8 @@ bool fp8_layout_fits_shape(const Fp8Layout *layout, const Fp8Recipe *recipe,
            (!layout->for_tensor_cores || (shape->rank == 2 && shape->dims[0] % group == 0));
 }
 
-bool fp8_layout_describe(Fp8Weight *weight, Fp8Storage *storage, Fp8Arena *arena,
-                         const Fp8Layout *layout, const Fp8Recipe *recipe) {
+bool fp8_layout_arrange(Fp8Weight *weight, Fp8Storage *storage, Fp8Arena *arena,
+                        const Fp8Layout *layout, const Fp8Recipe *recipe) {
     const Fp8Scheme *scheme = recipe->scheme;
     const Fp8Dtype *bytes = fp8_dtype_in_safetensors("U8");
     const Fp8Shape scalar = layout->for_tensor_cores ? (Fp8Shape){0} : (Fp8Shape){1, {1}};

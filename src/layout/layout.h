@@ -90,5 +90,5 @@ typedef struct {
 
 // Given a weight's name and shape and a complete recipe, fills in the rest of the weight but for
 // its planes' tensors, and says what those must look like.
-bool fp8_layout_describe(Fp8Weight *weight, Fp8Storage *storage, Fp8Arena *arena,
-                         const Fp8Layout *layout, const Fp8Recipe *recipe);
+bool fp8_layout_arrange(Fp8Weight *weight, Fp8Storage *storage, Fp8Arena *arena,
+                        const Fp8Layout *layout, const Fp8Recipe *recipe);

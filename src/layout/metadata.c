@@ -1,5 +1,7 @@
 #include "layout/metadata.h"
 
+#include <assert.h>
+
 #include "layout/comfyui.h"
 
 enum { STORED_VERSION = 1 };
@@ -17,6 +19,8 @@ static const char *write_own(Fp8Arena *arena, const Fp8Weights *weights) {
     fp8_json_open(&json, "tensors", '{');
     for (size_t i = 0; i < weights->count; i++) {
         const Fp8Weight *weight = weights->items[i];
+        assert(weight->recipe->scheme == recipe.scheme &&
+               fp8_block_equal(weight->recipe->block, recipe.block));
         fp8_json_open(&json, weight->name, '{');
         fp8_json_string(&json, "dtype", weight->original->name);
         fp8_json_counts(&json, "shape", weight->shape.dims, weight->shape.rank);

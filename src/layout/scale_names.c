@@ -3,7 +3,7 @@
 #include "base/checked.h"
 #include "layout/geometry.h"
 
-// Passes over every layout's spellings.
+// Iterates over every layout's spellings.
 typedef struct {
     size_t next;
     const Fp8Spelling *at;
@@ -73,7 +73,7 @@ bool fp8_find_own_scales(Fp8Weight *weight, Fp8Arena *arena, const Fp8Names *ten
         recipe.scale_format =
             scales && fp8_dtype_is_usual_float(scales->dtype) ? scales->dtype->format : FP8_F32;
     Fp8Storage storage;
-    if (!fp8_layout_describe(weight, &storage, arena, entry->layout, &recipe))
+    if (!fp8_layout_arrange(weight, &storage, arena, entry->layout, &recipe))
         return false;
     const Fp8Tensor *codes = fp8_names_get(tensors, storage.codes.name);
     if (!codes || fp8_dtype_is_wide(codes->dtype))

@@ -69,8 +69,7 @@ typedef struct Fp8Decision {
     Fp8Recipe recipe; // complete; it has no scheme unless the result is quantized
     Fp8Stack split;   // without parts unless the result is a weight for each
     const struct Fp8Decision *scale_leader; // the first that shares its tensor-wide scale, or NULL
-    const Fp8Task
-        *formula; // transform and operands of a result that is not the weight's own values
+    const Fp8Task *formula; // transform and operands, unless the result is the weight's own values
 } Fp8Decision;
 
 typedef FP8_LIST(Fp8Decision) Fp8Decisions;

@@ -23,7 +23,7 @@ typedef struct {
     // A set goes by the index of its first member.
     size_t fused_set;           // layers that engines concatenate
     size_t uniform_set;         // layers that must be all quantized or all wide
-    uint32_t global_scale_bits; // if it has one, and the recipe has too; else 0
+    uint32_t global_scale_bits; // if it has one that may be kept; else 0
 } Fp8Description;
 
 typedef FP8_LIST(Fp8Description) Fp8Descriptions;

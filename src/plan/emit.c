@@ -109,7 +109,7 @@ static bool emit_marker(const Fp8Emitter *emitter, const Fp8Weight *out, const F
 // The weight has its name, shape and recipe.
 static bool emit_planes(const Fp8Emitter *emitter, Fp8Weight *out, const Fp8Layout *layout) {
     Fp8Storage storage;
-    return fp8_layout_describe(out, &storage, emitter->arena, layout, out->recipe) &&
+    return fp8_layout_arrange(out, &storage, emitter->arena, layout, out->recipe) &&
            (out->codes.tensor = fp8_emit_tensor(emitter, &storage.codes)) &&
            (out->scales.tensor = fp8_emit_tensor(emitter, &storage.scales)) &&
            (!storage.global.name ||

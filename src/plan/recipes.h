@@ -1,5 +1,4 @@
-// The part of deciding that fills in what a request leaves open: the layout, blocks and scale
-// types.
+// The part of deciding that fills in the layout, the blocks and the types of scales.
 #pragma once
 
 #include "plan/decision.h"

@@ -28,10 +28,10 @@ typedef struct {
     bool matched; // by any input so far
 } Fp8Pattern;
 
-typedef enum { FP8_SPLIT_FIRST, FP8_SPLIT_LAST, FP8_SPLIT_INTERLEAVED } Fp8Split;
+typedef enum { FP8_HALVES_FIRST, FP8_HALVES_LAST, FP8_HALVES_INTERLEAVED } Fp8Halves;
 
 typedef struct {
-    Fp8Split split;
+    Fp8Halves split;
     const char *gate, *up; // NULL unless they are two tensors
     bool has_alpha, single_rounding;
     float alpha, limit, up_bias;

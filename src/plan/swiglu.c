@@ -36,23 +36,23 @@ static Fp8Task *apply(Fp8Decision *decision, Fp8Arena *arena, const Fp8Request *
 }
 
 static bool halve(Fp8Decision *decision, Fp8Arena *arena, const Fp8Request *request) {
-    const Fp8Split split = request->swiglu.split;
+    const Fp8Halves split = request->swiglu.split;
     Fp8Shape *shape = &decision->shape;
-    const uint32_t axis = split == FP8_SPLIT_FIRST || !shape->rank ? 0 : shape->rank - 1;
+    const uint32_t axis = split == FP8_HALVES_FIRST || !shape->rank ? 0 : shape->rank - 1;
     if (!shape->rank || shape->dims[axis] % 2)
         return FP8_FAIL(arena->error,
                         "its shape %s is odd along dimension %u, so it has no two halves; choose "
                         "another --split, or --exclude it",
                         fp8_shape_label(shape).text, axis);
     shape->dims[axis] /= 2;
-    if (split == FP8_SPLIT_FIRST && shape->dims[0] == 1)
+    if (split == FP8_HALVES_FIRST && shape->dims[0] == 1)
         memmove(shape->dims, shape->dims + 1, --shape->rank * sizeof *shape->dims);
     Fp8Task *formula = apply(decision, arena, request);
     if (!formula)
         return false;
-    if (split == FP8_SPLIT_FIRST && decision->weight->shape.rank > 1) {
+    if (split == FP8_HALVES_FIRST && decision->weight->shape.rank > 1) {
         formula->operands[1].row = fp8_shape_rows(shape);
-    } else if (split == FP8_SPLIT_INTERLEAVED) {
+    } else if (split == FP8_HALVES_INTERLEAVED) {
         formula->transform.arrangement = FP8_OPERANDS_INTERLEAVED;
     } else {
         formula->transform.arrangement = FP8_OPERANDS_BESIDE;

@@ -26,7 +26,7 @@ static bool add_layout(Fp8Report *report, Fp8Strings *layouts, const char *layou
     return ok && FP8_APPEND(report->arena, *layouts, layout);
 }
 
-bool fp8_report_describe_input(Fp8Report *report, Fp8InputReport *entry, const Fp8Input *input) {
+bool fp8_report_fill_input(Fp8Report *report, Fp8InputReport *entry, const Fp8Input *input) {
     const Fp8Model *model = &input->model;
     const Fp8File *file = fp8_input_file(input);
     entry->container = !file ? "folder" : file->container ? file->container->name : NULL;

@@ -25,7 +25,7 @@ Room backend_room(const Backend *backend) {
     return (Room){backend->buffer, backend->buffer + backend->bytes / 2};
 }
 
-bool backend_run(Backend *backend, Fp8Result *results, const Fp8Op *ops, size_t count, Room room,
+bool backend_run(Backend *backend, Fp8OpResult *results, const Fp8Op *ops, size_t count, Room room,
                  Fp8Error *error) {
     const Room start = backend_room(backend);
     if (room.in > start.out || room.out > backend->buffer + backend->bytes)

@@ -23,5 +23,5 @@ void backend_close(Backend *backend);
 Room backend_room(const Backend *backend);
 
 // Fills the output that `room` has handed out with POISON, and runs the operations.
-bool backend_run(Backend *backend, Fp8Result *results, const Fp8Op *ops, size_t count, Room room,
+bool backend_run(Backend *backend, Fp8OpResult *results, const Fp8Op *ops, size_t count, Room room,
                  Fp8Error *error);

@@ -67,7 +67,7 @@ static bool time_copy(double *gb_per_s, const Fp8Driver *driver, Fp8Error *error
 static bool time_on_gpu(double *gb_per_s, Backend *gpu, const Fp8Op *op, size_t in_bytes,
                         Fp8Error *error) {
     Fp8Op ops[LAUNCHES];
-    Fp8Result results[LAUNCHES] = {0};
+    Fp8OpResult results[LAUNCHES] = {0};
     double seconds[REPEATS];
     for (int k = 0; k < LAUNCHES; k++) {
         ops[k] = *op;
@@ -144,7 +144,7 @@ static double thread_seconds(void) {
 static double time_on_cpu(const Fp8Cpu *cpu, const Fp8Op *op) {
     double seconds[REPEATS];
     for (int i = 0; i < REPEATS; i++) {
-        Fp8Result result = {0};
+        Fp8OpResult result = {0};
         const double start = thread_seconds();
         cpu->run(&result, op);
         seconds[i] = thread_seconds() - start;

@@ -68,9 +68,9 @@ static Grid grid(uint64_t *state, Fp8Format *element, Fp8ScaleRule *rule) {
 }
 
 static void shift_phases(Grid *scales, uint64_t *state) {
-    scales->row_phase = scales->rows == WHOLE ? 0 : random_below(state, scales->rows);
+    scales->row_offset = scales->rows == WHOLE ? 0 : random_below(state, scales->rows);
     if (scales->cols != WHOLE && one_in(state, 4))
-        scales->col_phase = random_below(state, scales->cols) & ~PICK(state, 0, 15);
+        scales->col_offset = random_below(state, scales->cols) & ~PICK(state, 0, 15);
 }
 
 static void add_scaled_input(Sample *sample, uint64_t *state) {

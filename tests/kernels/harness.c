@@ -34,14 +34,14 @@ int run_cases(int argc, char **argv, const struct CMUnitTest *cases, size_t coun
     return failures ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
-void run_list(Backend *backend, Fp8Result *results, const Fp8Op *ops, size_t count, Room room) {
+void run_list(Backend *backend, Fp8OpResult *results, const Fp8Op *ops, size_t count, Room room) {
     Fp8Error error = {0};
     if (!backend_run(backend, results, ops, count, room, &error))
         fail_msg("%s", error.message);
 }
 
-Fp8Result run_op(Backend *backend, const Fp8Op *op, Room room) {
-    Fp8Result result;
+Fp8OpResult run_op(Backend *backend, const Fp8Op *op, Room room) {
+    Fp8OpResult result;
     run_list(backend, &result, op, 1, room);
     return result;
 }

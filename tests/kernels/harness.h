@@ -22,8 +22,8 @@ bool is_named(int argc, char **argv, const char *backend);
 // Skips every case, with the reason, if this machine lacks the back end.
 int run_cases(int argc, char **argv, const struct CMUnitTest *cases, size_t count);
 
-void run_list(Backend *backend, Fp8Result *results, const Fp8Op *ops, size_t count, Room room);
-Fp8Result run_op(Backend *backend, const Fp8Op *op, Room room);
+void run_list(Backend *backend, Fp8OpResult *results, const Fp8Op *ops, size_t count, Room room);
+Fp8OpResult run_op(Backend *backend, const Fp8Op *op, Room room);
 
 // Counts must be equal, and sums within a millionth.
 bool stats_agree(const Fp8Stats *found, const Fp8Stats *expected);

@@ -82,8 +82,8 @@ float oracle_scale(const Fp8Scales *scales, uint32_t row, uint32_t col) {
         return 1;
     const Fp8View view = scales_view(scales);
     const float stored = (float)oracle_decode(
-        view.codec.format, read_code(&view, (row + scales->row_phase) / scales->block_rows,
-                                     (col + scales->col_phase) / scales->block_cols));
+        view.codec.format, read_code(&view, (row + scales->row_offset) / scales->block_rows,
+                                     (col + scales->col_offset) / scales->block_cols));
     return scales->has_global ? stored * scales->global_multiplier / scales->global_divisor
                               : stored;
 }

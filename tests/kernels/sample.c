@@ -58,7 +58,7 @@ Fp8View scales_view(const Fp8Scales *scales) {
 }
 
 uint32_t scale_rows(const Fp8Op *op, const Fp8Scales *scales) {
-    return op->rows ? (op->rows - 1 + scales->row_phase) / scales->block_rows + 1 : 0;
+    return op->rows ? (op->rows - 1 + scales->row_offset) / scales->block_rows + 1 : 0;
 }
 
 uint64_t view_bytes(const Fp8Op *op, const Fp8View *view) {
@@ -136,9 +136,9 @@ static Fp8Scales take_scales(uint8_t **next, const Fp8Op *op, const Grid *grid, 
         .codec = fp8_codec(grid->format),
         .block_rows = grid->rows,
         .block_cols = grid->cols,
-        .pitch = op->cols ? (op->cols - 1 + grid->col_phase) / grid->cols + 1 : 0,
-        .row_phase = grid->row_phase,
-        .col_phase = grid->col_phase,
+        .pitch = op->cols ? (op->cols - 1 + grid->col_offset) / grid->cols + 1 : 0,
+        .row_offset = grid->row_offset,
+        .col_offset = grid->col_offset,
         .has_global = grid->global != NO_OUTER,
         .global_multiplier = grid->global == OUTER_MULTIPLIES ? global : 1,
         .global_divisor = grid->global == OUTER_DIVIDES ? global : 1,
@@ -241,9 +241,9 @@ const char *format_name(Fp8Format format) {
 }
 
 static void print_side(const char *label, Fp8Format format, const Grid *grid) {
-    printf("# %s %s, scales %s per %ux%u, global %d, phase %u,%u\n", label, format_name(format),
-           format_name(grid->format), grid->rows, grid->cols, grid->global, grid->row_phase,
-           grid->col_phase);
+    printf("# %s %s, scales %s per %ux%u, global %d, offset %u,%u\n", label, format_name(format),
+           format_name(grid->format), grid->rows, grid->cols, grid->global, grid->row_offset,
+           grid->col_offset);
 }
 
 void print_sample(const Sample *sample) {

@@ -26,7 +26,7 @@ typedef struct {
     Fp8Format format; // FP8_NO_FORMAT without scales
     uint32_t rows, cols;
     Outer global;
-    uint32_t row_phase, col_phase;
+    uint32_t row_offset, col_offset;
 } Grid;
 
 typedef struct {

@@ -16,7 +16,7 @@ static uint64_t inputs[MOST_CODES], outputs[MOST_CODES];
 // In short regions, so that on a GPU the extreme values leave the rest to the fast kernels.
 static void cast(Fp8Format to, Fp8Format from, Fp8Overflow overflow, size_t count) {
     static Fp8Op ops[FP8_MAX_OPS];
-    static Fp8Result results[FP8_MAX_OPS];
+    static Fp8OpResult results[FP8_MAX_OPS];
     const Sample sample = {
         .in = from, .out = to, .overflow = overflow, .rows = 1, .cols = REGION, .data = DATA_ZEROS};
     const size_t regions = (count + REGION - 1) / REGION;

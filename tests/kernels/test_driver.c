@@ -15,7 +15,7 @@ static const Sample per_row = {.kind = FP8_OP_QUANTIZE,
                                .cols = 1024};
 
 // Runs OPS operations with a variable set; false if anything fails.
-static bool run_with(const char *variable, const char *value, Fp8Result results[OPS],
+static bool run_with(const char *variable, const char *value, Fp8OpResult results[OPS],
                      Fp8Error *error) {
     static Fp8Op ops[OPS];
     Backend gpu;
@@ -34,7 +34,7 @@ static bool run_with(const char *variable, const char *value, Fp8Result results[
 }
 
 static void expect_failure(const char *variable, const char *value, const char *cause) {
-    Fp8Result results[OPS];
+    Fp8OpResult results[OPS];
     Fp8Error error;
     if (run_with(variable, value, results, &error) || !strstr(error.message, cause) ||
         !strstr(error.message, "--device cpu"))
@@ -75,7 +75,7 @@ static void devices_are_chosen_by_number(void **state) {
 
 static void unknown_variants_are_misuse(void **state) {
     (void)state;
-    Fp8Result results[OPS];
+    Fp8OpResult results[OPS];
     Fp8Error error;
     assert_false(run_with("FP8CONV_CUDA_FP8", "soft", results, &error));
     assert_int_equal(error.kind, FP8_ERROR_USAGE);
@@ -86,7 +86,7 @@ static void unknown_variants_are_misuse(void **state) {
 
 static void like_operations_share_launches(void **state) {
     (void)state;
-    Fp8Result results[OPS];
+    Fp8OpResult results[OPS];
     Fp8Error error;
     char path[] = "launches-XXXXXX";
     char log[256] = "";
@@ -102,11 +102,11 @@ static void like_operations_share_launches(void **state) {
 
 static void declined_operations_run_again_and_count_once(void **state) {
     (void)state;
-    Fp8Result results[OPS] = {0};
+    Fp8OpResult results[OPS] = {0};
     Fp8Error error;
     Room room = backend_room(&scalar);
     const Fp8Op op = build_sample(&room, &per_row);
-    const Fp8Result expected = run_op(&scalar, &op, room);
+    const Fp8OpResult expected = run_op(&scalar, &op, room);
     assert_true(run_with("FAKE_CUDA_DECLINE", "1", results, &error));
     assert_true(stats_agree(&results[OPS - 1].stats, &expected.stats));
 }

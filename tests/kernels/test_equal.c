@@ -33,7 +33,7 @@ static bool same_output(const Fp8Op *found, const Fp8Op *expected) {
                                           found->out.pitch_bytes);
 }
 
-static bool same_result(const Fp8Result *found, const Fp8Result *expected, bool measured) {
+static bool same_result(const Fp8OpResult *found, const Fp8OpResult *expected, bool measured) {
     if (!measured)
         return found->stats.nonfinite == expected->stats.nonfinite;
     return stats_agree(&found->stats, &expected->stats) &&
@@ -45,8 +45,8 @@ static bool same_result(const Fp8Result *found, const Fp8Result *expected, bool 
 static void check_list(const Sample *samples, size_t count, bool measure) {
     static Fp8Op ops[FP8_MAX_OPS];
     static Fp8Op scalar_ops[FP8_MAX_OPS];
-    static Fp8Result results[FP8_MAX_OPS];
-    static Fp8Result scalar_results[FP8_MAX_OPS];
+    static Fp8OpResult results[FP8_MAX_OPS];
+    static Fp8OpResult scalar_results[FP8_MAX_OPS];
     Room room = backend_room(&tested);
     Room scalar_room = backend_room(&scalar);
     for (size_t i = 0; i < count; i++) {

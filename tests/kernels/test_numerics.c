@@ -11,7 +11,7 @@ enum { SAMPLES = 150 };
 
 typedef struct {
     Fp8Op op;
-    Fp8Result result;
+    Fp8OpResult result;
 } Run;
 
 static Run run_in(Backend *backend, const Sample *sample) {
@@ -85,8 +85,8 @@ static void codes_and_statistics(void **state) {
 static Sample near_a_short_cut(uint64_t seed) {
     const Grid row = {.format = FP8_F32, .rows = 1, .cols = WHOLE};
     const Grid tensor = {.format = FP8_F32, .rows = WHOLE, .cols = WHOLE};
-    const Grid shifted = {.format = FP8_F32, .rows = 1, .cols = 8, .col_phase = 4};
-    const Grid shifted_pairs = {.format = FP8_F32, .rows = 1, .cols = 32, .col_phase = 2};
+    const Grid shifted = {.format = FP8_F32, .rows = 1, .cols = 8, .col_offset = 4};
+    const Grid shifted_pairs = {.format = FP8_F32, .rows = 1, .cols = 32, .col_offset = 2};
     const Sample samples[] = {
         {.in = FP8_E4M3, .in_scales = shifted, .out = FP8_F32},
         {.in = FP8_BF16, .out = FP8_E4M3, .out_scales = shifted_pairs},
@@ -233,7 +233,7 @@ static void search_by_regions_finds_the_same_scale(void **state) {
     const uint64_t best_code = read_code(&stored, 0, 0);
     assert_int_not_equal(best_code, plain_code);
 
-    Fp8Result sums = {0};
+    Fp8OpResult sums = {0};
     write_code(&stored, 0, 0, plain_code);
     op.kind = FP8_OP_SEARCH;
     op.rows = 2;
@@ -287,10 +287,10 @@ static void noise_depends_on_key_and_index_alone(void **state) {
     part.cols = 4 * 700 - skipped;
     part.in.data += 4 * skipped;
     part.first_index += skipped;
-    tested.cpu.run(&(Fp8Result){0}, &part);
+    tested.cpu.run(&(Fp8OpResult){0}, &part);
     assert_memory_equal(part.out.data, whole.out.data + skipped, part.cols);
     part.noise_key++;
-    tested.cpu.run(&(Fp8Result){0}, &part);
+    tested.cpu.run(&(Fp8OpResult){0}, &part);
     assert_memory_not_equal(part.out.data, whole.out.data + skipped, part.cols);
 }
 
@@ -337,7 +337,7 @@ static void swiglu_is_close_to_float64(void **state) {
 }
 
 static bool scan_is_right(const Run *run) {
-    Fp8Result expected = {0};
+    Fp8OpResult expected = {0};
     for (uint32_t i = 0; i < run->op.rows * run->op.cols; i++) {
         const float value =
             nearest_f32(oracle_value(&run->op.in, i / run->op.cols, i % run->op.cols));
@@ -347,7 +347,7 @@ static bool scan_is_right(const Run *run) {
         expected.flagged += value <= 0;
     }
     Fp8Op amax_only = run->op;
-    Fp8Result quick = {0};
+    Fp8OpResult quick = {0};
     amax_only.measure = false;
     tested.cpu.run(&quick, &amax_only);
     return run->result.amax_bits == expected.amax_bits && quick.amax_bits == expected.amax_bits &&

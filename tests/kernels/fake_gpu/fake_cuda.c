@@ -80,7 +80,7 @@ static int release(void *address) {
 static void run_region(const Fp8Kernel *kernel, const Fp8Launch *launch,
                        const Fp8LaunchRegion *region) {
     Fp8Op op = launch->op;
-    Fp8Result result = {0};
+    Fp8OpResult result = {0};
     Fp8Cpu cpu;
     Fp8Error error;
     fp8_region_apply(&op, region);

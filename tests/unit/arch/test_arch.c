@@ -66,7 +66,7 @@ TEST(keys_join_siblings_only) {
         const char *a = cases[i].a;
         const char *b = cases[i].b;
         if (are_joined(fp8_fusion_key(a), fp8_fusion_key(b)) != cases[i].fused ||
-            are_joined(fp8_selection_key(a), fp8_selection_key(b)) != cases[i].uniform)
+            are_joined(fp8_uniform_key(a), fp8_uniform_key(b)) != cases[i].uniform)
             fail_msg("%s and %s", a, b);
     }
 }

@@ -41,7 +41,7 @@ static bool is_found_again(const Fp8Layout *layout, const Fp8Recipe *recipe, boo
     Fp8File file = {.path = "file"};
     Fp8Checkpoint checkpoint = {.files = {.items = (Fp8File *[]){&file}, .count = 1}};
     Fp8Storage storage;
-    assert_true(fp8_layout_describe(&weight, &storage, &arena, layout, recipe));
+    assert_true(fp8_layout_arrange(&weight, &storage, &arena, layout, recipe));
     Fp8Tensor *tensors[] = {&storage.codes, &storage.scales, &storage.global};
     Fp8Plane *planes[] = {&weight.codes, &weight.scales, &weight.global};
     for (size_t i = 0; i < FP8_COUNT(tensors) && tensors[i]->name; i++) {

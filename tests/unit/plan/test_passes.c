@@ -167,7 +167,7 @@ static void assert_tensors(const Fp8Product *product, const char *expected) {
     assert_string_equal(all.text, expected);
 }
 
-TEST(emit_and_place_follow_each_decisions_own_recipe) {
+TEST(emit_follows_each_decisions_own_recipe) {
     Llama llama;
     describe(&llama, "e4m3", "native");
     Fp8Decision *decisions = decide(&llama);
@@ -186,7 +186,6 @@ TEST(emit_and_place_follow_each_decisions_own_recipe) {
     const Fp8Transform *searched = &products[up].tasks.items[0]->transform;
     assert_true(micro->rule == FP8_SCALE_MICROSCALE && !micro->search);
     assert_true(searched->rule == FP8_SCALE_AMAX && searched->search);
-    place_and_check_tiling(&llama);
     release(&llama);
 }
 
@@ -234,5 +233,5 @@ TEST(running_a_plan_changes_no_task) {
 RUN_TESTS(cmocka_unit_test(describe_finds_the_fused_sets),
           cmocka_unit_test(decide_gives_each_weight_a_recipe_or_a_reason),
           cmocka_unit_test(fused_layers_share_a_global_scale),
-          cmocka_unit_test(emit_and_place_follow_each_decisions_own_recipe),
+          cmocka_unit_test(emit_follows_each_decisions_own_recipe),
           cmocka_unit_test(place_leaves_no_gaps), cmocka_unit_test(running_a_plan_changes_no_task))
