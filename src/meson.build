@@ -4,7 +4,8 @@ subdir('backend')
 sources = files(
   'base/arena.c', 'base/json.c', 'base/json_edit.c', 'base/json_writer.c', 'base/names.c',
   'base/parallel.c', 'base/system.c', 'base/text.c',
-  'core/dtype.c', 'core/findings.c', 'core/recipe.c', 'core/tensor.c', 'core/weight.c',
+  'core/dtype.c', 'core/engine.c', 'core/findings.c', 'core/recipe.c', 'core/tensor.c',
+  'core/weight.c',
   'io/deflater.c', 'io/descriptor.c', 'io/digest.c', 'io/files.c', 'io/inflater.c', 'io/mapping.c',
   'io/ordered_sink.c', 'io/placed_sink.c', 'io/ranges.c', 'io/replace.c', 'io/source.c',
   'io/spool.c',
@@ -15,23 +16,31 @@ sources = files(
   'layout/block_fp8.c', 'layout/comfyui.c', 'layout/compressed_tensors.c', 'layout/config.c',
   'layout/detect.c', 'layout/fbgemm.c', 'layout/geometry.c', 'layout/gpt_oss.c', 'layout/layout.c',
   'layout/metadata.c', 'layout/modelopt.c', 'layout/native.c', 'layout/scale_names.c',
-  'arch/audit.c', 'arch/defects.c', 'arch/fusion.c', 'arch/ignore_list.c', 'arch/roles.c',
-  'arch/stacks.c',
+  'arch/architecture.c', 'arch/audit.c', 'arch/catalog.c', 'arch/diffusion.c', 'arch/fusion.c',
+  'arch/ignore_list.c', 'arch/roles.c', 'arch/stacks.c', 'arch/verdict.c',
   'plan/advice.c', 'plan/compare.c', 'plan/decide.c', 'plan/decision.c', 'plan/describe.c',
-  'plan/emit.c', 'plan/input.c', 'plan/passes.c', 'plan/patterns.c', 'plan/place.c',
-  'plan/product.c', 'plan/recipes.c', 'plan/repack.c', 'plan/results.c', 'plan/swiglu.c',
-  'plan/verify.c',
+  'plan/documents.c', 'plan/emit.c', 'plan/engine_advice.c', 'plan/input.c', 'plan/passes.c',
+  'plan/patterns.c', 'plan/place.c', 'plan/product.c', 'plan/recipes.c', 'plan/repack.c',
+  'plan/results.c', 'plan/swiglu.c', 'plan/target.c', 'plan/verdicts.c', 'plan/verify.c',
   'exec/chunk.c', 'exec/cost.c', 'exec/execute.c', 'exec/operation.c', 'exec/pool.c',
   'exec/region.c', 'exec/scale_pass.c', 'exec/schedule.c', 'exec/work_unit.c',
   'output/destination.c', 'output/guard.c', 'output/parts.c', 'output/publish.c', 'output/resume.c',
   'output/staging.c',
-  'report/breakdown.c', 'report/html.c', 'report/json.c', 'report/report.c', 'report/summary.c',
-  'report/tables.c',
+  'report/breakdown.c', 'report/engines.c', 'report/html.c', 'report/json.c', 'report/report.c',
+  'report/summary.c', 'report/tables.c',
   'command/batch.c', 'command/compare.c', 'command/convert.c', 'command/help.c',
   'command/inspect.c', 'command/invocation.c', 'command/job.c', 'command/options.c',
   'command/parse.c', 'command/report_files.c', 'command/report_guard.c', 'command/trial.c',
   'command/validate.c', 'command/verify.c',
 )
+
+catalog = ''
+foreach engine : ['transformers', 'vllm', 'sglang', 'diffusers', 'comfyui']
+  catalog += import('fs').read('../data/architectures' / engine + '.jsonl')
+endforeach
+sources += configure_file(input: 'arch/built_in_catalog.c.in', output: 'built_in_catalog.c',
+  configuration: {'TEXT': catalog.replace('\\', '\\\\').replace('"', '\\"').replace('\n', '\\n')})
+
 dependencies = [cjson, zlib, math, threads, dl]
 
 # The executable and the tests link everything in, so the executable is one file to copy.

@@ -79,11 +79,81 @@ static void free_list(const ModuleList *list) {
         regfree(list->patterns.items[i]);
 }
 
-static bool check_modules(Fp8Findings *findings, Fp8Arena *arena, const Fp8Contents *contents,
-                          const ModuleList *ignored, const ModuleList *targets) {
+typedef struct {
+    Fp8Findings *findings;
+    Fp8Arena *arena;
+    const Fp8Architecture *architecture;
+    Fp8Engines engines;
+    ModuleList ignored, targets;
+} Auditor;
+
+// Experts are looked up by their module, or by their first projection.
+static bool may_list_name(const ModuleList *list, const char *name) {
+    return fp8_ends_with(name, ".")
+               ? may_list(list, fp8_label("%.*s", (int)strlen(name) - 1, name).text) ||
+                     may_list(list, fp8_label("%s0.gate_proj", name).text)
+               : may_list(list, name);
+}
+
+// Sets `listed` if the list has any engine's name for a wide weight, and notes each of the named
+// engines that will not find its own.
+static bool check_other_names(bool *listed, const Auditor *self, const Fp8Weight *weight) {
+    for (Fp8Engine engine = 0; engine < FP8_ENGINE_COUNT; engine++) {
+        Fp8Strings names = {0};
+        bool found = false;
+        if (!fp8_engine_names(&names, self->arena, self->architecture, engine, weight->name))
+            return false;
+        for (size_t i = 0; i < names.count; i++)
+            found |= may_list_name(&self->ignored, names.items[i]);
+        *listed |= found;
+        if (names.count && !found && self->engines >> engine & 1 &&
+            !fp8_findings_add(self->findings, self->arena, FP8_FAULT, fp8_weight_path(weight),
+                              weight->name,
+                              "it is wide, but %s calls it %s, which the config's ignore list "
+                              "lacks; add that to the list",
+                              fp8_engines_label(1U << engine).text, names.items[0]))
+            return false;
+    }
+    return true;
+}
+
+static bool check_unstored(const Auditor *self) {
+    const Fp8Contents *contents = self->architecture->contents;
+    const bool is_tied =
+        !cJSON_IsFalse(fp8_json_get(contents->checkpoint->config.json, "tie_word_embeddings"));
+    FP8_EACH_ENGINE (engine, is_tied && contents->config.layout->has_groups ? self->engines : 0) {
+        Fp8Strings names = {0};
+        if (!fp8_engine_unstored(&names, self->arena, self->architecture, engine))
+            return false;
+        // Each class of the model has a head of its own, and one of them is this checkpoint's.
+        bool found = !names.count;
+        for (size_t i = 0; i < names.count; i++)
+            found |= may_list(&self->ignored, names.items[i]) ||
+                     fp8_names_get_joined(&contents->checkpoint->tensors, names.items[i],
+                                          strlen(names.items[i]), ".weight_scale");
+        if (!found &&
+            !fp8_findings_add(
+                self->findings, self->arena, FP8_FAULT, contents->config.path, NULL,
+                "its ignore list lacks the tied head %s, for which %s will expect a scale; add it",
+                names.items[0], fp8_engines_label(1U << engine).text))
+            return false;
+    }
+    return true;
+}
+
+static bool check_modules(const Auditor *self, const ModuleList *targets) {
+    Fp8Findings *findings = self->findings;
+    Fp8Arena *arena = self->arena;
+    const Fp8Contents *contents = self->architecture->contents;
+    const ModuleList *ignored = &self->ignored;
     const bool targets_all = !targets || fp8_names_get(&targets->exact, "Linear");
     for (size_t i = 0; i < contents->weights.count; i++) {
         const Fp8Weight *weight = contents->weights.items[i];
+        const bool is_wide = fp8_dtype_is_wide(weight->codes.tensor->dtype);
+        bool listed = false;
+        if (is_wide && targets_all && weight->shape.rank >= 2 &&
+            !fp8_ends_with(weight->name, "bias") && !check_other_names(&listed, self, weight))
+            return false;
         if (weight->shape.rank != 2 || !fp8_ends_with(weight->name, ".weight"))
             continue;
         const char *module = fp8_arena_copy(arena, weight->name, fp8_module_length(weight->name));
@@ -97,7 +167,7 @@ static bool check_modules(Fp8Findings *findings, Fp8Arena *arena, const Fp8Conte
             fault = "it is quantized, but none of the config's targets matches it; add it to them";
         // The fp8 layout's loaders pass over the head by themselves.
         const bool is_head = targets && fp8_equal(module, "lm_head");
-        if (fp8_dtype_is_wide(weight->codes.tensor->dtype) &&
+        if (is_wide && !listed &&
             (is_head || fp8_layer_kind(contents, weight) == FP8_LAYER_LINEAR) &&
             !may_list(ignored, module) && (targets_all || surely_lists(targets, module)))
             fault = "it is wide, but the config's ignore list lacks it, so loaders will expect a "
@@ -109,7 +179,9 @@ static bool check_modules(Fp8Findings *findings, Fp8Arena *arena, const Fp8Conte
     return true;
 }
 
-static bool check_ignore_list(Fp8Findings *findings, Fp8Arena *arena, const Fp8Contents *contents) {
+static bool check_ignore_list(Auditor *self) {
+    Fp8Arena *arena = self->arena;
+    const Fp8Contents *contents = self->architecture->contents;
     const cJSON *json = contents->config.quantization;
     const Fp8Layout *layout = contents->config.layout;
     if (!layout || !layout->lists_wide)
@@ -117,17 +189,16 @@ static bool check_ignore_list(Fp8Findings *findings, Fp8Arena *arena, const Fp8C
     const bool by_targets = layout->has_groups;
     if (fp8_json_get(json, "quantized_layers"))
         return true; // ModelOpt's mixed precision lists what is quantized instead
-    ModuleList ignored = {0};
-    ModuleList targets = {0};
-    bool ok = add_entries(&ignored, arena, fp8_json_get(json, "ignore"), !by_targets) &&
-              add_entries(&ignored, arena, fp8_json_get(json, "exclude_modules"), true) &&
-              add_entries(&ignored, arena, fp8_json_get(json, "modules_to_not_convert"), true) &&
-              add_entries(&ignored, arena, fp8_json_get(json, "ignored_layers"), true);
+    bool ok =
+        add_entries(&self->ignored, arena, fp8_json_get(json, "ignore"), !by_targets) &&
+        add_entries(&self->ignored, arena, fp8_json_get(json, "exclude_modules"), true) &&
+        add_entries(&self->ignored, arena, fp8_json_get(json, "modules_to_not_convert"), true) &&
+        add_entries(&self->ignored, arena, fp8_json_get(json, "ignored_layers"), true);
     FP8_JSON_EACH (group, fp8_json_get(json, "config_groups"))
-        ok = ok && add_entries(&targets, arena, fp8_json_get(group, "targets"), false);
-    ok = ok && check_modules(findings, arena, contents, &ignored, by_targets ? &targets : NULL);
-    free_list(&ignored);
-    free_list(&targets);
+        ok = ok && add_entries(&self->targets, arena, fp8_json_get(group, "targets"), false);
+    ok = ok && check_modules(self, by_targets ? &self->targets : NULL) && check_unstored(self);
+    free_list(&self->ignored);
+    free_list(&self->targets);
     return ok;
 }
 
@@ -196,14 +267,16 @@ static bool check_spellings(Fp8Findings *findings, Fp8Arena *arena, const Fp8Con
     return true;
 }
 
-static bool check_partners(Fp8Findings *findings, Fp8Arena *arena, const Fp8Contents *contents) {
+static bool check_partners(Fp8Findings *findings, Fp8Arena *arena,
+                           const Fp8Architecture *architecture) {
+    const Fp8Contents *contents = architecture->contents;
     Fp8Names firsts = {0};
     for (size_t i = 0; i < contents->weights.count; i++) {
         const Fp8Weight *weight = contents->weights.items[i];
         if (weight->shape.rank < 2 || weight->obscured || !fp8_ends_with(weight->name, ".weight"))
             continue;
-        const Fp8Weight *first =
-            fp8_fusion_join(&firsts, arena, fp8_uniform_key(weight->name), weight);
+        const Fp8Weight *first = fp8_fusion_join(
+            &firsts, arena, fp8_uniform_key(&architecture->fused_sets, weight->name), weight);
         if (!first)
             return false;
         if ((weight->layout || first->layout) &&
@@ -218,7 +291,9 @@ static bool check_partners(Fp8Findings *findings, Fp8Arena *arena, const Fp8Cont
     return true;
 }
 
-bool fp8_audit(Fp8Findings *findings, Fp8Arena *arena, const Fp8Contents *contents) {
+bool fp8_audit(Fp8Findings *findings, Fp8Arena *arena, const Fp8Architecture *architecture,
+               Fp8Engines engines) {
+    const Fp8Contents *contents = architecture->contents;
     const Fp8Config *config = &contents->config;
     bool has_scaled = false;
     for (size_t i = 0; i < contents->weights.count; i++)
@@ -233,7 +308,7 @@ bool fp8_audit(Fp8Findings *findings, Fp8Arena *arena, const Fp8Contents *conten
                           "it has no quantization_config, so loaders will ignore the weights' "
                           "scales; restore it, or run fp8conv dequantize"))
         return false;
-    return check_ignore_list(findings, arena, contents) &&
+    return check_ignore_list(&(Auditor){findings, arena, architecture, .engines = engines}) &&
            check_spellings(findings, arena, contents) &&
-           (!contents->fuses_layers || check_partners(findings, arena, contents));
+           (!contents->fuses_layers || check_partners(findings, arena, architecture));
 }

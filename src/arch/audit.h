@@ -1,6 +1,8 @@
 // The checks of `verify` that need only names: the config against the tensors, and fused partners.
 #pragma once
 
-#include "layout/detect.h"
+#include "arch/architecture.h"
 
-bool fp8_audit(Fp8Findings *findings, Fp8Arena *arena, const Fp8Contents *contents);
+// The ignore list must also have the names that `engines` go by.
+bool fp8_audit(Fp8Findings *findings, Fp8Arena *arena, const Fp8Architecture *architecture,
+               Fp8Engines engines);

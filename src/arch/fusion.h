@@ -6,6 +6,11 @@
 // The length of a name up to the end of ".experts", for a routed expert; else 0.
 size_t fp8_experts_length(const char *name);
 
+// Each set is the last parts of its modules' names, separated by spaces. These start a list with
+// the sets that hold for any model, and add one to it, joining those that overlap.
+bool fp8_fused_sets_start(Fp8Strings *sets, Fp8Arena *arena);
+bool fp8_fused_sets_add(Fp8Strings *sets, Fp8Arena *arena, const char *set);
+
 // Layers that engines concatenate have equal keys: a prefix of the name, and a label.
 typedef struct {
     const char *name;
@@ -13,10 +18,10 @@ typedef struct {
     const char *label; // NULL for a layer that is fused with none
 } Fp8FusionKey;
 
-Fp8FusionKey fp8_fusion_key(const char *name);
+Fp8FusionKey fp8_fusion_key(const Fp8Strings *sets, const char *name);
 
 // Likewise for layers that must be all quantized or all wide, which takes in a layer's experts.
-Fp8FusionKey fp8_uniform_key(const char *name);
+Fp8FusionKey fp8_uniform_key(const Fp8Strings *sets, const char *name);
 
 // For tables by key. Gives the value that the key has already, else `value`, which it then gets if
 // it has a label. NULL if memory ran out.

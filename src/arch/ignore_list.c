@@ -1,13 +1,15 @@
 // A wide linear layer that the ignore list misses is loaded with uninitialised scales. Loaders
 // match the list against their own module names, which may differ from the file's by a wrapper's
 // prefix.
+#include "arch/ignore_list.h"
+
 #include "arch/fusion.h"
-#include "arch/loaders.h"
 #include "base/checked.h"
 
 #define WRAPPERS "model.* language_model.* transformer.* bert.* roberta.* distilbert.*"
 
-// Modules that a file does not name, by a tensor that betrays them: heads tied to an embedding.
+// For architectures that the catalog lacks: heads that are tied to an embedding, and so in no file,
+// by a tensor that betrays them.
 static const struct {
     const char *glob, *module;
 } unnamed[] = {
@@ -21,15 +23,6 @@ static const struct {
     {"model.encoder.conv1.*", "proj_out"},
 };
 
-// Wide weights that transformers moves to another module as it loads them.
-static const struct {
-    const char *glob;
-    const char *new_tail; // the end of that module's name; NULL if it is the old one's parent
-} moved[] = {
-    {"*.block_sparse_moe.gate.weight", "mlp.router"}, // Phi-MoE's router
-    {"*.block_sparse_moe.input_linear.weight", NULL}, // GraniteMoE's experts
-};
-
 // The end of a module's name, or with `covers_children` of its parent's.
 typedef struct Pattern {
     const char *tail;
@@ -39,13 +32,16 @@ typedef struct Pattern {
 
 typedef struct {
     Fp8Arena *arena;
+    const Fp8QuantizedModel *model;
     Fp8Strings *ignored;
     Fp8Names listed, patterns_by_tail;
+    Fp8Names quantized; // under any engine's name, with the modules that hold quantized experts
     FP8_LIST(Pattern *) patterns;
 } Builder;
 
 static bool add_name(Builder *self, const char *name, size_t length) {
-    if (fp8_names_get_joined(&self->listed, name, length, ""))
+    if (fp8_names_get_joined(&self->listed, name, length, "") ||
+        fp8_names_get_joined(&self->quantized, name, length, ""))
         return true;
     const char *copy = fp8_arena_copy(self->arena, name, length);
     return copy && fp8_names_put(&self->listed, self->arena, copy, copy) &&
@@ -92,32 +88,28 @@ static void mark_hit(const Builder *self, const char *name, size_t length) {
     }
 }
 
-static bool add_moved(Builder *self, const char *name, bool with_patterns) {
-    for (size_t i = 0; i < FP8_COUNT(moved); i++) {
-        const char *tail = moved[i].new_tail;
-        if (!fp8_matches_any(name, moved[i].glob))
-            continue;
-        if (tail)
-            return !with_patterns || add_pattern(self, tail, strlen(tail), (Pattern){0});
-        const char *parent_end = memrchr(name, '.', fp8_module_length(name));
-        return add_name(self, name, (size_t)(parent_end - name));
-    }
+// All experts of a layer have the same other names, and there can be tens of thousands.
+static bool other_names(Fp8Strings *names, const Builder *self, const char *name) {
+    const size_t experts = fp8_experts_length(name);
+    const bool is_later_expert = experts && name[experts + 1] >= '1' && name[experts + 1] <= '9';
+    names->count = 0;
+    FP8_EACH_ENGINE (engine, is_later_expert ? 0 : self->model->engines)
+        if (!fp8_engine_names(names, self->arena, self->model->architecture, engine, name))
+            return false;
     return true;
 }
 
-static bool add_wide(Builder *self, const Fp8WideWeight *wide, bool with_patterns) {
+static bool add_stored(Builder *self, const Fp8WideWeight *wide) {
     const char *name = wide->weight->name;
     const size_t module = fp8_module_length(name);
     const size_t experts = fp8_ends_with(name, "bias") ? 0 : fp8_experts_length(name);
-
     const bool is_module = module < strlen(name) && wide->weight->shape.rank == 2;
     if (is_module && !add_name(self, name, module))
         return false;
-    if (!add_moved(self, name, with_patterns))
-        return false;
-    if (!with_patterns)
+    if (!self->model->layout->has_groups)
         return !experts || add_name(self, name, experts);
-    if (wide->role == FP8_ROLE_TOWER)
+    // A projector can be a linear layer itself.
+    if (wide->role == FP8_ROLE_TOWER && fp8_tower_length(name) < module)
         return add_tower_member(self, name, is_module ? module : 0);
     if (experts)
         return add_pattern(self, name, experts, (Pattern){.covers_children = true});
@@ -126,23 +118,58 @@ static bool add_wide(Builder *self, const Fp8WideWeight *wide, bool with_pattern
            add_pattern(self, name, module, (Pattern){0});
 }
 
-static bool add_unnamed(Builder *self, const Fp8QuantizedModel *model, bool with_patterns) {
-    const Fp8Weights *weights = &model->contents->weights;
-    for (size_t row = 0; row < FP8_COUNT(unnamed); row++) {
-        const char *module = unnamed[row].module;
+static bool add_other_name(Builder *self, const char *name) {
+    const bool covers_children = fp8_ends_with(name, ".");
+    const size_t length = strlen(name) - covers_children;
+    if (!self->model->layout->has_groups)
+        return add_name(self, name, length);
+    if (fp8_tower_length(name) && !covers_children)
+        return add_tower_member(self, name, length);
+    return add_name(self, name, length) &&
+           add_pattern(self, name, length, (Pattern){.covers_children = covers_children});
+}
+
+static bool add_unstored(Builder *self) {
+    const Fp8Architecture *architecture = self->model->architecture;
+    const Fp8Weights *weights = &architecture->contents->weights;
+    Fp8Strings names = {0};
+    bool ok = true;
+    for (size_t row = 0; ok && row < FP8_COUNT(unnamed); row++) {
         bool wanted = false;
         for (size_t i = 0; !wanted && i < weights->count; i++)
             wanted = fp8_matches_any(weights->items[i]->name, unnamed[row].glob);
-        for (size_t i = 0; wanted && i < model->quantized.count; i++) {
-            const char *name = model->quantized.items[i]->name;
-            wanted = !fp8_starts_with(name, module) || !fp8_equal(name + strlen(module), ".weight");
-        }
-        if (wanted && !add_name(self, module, strlen(module)))
-            return false;
+        ok = !wanted || FP8_APPEND(self->arena, names, unnamed[row].module);
     }
-    const bool wrapped = fp8_json_get(model->contents->checkpoint->config.json, "text_config");
-    return !with_patterns || !wrapped ||
-           add_pattern(self, "lm_head", strlen("lm_head"), (Pattern){0});
+    FP8_EACH_ENGINE (engine, self->model->engines)
+        ok = ok && fp8_engine_unstored(&names, self->arena, architecture, engine);
+    for (size_t i = 0; ok && i < names.count; i++)
+        ok = add_name(self, names.items[i], strlen(names.items[i]));
+    const bool wrapped =
+        fp8_json_get(architecture->contents->checkpoint->config.json, "text_config");
+    return ok && (!self->model->layout->has_groups || !wrapped ||
+                  add_pattern(self, "lm_head", strlen("lm_head"), (Pattern){0}));
+}
+
+// Gathers every name of the quantized modules, which nothing on the list may match.
+static bool find_quantized(Builder *self, Fp8Strings *all) {
+    Fp8Strings names = {0};
+    for (size_t i = 0; i < self->model->quantized.count; i++) {
+        const char *stored = self->model->quantized.items[i]->name;
+        if (!other_names(&names, self, stored) || !FP8_APPEND(self->arena, names, stored))
+            return false;
+        for (size_t k = 0; k < names.count; k++) {
+            const char *name = names.items[k];
+            const size_t experts = fp8_experts_length(name);
+            const size_t length = experts ? experts : fp8_module_length(name);
+            if (fp8_names_get_joined(&self->quantized, name, length, ""))
+                continue;
+            const char *module = fp8_arena_copy(self->arena, name, length);
+            if (!module || !fp8_names_put(&self->quantized, self->arena, module, module) ||
+                !FP8_APPEND(self->arena, *all, module))
+                return false;
+        }
+    }
+    return true;
 }
 
 static const char *spell(Fp8Arena *arena, const Pattern *pattern) {
@@ -155,19 +182,22 @@ static const char *spell(Fp8Arena *arena, const Pattern *pattern) {
 }
 
 bool fp8_ignore_list(Fp8Strings *ignored, Fp8Arena *arena, const Fp8QuantizedModel *model) {
-    const bool with_patterns = model->layout->has_groups;
-    Builder self = {.arena = arena, .ignored = ignored};
-    for (size_t i = 0; i < model->wide.count; i++)
-        if (!add_wide(&self, &model->wide.items[i], with_patterns))
-            return false;
-    if (!add_unnamed(&self, model, with_patterns))
+    Builder self = {.arena = arena, .model = model, .ignored = ignored};
+    Fp8Strings quantized = {0};
+    Fp8Strings names = {0};
+    bool ok = find_quantized(&self, &quantized);
+    for (size_t i = 0; ok && i < model->wide.count; i++) {
+        ok = add_stored(&self, &model->wide.items[i]) &&
+             other_names(&names, &self, model->wide.items[i].weight->name);
+        for (size_t k = 0; ok && k < names.count; k++)
+            ok = add_other_name(&self, names.items[k]);
+    }
+    if (!ok || !add_unstored(&self))
         return false;
-    for (size_t i = 0; self.patterns.count && i < model->quantized.count; i++) {
-        const char *name = model->quantized.items[i]->name;
-        mark_hit(&self, name, fp8_module_length(name));
-        mark_hit(&self, name, fp8_experts_length(name));
-        if (!fp8_experts_length(name))
-            mark_hit(&self, name, fp8_tower_length(name));
+    for (size_t i = 0; i < quantized.count; i++) {
+        const char *name = quantized.items[i];
+        mark_hit(&self, name, strlen(name));
+        mark_hit(&self, name, fp8_tower_length(name));
     }
     for (size_t i = 0; i < self.patterns.count; i++) {
         const Pattern *pattern = self.patterns.items[i];

@@ -7,7 +7,7 @@
     "visual vision_tower vision_model vision_encoder embed_vision embed_audio audio_tower " \
     "audio_encoder multi_modal_projector mm_projector vpm resampler"
 
-#define ODD_STACK "experts stacked in a form that no loader takes quantized"
+#define ODD_STACK "stacked experts"
 
 typedef struct {
     const char *name;
@@ -40,6 +40,7 @@ static const Kind kinds[] = {
     [FP8_LAYER_MTP] = {"MTP layer", .globs = "*.mtp.* *.mtp_* *.eh_proj.*"},
     [FP8_LAYER_MLA_DOWN] = {"MLA down-projection",
         .globs = "*.q_a_proj.* *.kv_a_proj_with_mqa.* *.indexer.weights_proj.*"},
+    [FP8_LAYER_COMPRESSOR] = {"attention compressor", .globs = "*attn*.compressor.*"},
     [FP8_LAYER_CONV1D] = {"Conv1D, which loaders do not take for a linear layer",
         FP8_ROLE_NOT_LINEAR, "*.c_attn.* *.c_proj.* *.c_fc.* *.q_attn.*",
         "? gpt2 openai-gpt imagegpt decision_transformer"},
@@ -52,6 +53,7 @@ static const Kind kinds[] = {
     [FP8_LAYER_CONVOLUTION] = {"convolution", .role = FP8_ROLE_NOT_LINEAR},
     [FP8_LAYER_PARAMETER] = {"not a linear layer", .role = FP8_ROLE_NOT_LINEAR},
     [FP8_LAYER_STACK] = {ODD_STACK, .role = FP8_ROLE_NOT_LINEAR},
+    [FP8_LAYER_MODULE_STACK] = {ODD_STACK, .role = FP8_ROLE_NOT_LINEAR},
     [FP8_LAYER_OTHER_STACK] = {ODD_STACK, .role = FP8_ROLE_NOT_LINEAR},
 };
 // clang-format on
@@ -102,6 +104,8 @@ Fp8LayerKind fp8_layer_kind(const Fp8Contents *contents, const Fp8Weight *weight
         return fp8_matches_any(weight->name, "*.experts.gate_up_proj *.experts.down_proj")
                    ? FP8_LAYER_STACK
                    : FP8_LAYER_OTHER_STACK;
+    if (rank == 3 && fp8_matches_any(weight->name, "*.input_linear.weight *.output_linear.weight"))
+        return FP8_LAYER_MODULE_STACK;
     if (rank > 3 || (rank == 3 && named_weight))
         return FP8_LAYER_CONVOLUTION;
     return !named_weight                                 ? FP8_LAYER_PARAMETER
@@ -110,12 +114,14 @@ Fp8LayerKind fp8_layer_kind(const Fp8Contents *contents, const Fp8Weight *weight
 }
 
 Fp8LayerKind fp8_layer_kind_in(const Fp8Layout *layout, Fp8LayerKind kind, bool has_config,
-                               bool is_split) {
+                               bool takes_stack) {
     const bool for_loader = layout->for_engines ? has_config : layout->marker != NULL;
     const bool is_linear =
-        kind == FP8_LAYER_KEPT_IN_F32 ? !layout->skips_f32_modules
+        kind == FP8_LAYER_KEPT_IN_F32    ? !layout->skips_f32_modules
+        : kind == FP8_LAYER_COMPRESSOR   ? !layout->for_engines || !has_config
+        : kind == FP8_LAYER_MODULE_STACK ? takes_stack
         : kind == FP8_LAYER_STACK
-            ? is_split || layout->holds_stacks
+            ? takes_stack || layout->holds_stacks
             : (kind == FP8_LAYER_PARAMETER || kind == FP8_LAYER_OTHER_STACK) && !for_loader;
     return is_linear ? FP8_LAYER_LINEAR : kind;
 }

@@ -15,6 +15,7 @@ typedef enum {
     FP8_LAYER_RECURRENT,
     FP8_LAYER_MTP,
     FP8_LAYER_MLA_DOWN,
+    FP8_LAYER_COMPRESSOR,
     FP8_LAYER_CONV1D,
     FP8_LAYER_ADAPTER,
     FP8_LAYER_AUTOENCODER,
@@ -24,7 +25,8 @@ typedef enum {
     FP8_LAYER_TOWER,
     FP8_LAYER_CONVOLUTION,
     FP8_LAYER_PARAMETER,
-    FP8_LAYER_STACK, // of experts, under the names that engines know
+    FP8_LAYER_STACK,        // of experts, under the names that engines know
+    FP8_LAYER_MODULE_STACK, // likewise, but named like a linear layer
     FP8_LAYER_OTHER_STACK,
 } Fp8LayerKind;
 
@@ -38,7 +40,11 @@ Fp8LayerKind fp8_layer_kind(const Fp8Contents *contents, const Fp8Weight *weight
 
 // FP8_LAYER_LINEAR if the layout can treat such a layer as one; else `kind`.
 Fp8LayerKind fp8_layer_kind_in(const Fp8Layout *layout, Fp8LayerKind kind, bool has_config,
-                               bool is_split);
+                               bool takes_stack);
+
+static inline bool fp8_layer_is_stack(Fp8LayerKind kind) {
+    return kind >= FP8_LAYER_STACK;
+}
 
 const char *fp8_layer_kind_name(Fp8LayerKind kind);
 Fp8Role fp8_layer_role(Fp8LayerKind kind);

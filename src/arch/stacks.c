@@ -2,41 +2,86 @@
 
 #include <inttypes.h>
 
-#include "arch/fusion.h"
+#include "base/checked.h"
 
-// Model types whose loaders take experts only as one stack.
-#define STACKED_ONLY "qwen3_vl_moe* llama4* gpt_oss"
+typedef struct {
+    const char *suffixes[2]; // of gate with up, and of down
+    // Unless an engine is named, these model types keep their stacks, as transformers needs.
+    const char *kept_in;
+} Family;
 
-static bool stack_shape(Fp8Shape *shape, const Fp8Contents *contents, const char *name,
-                        const char *part) {
-    const Fp8Weight *weight =
-        fp8_names_get_joined(&contents->stacks, name, fp8_experts_length(name), part);
-    if (weight)
-        *shape = weight->shape;
-    return weight && weight->codes.format && !weight->restores_transposed;
+static const char *const projection_names[] = {"gate_proj", "up_proj", "down_proj"};
+
+static const Family families[] = {
+    {{".experts.gate_up_proj", ".experts.down_proj"},
+
+     "qwen3_vl_moe* llama4* gpt_oss"},
+    {{".input_linear.weight", ".output_linear.weight"}, "*"},
+};
+
+static const Fp8Weight *find_stack(const Fp8Contents *contents, const char *name, size_t length,
+                                   const char *suffix) {
+    const Fp8Weight *weight = fp8_names_get_joined(&contents->stacks, name, length, suffix);
+    return weight && weight->codes.format && !weight->restores_transposed ? weight : NULL;
 }
 
-// Only [E, 2I, H] with [E, H, I] is known to be rows of gate, then rows of up.
-Fp8Stack fp8_stack_of(const Fp8Contents *contents, const Fp8Weight *weight) {
-    const size_t length = fp8_experts_length(weight->name);
-    Fp8Shape gate_up;
-    Fp8Shape down;
-    if (!length || weight->shape.rank != 3 ||
-        fp8_matches_any(contents->config.model_type, STACKED_ONLY) ||
-        !stack_shape(&gate_up, contents, weight->name, ".gate_up_proj") ||
-        !stack_shape(&down, contents, weight->name, ".down_proj") ||
-        gate_up.dims[1] != 2 * down.dims[2] || gate_up.dims[2] != down.dims[1])
+// The shapes tell the order: [E, 2I, H] goes with [E, H, I], and [E, H, 2I] with [E, I, H].
+static Fp8Stack stack_in(const Family *family, bool is_down, const Fp8Contents *contents,
+                         const char *name) {
+    const size_t length = strlen(name) - strlen(family->suffixes[is_down]);
+    const Fp8Weight *gate_up = find_stack(contents, name, length, family->suffixes[0]);
+    const Fp8Weight *down = find_stack(contents, name, length, family->suffixes[1]);
+    if (!gate_up || !down)
         return (Fp8Stack){0};
-    if (fp8_equal(weight->name + length, ".gate_up_proj"))
-        return (Fp8Stack){gate_up.dims[0], 2, {"gate_proj", "up_proj"}};
-    if (fp8_equal(weight->name + length, ".down_proj"))
-        return (Fp8Stack){down.dims[0], 1, {"down_proj"}};
+    const uint64_t *a = gate_up->shape.dims;
+    const uint64_t *b = down->shape.dims;
+    const bool plain = a[1] == 2 * b[2] && a[2] == b[1];
+    const bool has_scales = gate_up->scales.tensor || down->scales.tensor;
+    if (!plain && (a[2] != 2 * b[1] || a[1] != b[2] || has_scales))
+        return (Fp8Stack){0};
+    return (Fp8Stack){.experts = is_down ? b[0] : a[0],
+                      .projections = is_down ? 1 : 2,
+                      .projection_names = projection_names + (is_down ? 2 : 0),
+                      .prefix_length = length,
+                      .transposed = !plain,
+                      .is_split_by_default =
+                          plain && !fp8_matches_any(contents->config.model_type, family->kept_in)};
+}
+
+Fp8Stack fp8_stack_of(const Fp8Contents *contents, const Fp8Weight *weight) {
+    for (size_t i = 0; weight->shape.rank == 3 && i < FP8_COUNT(families); i++)
+        for (int is_down = 0; is_down < 2; is_down++)
+            if (fp8_ends_with(weight->name, families[i].suffixes[is_down]))
+                return stack_in(&families[i], is_down, contents, weight->name);
     return (Fp8Stack){0};
+}
+
+Fp8Shape fp8_stack_shape(const Fp8Weight *weight, const Fp8Stack *stack) {
+    const uint64_t *dims = weight->shape.dims;
+    return stack->transposed ? (Fp8Shape){3, {dims[0], dims[2], dims[1]}} : weight->shape;
+}
+
+Fp8Shape fp8_stack_slice_shape(const Fp8Weight *weight, const Fp8Stack *stack) {
+    const Fp8Shape shape = fp8_stack_shape(weight, stack);
+    return (Fp8Shape){2, {shape.dims[1] / stack->projections, shape.dims[2]}};
+}
+
+const Fp8Weight *fp8_stack_by_rows(Fp8Arena *arena, const Fp8Weight *weight,
+                                   const Fp8Stack *stack) {
+    if (!stack->transposed)
+        return weight;
+    Fp8Weight *view = fp8_weight_of_plane(arena, weight->codes);
+    if (view) {
+        view->shape = fp8_stack_shape(weight, stack);
+        view->codes.transposed_rows = view->shape.dims[1];
+        view->codes.cols = view->shape.dims[2];
+    }
+    return view;
 }
 
 const char *fp8_stack_slice_name(Fp8Arena *arena, const Fp8Weight *weight, const Fp8Stack *stack,
                                  uint64_t slice) {
-    return fp8_arena_print(arena, "%.*s.%" PRIu64 ".%s.weight",
-                           (int)fp8_experts_length(weight->name), weight->name,
-                           slice / stack->parts, stack->part_names[slice % stack->parts]);
+    return fp8_arena_print(arena, "%.*s.experts.%" PRIu64 ".%s.weight", (int)stack->prefix_length,
+                           weight->name, slice / stack->projections,
+                           stack->projection_names[slice % stack->projections]);
 }

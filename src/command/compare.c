@@ -34,9 +34,9 @@ bool fp8_invocation_compare(Fp8Invocation *invocation, Fp8InputReport *const ent
          (!settings->has_max_error ||
           fp8_report_check_budget(report, 0, settings->max_error, &over));
     for (int i = 0; i < 2; i++) {
-        entries[i]->verdict = !ok || mismatches.count ? FP8_VERDICT_FAILED
-                              : over                  ? FP8_VERDICT_OVER_BUDGET
-                                                      : FP8_VERDICT_OK;
+        entries[i]->outcome = !ok || mismatches.count ? FP8_OUTCOME_FAILED
+                              : over                  ? FP8_OUTCOME_OVER_BUDGET
+                                                      : FP8_OUTCOME_OK;
         fp8_model_close(&inputs[i].model);
     }
     fp8_arena_free(&arena);

@@ -84,9 +84,11 @@ static bool make_plan(Conversion *self) {
          !fp8_trial_kept_wide(request, invocation, &self->arena, &self->input)) ||
         !fp8_plan_conversion(&self->plan, &self->arena, &self->input, request))
         return FP8_LOCATE(self->arena.error, self->entry->output, NULL);
-    invocation->report->recipe = self->entry->recipe = self->plan.choices.recipe;
+    invocation->report->recipe = self->entry->recipe = self->plan.choices.target.recipe;
     self->entry->is_planned = true;
-    return fp8_results_start(&self->results, &self->arena, &self->plan);
+    return fp8_report_add_verdicts(invocation->report, self->entry, &self->plan,
+                                   &(Fp8Planning){&self->arena, &self->input, request}) &&
+           fp8_results_start(&self->results, &self->arena, &self->plan);
 }
 
 // Of each kind of trouble, the first weight that has it.
@@ -157,7 +159,7 @@ static bool execute(Conversion *self) {
         report->rows.count = first_row;
         return false;
     }
-    self->entry->verdict = over ? FP8_VERDICT_OVER_BUDGET : FP8_VERDICT_OK;
+    self->entry->outcome = over ? FP8_OUTCOME_OVER_BUDGET : FP8_OUTCOME_OK;
     return true;
 }
 

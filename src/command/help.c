@@ -7,7 +7,8 @@ static const struct {
     Fp8Command command;
     const char *line;
 } examples[] = {
-    {FP8_QUANTIZE, "fp8conv quantize Llama-3-8B                 # writes Llama-3-8B-fp8/"},
+    {FP8_QUANTIZE, "fp8conv quantize Llama-3-8B --for vllm      # writes Llama-3-8B-fp8/"},
+    {FP8_QUANTIZE, "fp8conv quantize flux1-dev.safetensors --for comfyui"},
     {FP8_QUANTIZE, "fp8conv quantize Qwen3-8B --layout fp8 --max-error 0.03"},
     {FP8_QUANTIZE, "fp8conv quantize Qwen3-8B --dry-run --measure"},
     {FP8_QUANTIZE, "cat m.safetensors | fp8conv quantize --format nvfp4 --search >q.safetensors"},
@@ -15,7 +16,7 @@ static const struct {
     {FP8_CONVERT, "fp8conv convert w.raw --dtype bf16 --shape 4096x14336 --to f32 -o w.npy"},
     {FP8_SWIGLU, "fp8conv swiglu x.npy --split last --format e4m3 -o y.safetensors"},
     {FP8_INSPECT, "fp8conv inspect model.safetensors"},
-    {FP8_VERIFY, "fp8conv verify Llama-3-8B-fp8"},
+    {FP8_VERIFY, "fp8conv verify Llama-3-8B-fp8 --for sglang"},
     {FP8_COMPARE, "fp8conv compare Llama-3-8B Llama-3-8B-fp8 --html errors.html"},
 };
 

@@ -15,7 +15,7 @@ bool fp8_invocation_inspect(Fp8Invocation *invocation, Fp8InputReport *entry) {
                     fp8_patterns_check(request, arena.error) &&
                     fp8_report_add_findings(report, &input.model.findings, FP8_BROKEN) &&
                     fp8_report_add_rows(report, &plan, NULL, false);
-    entry->verdict = ok ? FP8_VERDICT_OK : FP8_VERDICT_FAILED;
+    entry->outcome = ok ? FP8_OUTCOME_OK : FP8_OUTCOME_FAILED;
     fp8_model_close(&input.model);
     fp8_arena_free(&arena);
     return ok;

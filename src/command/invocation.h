@@ -6,7 +6,7 @@
 #include "report/report.h"
 
 // These functions fail through the error of the report's arena. A check that fails is no failure
-// of theirs: it shows in the input's verdict.
+// of theirs: it shows in the input's outcome.
 typedef struct {
     Fp8Settings *settings;
     Fp8Runner runner;

@@ -66,7 +66,7 @@ static void note_failure(Fp8Job *job) {
                       ? FP8_FAILED
                   : error.kind == FP8_ERROR_USAGE ? FP8_MISUSE
                                                   : FP8_FAILED;
-    job->report.verdict = FP8_VERDICT_FAILED;
+    job->report.outcome = FP8_OUTCOME_FAILED;
     if (!fp8_findings_add(&job->report.errors, &job->arena, FP8_BROKEN, error.file, error.tensor,
                           "%s", error.message))
         fp8_display_finding(&job->messages, "fp8conv: ", error.file, error.tensor, error.message);
@@ -114,12 +114,12 @@ static void run_inputs(Fp8Job *job) {
             note_failure(job);
         }
         job->has_result |= ok && (!fp8_command_writes(command) || job->settings.output.dry_run ||
-                                  entry->verdict == FP8_VERDICT_OK);
-        report->verdict = entry->verdict > report->verdict ? entry->verdict : report->verdict;
+                                  entry->outcome == FP8_OUTCOME_OK);
+        report->outcome = entry->outcome > report->outcome ? entry->outcome : report->outcome;
         if (hopeless)
             break;
     }
-    if (job->status == FP8_OK && report->verdict != FP8_VERDICT_OK)
+    if (job->status == FP8_OK && report->outcome != FP8_OUTCOME_OK)
         job->status = FP8_CHECK_FAILED;
 }
 
@@ -150,7 +150,7 @@ static void tell(Fp8Job *job) {
     if (!lists_errors)
         fp8_display_findings(&job->messages, &report->errors,
                              "fp8conv: ", job->status == FP8_FAILED ? SIZE_MAX : FINDINGS_SHOWN);
-    if (report->verdict == FP8_VERDICT_OVER_BUDGET && fp8_command_writes(command) &&
+    if (report->outcome == FP8_OUTCOME_OVER_BUDGET && fp8_command_writes(command) &&
         !settings->output.dry_run)
         fp8_text_print(&job->messages,
                        "fp8conv: no output is published for an input over --max-error; %s\n",

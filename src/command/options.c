@@ -78,7 +78,12 @@ static bool single(float *result, const char *value, double least) {
 }
 
 SETTER(set_format) {
+    settings->request.has_format = true;
     return (settings->request.recipe.scheme = fp8_scheme_named(value));
+}
+
+SETTER(add_engines) {
+    return fp8_engines_parse(&settings->request.engines, value);
 }
 
 SETTER(set_scale) {
@@ -249,6 +254,7 @@ enum {
     CONVERT = 1 << FP8_CONVERT,
     SWIGLU = 1 << FP8_SWIGLU,
     INSPECT = 1 << FP8_INSPECT,
+    VERIFY = 1 << FP8_VERIFY,
     COMPARE = 1 << FP8_COMPARE,
     SCALING = QUANTIZE | SWIGLU,
     WRITING = QUANTIZE | DEQUANTIZE | CONVERT | SWIGLU,
@@ -257,6 +263,9 @@ enum {
 
 // clang-format off
 const Fp8Option fp8_options[] = {
+    {"for", 0, "ENGINE", QUANTIZE | VERIFY, add_engines, "vllm sglang transformers diffusers comfyui",
+     "vllm, sglang, transformers, diffusers or comfyui, or several with\n"
+     "commas: write, or check for, what these load rightly"},
     {"output", 'o', "PATH", WRITING, set_output, "a path",
      "the output; - is standard output (default: beside the input)"},
     {"force", 'f', NULL, WRITING, set_force, NULL, "replace an existing output"},
@@ -268,8 +277,8 @@ const Fp8Option fp8_options[] = {
      "row (usual), tensor, group:N, block (128x128) or block:RxC"},
     {"scale-type", 0, "TYPE", SCALING, set_scale_type, "f32 bf16 f16 pow2",
      "f32, bf16, f16 or pow2 (default: what the layout's loaders keep)"},
-    {"layout", 0, "LAYOUT", SCALING, set_layout, "compressed-tensors fp8 comfyui native",
-     "compressed-tensors (usual), fp8, comfyui or native"},
+    {"layout", 0, "LAYOUT", SCALING, set_layout, "compressed-tensors fp8 gpt-oss comfyui native",
+     "compressed-tensors (usual), fp8, gpt-oss, comfyui or native"},
     {"search", 0, NULL, SCALING, set_search, NULL, "choose each scale for least squared error"},
     {"round", 0, "MODE", SCALING | CONVERT, set_round, "nearest stochastic",
      "nearest (default) or stochastic"},

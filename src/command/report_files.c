@@ -58,7 +58,7 @@ static bool give_way(const char **path, const Fp8Invocation *invocation) {
             return false;
     const char *wanted = *path;
     *path = taken ? NULL : wanted;
-    return !taken || report->verdict == FP8_VERDICT_FAILED ||
+    return !taken || report->outcome == FP8_OUTCOME_FAILED ||
            fp8_findings_add(&report->warnings, report->arena, FP8_NOTE, wanted, NULL,
                             "no report is written, since this path belongs to an input or to "
                             "--html; name another with --report");

@@ -36,7 +36,7 @@ bool fp8_trial_kept_wide(Fp8Request *request, const Fp8Invocation *invocation, F
 }
 
 static bool add_measurement(Fp8Report *report, const Fp8Plan *plan, const Fp8Results *results) {
-    Fp8Measurement measurement = {.recipe = plan->choices.recipe};
+    Fp8Measurement measurement = {.recipe = plan->choices.target.recipe};
     Fp8Stats total = {0};
     for (size_t i = 0; i < plan->choices.decisions.count; i++) {
         const Fp8Stats stats = fp8_results_of(results, plan, i).stats;
@@ -60,11 +60,12 @@ bool fp8_trial_formats(const Fp8Invocation *invocation, const Fp8Input *input,
         recipe->scale_format = recipe->scheme->scale_format;
         recipe->power_of_two = false;
         recipe->layout = NULL;
+        other.has_format = true;
         other.kept_wide = NULL;
         if (main_recipes[i].scale)
             (void)fp8_block_parse(&recipe->block, main_recipes[i].scale);
-        if (recipe->scheme == own->choices.recipe.scheme &&
-            fp8_block_equal(recipe->block, own->choices.recipe.block))
+        if (recipe->scheme == own->choices.target.recipe.scheme &&
+            fp8_block_equal(recipe->block, own->choices.target.recipe.block))
             continue;
         Fp8Arena trial = {.error = invocation->report->arena->error};
         Fp8Plan plan;

@@ -1,14 +1,19 @@
 // Checks options against one another.
+#include <stdlib.h>
 #include <unistd.h>
 
+#include "arch/catalog.h"
 #include "command/options.h"
 #include "io/files.h"
 #include "layout/layout.h"
 
 static bool validate_recipe(Fp8Request *request, Fp8Error *error) {
     Fp8Recipe *recipe = &request->recipe;
+    const Fp8Layout *layout = recipe->layout ? fp8_layout_named(recipe->layout) : NULL;
     if (!recipe->scheme && request->command == FP8_QUANTIZE)
-        recipe->scheme = fp8_scheme_named("e4m3");
+        recipe->scheme = fp8_scheme_named(layout && layout->only_stacks ? layout->formats : "e4m3");
+    if (layout && layout->only_stacks && request->command != FP8_QUANTIZE)
+        return FP8_FAIL_USAGE(error, "--layout %s is for quantize alone", layout->name);
     const Fp8Scheme *scheme = recipe->scheme;
     if (!scheme) {
         const bool quantizing = recipe->block.rows || recipe->scale_format || recipe->layout ||
@@ -30,7 +35,6 @@ static bool validate_recipe(Fp8Request *request, Fp8Error *error) {
     if (recipe->search && recipe->stochastic)
         return FP8_FAIL_USAGE(error, "--search picks scales for rounding to nearest, and would "
                                      "bias --round stochastic; use one of them");
-    const Fp8Layout *layout = recipe->layout ? fp8_layout_named(recipe->layout) : NULL;
     return !layout || fp8_layout_holds(layout, recipe) ||
            FP8_FAIL_USAGE(
                error, "--layout %s cannot hold this %s recipe: it holds %s. Use --layout %s",
@@ -94,8 +98,30 @@ static const char *conflict_in(const Fp8Settings *settings) {
     return NULL;
 }
 
+static bool read_catalog(const char **catalog, Fp8Arena *arena) {
+    const char *path = getenv("FP8CONV_ARCHITECTURES");
+    *catalog = fp8_built_in_catalog;
+    if (!path || !*path)
+        return true;
+    Fp8Source *source;
+    uint64_t size;
+    char *text = NULL;
+    const bool ok =
+        fp8_source_open(&source, path, true, NULL, arena->error) &&
+        fp8_source_size(source, &size, arena->error) &&
+        (size <= FP8_MAX_JSON_BYTES ||
+         FP8_FAIL(arena->error, "FP8CONV_ARCHITECTURES names a file over the limit of %d bytes",
+                  FP8_MAX_JSON_BYTES)) &&
+        (text = FP8_NEW(arena, char, size + 1)) &&
+        fp8_source_read(source, text, size, 0, false, arena->error);
+    fp8_source_close(source);
+    *catalog = text;
+    return ok;
+}
+
 bool fp8_validate_options(Fp8Settings *settings, Fp8Arena *arena) {
-    if (!validate_recipe(&settings->request, arena->error) || !validate_inputs(settings, arena))
+    if (!read_catalog(&settings->request.catalog, arena) ||
+        !validate_recipe(&settings->request, arena->error) || !validate_inputs(settings, arena))
         return false;
     settings->output.is_batch = settings->inputs.count > 1;
     settings->output.has_report =

@@ -2,8 +2,9 @@
 #include "plan/checks.h"
 
 // A stream that turns out to be cut short is a finding, as a file would have been.
-static bool read_and_judge(Fp8Invocation *invocation, Fp8Arena *arena, const Fp8Plan *plan,
-                           Fp8Input *input) {
+static bool read_and_judge(Fp8Invocation *invocation, const Fp8Planning *planning,
+                           const Fp8Plan *plan, Fp8Input *input) {
+    Fp8Arena *arena = planning->arena;
     Fp8Model *model = &input->model;
     const bool readable = model->is_folder || model->checkpoints.items[0]->files.count;
     Fp8Results results;
@@ -12,7 +13,7 @@ static bool read_and_judge(Fp8Invocation *invocation, Fp8Arena *arena, const Fp8
     if (readable && (!fp8_execute(&results, &invocation->runner, arena, plan, NULL) ||
                      !fp8_model_finish(model)))
         return fp8_findings_add_error(&model->findings, arena, FP8_BROKEN);
-    return fp8_conclude_verify(&model->findings, arena, plan, &results, input);
+    return fp8_conclude_verify(&model->findings, planning, plan, &results);
 }
 
 bool fp8_invocation_verify(Fp8Invocation *invocation, Fp8InputReport *entry) {
@@ -21,14 +22,16 @@ bool fp8_invocation_verify(Fp8Invocation *invocation, Fp8InputReport *entry) {
     const Fp8ReadOptions options = fp8_invocation_read_options(invocation, FP8_NEED_ALL_DATA);
     const size_t errors_before = report->errors.count;
     Fp8Input input;
+    const Fp8Planning planning = {&arena, &input, &invocation->settings->request};
     Fp8Plan plan;
     const bool ok = fp8_invocation_open_input(&input, invocation, entry, &arena, &options) &&
-                    fp8_plan_verify(&plan, &arena, &input) &&
-                    read_and_judge(invocation, &arena, &plan, &input) &&
+                    fp8_plan_verify(&plan, &planning) &&
+                    fp8_report_add_verdicts(report, entry, &plan, &planning) &&
+                    read_and_judge(invocation, &planning, &plan, &input) &&
                     fp8_report_add_findings(report, &input.model.findings, FP8_FAULT) &&
                     fp8_report_add_rows(report, &plan, NULL, false);
-    entry->verdict =
-        ok && report->errors.count == errors_before ? FP8_VERDICT_OK : FP8_VERDICT_FAILED;
+    entry->outcome =
+        ok && report->errors.count == errors_before ? FP8_OUTCOME_OK : FP8_OUTCOME_FAILED;
     fp8_model_close(&input.model);
     fp8_arena_free(&arena);
     return ok;

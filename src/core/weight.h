@@ -28,6 +28,7 @@ typedef struct {
     bool restores_transposed; // the dense weight has the last two dimensions swapped
     const Fp8Recipe *recipe;  // of a weight that is being written with scales; else NULL
     const char *layout;       // NULL unless it is quantized
+    const char *marks; // JSON members of its layer's marker that a new one keeps; may be NULL
     const Fp8Dtype *original; // the type before quantizing, where the file tells it
     bool companion;           // no weight, but a marker or an activation scale
     bool obscured;            // it has a scale or should have, and its values cannot be known

@@ -15,7 +15,8 @@ static const Fp8Chunk *add_chunk(const Fp8Schedule *schedule, Fp8WorkUnit *unit,
         return NULL;
     *chunk = fp8_scale_pass_chunk(schedule->scale_passes[task->index], task, at);
     const size_t wanted = fp8_pool_chunk_bytes(schedule->pool, fp8_chunk_is_for_device(chunk));
-    fp8_chunk_cut(chunk, wanted, room);
+    // A transposed operand takes a read for each column, so its chunks are as tall as can be.
+    fp8_chunk_cut(chunk, task->operands[0].weight->codes.transposed_rows ? room : wanted, room);
     const size_t scratch_bytes = fp8_max(unit->scratch_bytes, chunk->scratch_bytes);
     if (unit->count && unit->bytes + chunk->bytes + scratch_bytes > fp8_min(room, wanted / 4 * 5))
         return NULL;

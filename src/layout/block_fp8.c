@@ -36,6 +36,7 @@ const Fp8Layout fp8_block_fp8 = {
     .holds = "e4m3 with --scale block",
     .usual_block = {128, 128},
     .scale_suffix = "_scale_inv",
+    .engines = FP8_LANGUAGE_ENGINES,
     .for_engines = true,
     .lists_wide = true,
     .fuses_layers = true,
@@ -47,4 +48,7 @@ const Fp8Layout fp8_block_fp8 = {
     .write_config = write_config,
 };
 
-const Fp8Layout fp8_mxfp8 = {.name = "mxfp8", .methods = "mxfp8", .read_config = read_blocks};
+const Fp8Layout fp8_mxfp8 = {.name = "mxfp8",
+                             .engines = FP8_LANGUAGE_ENGINES,
+                             .methods = "mxfp8",
+                             .read_config = read_blocks};

@@ -4,8 +4,8 @@
 
 enum { LARGEST_MARKER_BYTES = 4096 };
 
-static Fp8Label marker(const Fp8Recipe *recipe) {
-    const Fp8Scheme *scheme = recipe->scheme;
+static Fp8Label marker(const Fp8Weight *weight) {
+    const Fp8Scheme *scheme = weight->recipe->scheme;
     return fp8_label("{\"format\": \"%s\"}", scheme->group                 ? scheme->name
                                              : scheme->element == FP8_E5M2 ? "float8_e5m2"
                                                                            : "float8_e4m3fn");
@@ -21,7 +21,7 @@ static bool write_metadata(Fp8Pairs *metadata, Fp8Arena *arena, const Fp8Weights
         const char *name = weights->items[i]->name;
         const char *module = fp8_arena_copy(arena, name, fp8_module_length(name));
         text.failed |= !module;
-        fp8_json_raw(&json, module, marker(weights->items[i]->recipe).text);
+        fp8_json_raw(&json, module, marker(weights->items[i]).text);
     }
     fp8_json_close(&json, '}');
     fp8_json_close(&json, '}');
@@ -115,6 +115,7 @@ const Fp8Layout fp8_comfyui = {
     .global_suffix = "_scale_2",
     .marker_suffix = FP8_COMFY_SUFFIX,
     .for_tensor_cores = true,
+    .engines = 1 << FP8_COMFYUI,
     .spellings = {{".weight", ".scale_weight", ".weight", "comfyui",
                    .surely_scale = "*.scale_weight"}},
     .write_metadata = write_metadata,

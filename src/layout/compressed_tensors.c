@@ -56,7 +56,11 @@ static void write_config(Fp8JsonWriter *json, const Fp8Weights *weights,
     fp8_json_string(json, "quantization_status", "compressed");
     fp8_json_open(json, "config_groups", '{');
     fp8_json_open(json, "group_0", '{');
-    fp8_json_raw(json, "targets", "[\"Linear\"]");
+    // vLLM's head is no Linear.
+    bool has_head = false;
+    for (size_t i = 0; i < weights->count; i++)
+        has_head |= fp8_matches_any(weights->items[i]->name, "lm_head.weight *.lm_head.weight");
+    fp8_json_raw(json, "targets", has_head ? "[\"Linear\", \"re:.*lm_head$\"]" : "[\"Linear\"]");
     fp8_json_string(json, "format", fixed_schemes[row].format);
     open_arguments(json, "weights", fp8_dtype_of(recipe->scheme->element)->bits, false, strategy);
     if (fp8_block_is_group(block))
@@ -108,6 +112,7 @@ const Fp8Layout fp8_compressed_tensors = {
     .scale_suffix = "_scale",
     .global_suffix = "_global_scale",
     .global_divides = true,
+    .engines = FP8_LANGUAGE_ENGINES,
     .for_engines = true,
     .lists_wide = true,
     .has_groups = true,

@@ -5,5 +5,8 @@ static bool read_config(Fp8Config *config, Fp8Arena *arena) {
     return FP8_APPEND(arena, config->declared, (Fp8Declared){FP8_PER_ROW, 8});
 }
 
-const Fp8Layout fp8_fbgemm = {
-    .name = "fbgemm_fp8", .lists_wide = true, .methods = "fbgemm_fp8", .read_config = read_config};
+const Fp8Layout fp8_fbgemm = {.name = "fbgemm_fp8",
+                              .engines = FP8_LANGUAGE_ENGINES,
+                              .lists_wide = true,
+                              .methods = "fbgemm_fp8",
+                              .read_config = read_config};

@@ -16,6 +16,17 @@ const Fp8Layout *fp8_layout_named(const char *name) {
     return NULL;
 }
 
+Fp8Label fp8_recipe_key(const Fp8Layout *layout, const Fp8Recipe *recipe) {
+    const bool has_one_format = layout->formats && !strpbrk(layout->formats, " *");
+    if (!layout->has_groups)
+        return fp8_label(has_one_format ? "%s" : "%s-%s", layout->name, recipe->scheme->name);
+    if (recipe->scheme->element != FP8_E4M3 || recipe->scheme->group)
+        return fp8_label("%s", recipe->scheme->name);
+    Fp8Label key = fp8_block_label(recipe->block);
+    key.text[strcspn(key.text, ":")] = '\0';
+    return key;
+}
+
 bool fp8_layout_holds(const Fp8Layout *layout, const Fp8Recipe *recipe) {
     if (!fp8_matches_any(recipe->scheme->name, layout->formats))
         return false;
@@ -67,6 +78,10 @@ bool fp8_layout_arrange(Fp8Weight *weight, Fp8Storage *storage, Fp8Arena *arena,
         Fp8Shape *shape = &storage->codes.shape;
         shape->rank = (uint32_t)fp8_max(shape->rank, 1);
         shape->dims[shape->rank - 1] = fp8_packed_bytes(scheme->element, cols);
+        if (layout->only_stacks) {
+            shape->dims[shape->rank - 1] = weight->scales.cols;
+            shape->dims[shape->rank++] = fp8_packed_bytes(scheme->element, scheme->group);
+        }
         storage->codes.dtype = bytes;
         storage->codes.name =
             fp8_arena_join(arena, weight->name, strlen(weight->name), layout->packed_suffix);

@@ -2,6 +2,7 @@
 // its config and metadata say. Each has a file that defines its descriptor.
 #pragma once
 
+#include "core/engine.h"
 #include "core/weight.h"
 
 #define FP8_PACKED_SUFFIX "_packed" // of 4-bit codes in compressed-tensors
@@ -47,6 +48,7 @@ struct Fp8Layout {
     Fp8Block usual_block;
     bool whole_groups; // along each row
     bool holds_stacks; // of experts, as one tensor
+    bool only_stacks;  // transposed ones, with their codes as [..., groups, 16 bytes]
 
     // Its tensors.
     const char *packed_suffix, *scale_suffix, *global_suffix, *marker_suffix;
@@ -54,6 +56,7 @@ struct Fp8Layout {
     bool for_tensor_cores; // swapped nibbles, tiled scales, and whole groups down columns too
 
     // How its loaders behave.
+    Fp8Engines engines;
     bool for_engines;        // they find linear layers by the config, and want a tensor per expert
     bool lists_wide;         // the config must name the linear layers that are not quantized
     bool has_groups;         // the config has targets with a format each, and takes patterns
@@ -70,7 +73,7 @@ struct Fp8Layout {
     // Writing. The weights have their recipes.
     void (*write_config)(Fp8JsonWriter *json, const Fp8Weights *weights, const Fp8Strings *ignored);
     bool (*write_metadata)(Fp8Pairs *metadata, Fp8Arena *arena, const Fp8Weights *weights);
-    Fp8Label (*marker)(const Fp8Recipe *recipe); // the contents of a tensor beside each weight
+    Fp8Label (*marker)(const Fp8Weight *weight); // the contents of a tensor beside each weight
 };
 
 extern const Fp8Layout fp8_compressed_tensors, fp8_block_fp8, fp8_comfyui, fp8_native, fp8_mxfp8,
@@ -78,6 +81,9 @@ extern const Fp8Layout fp8_compressed_tensors, fp8_block_fp8, fp8_comfyui, fp8_n
 extern const Fp8Layout *const fp8_layouts[]; // ends with NULL
 
 const Fp8Layout *fp8_layout_named(const char *name); // NULL unless fp8conv writes such a layout
+
+// Its name in the data on architectures: "row", "nvfp4", "fp8", "comfyui-e4m3" and so on.
+Fp8Label fp8_recipe_key(const Fp8Layout *layout, const Fp8Recipe *recipe);
 
 // Parts of the recipe that are not chosen yet always fit.
 bool fp8_layout_holds(const Fp8Layout *layout, const Fp8Recipe *recipe);

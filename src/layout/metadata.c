@@ -33,11 +33,12 @@ static const char *write_own(Fp8Arena *arena, const Fp8Weights *weights) {
 
 bool fp8_metadata_write(Fp8Pairs *metadata, Fp8Arena *arena, const Fp8Layout *layout,
                         const Fp8Weights *weights) {
-    const char *own = write_own(arena, weights);
+    // Stored version 1 knows no such stacks, and their names tell all.
+    const char *own = layout->only_stacks ? "" : write_own(arena, weights);
     return own &&
            (fp8_pairs_get(metadata, "format") ||
             FP8_APPEND(arena, *metadata, (Fp8Pair){"format", "pt"})) &&
-           FP8_APPEND(arena, *metadata, (Fp8Pair){FP8_OWN_KEY, own}) &&
+           (!*own || FP8_APPEND(arena, *metadata, (Fp8Pair){FP8_OWN_KEY, own})) &&
            (!layout->write_metadata || layout->write_metadata(metadata, arena, weights));
 }
 
@@ -61,7 +62,8 @@ static bool read_own(Fp8OwnEntry *entry, Fp8Arena *arena, const cJSON *json) {
     entry->layout = fp8_layout_named(fp8_json_get_string(json, "layout"));
     recipe->scheme = fp8_scheme_named(fp8_json_get_string(json, "format"));
     const cJSON *tensors = fp8_json_get(json, "tensors");
-    if (!entry->layout || !recipe->scheme || !cJSON_IsObject(tensors) ||
+    if (!entry->layout || entry->layout->only_stacks || !recipe->scheme ||
+        !cJSON_IsObject(tensors) ||
         !fp8_block_parse(&recipe->block, fp8_json_get_string(json, "scale")) ||
         !fp8_layout_holds(entry->layout, recipe) ||
         (recipe->scheme->group &&

@@ -16,6 +16,7 @@ const Fp8Layout fp8_modelopt = {
     .name = "modelopt",
     .packed_suffix = "",
     .scale_suffix = "_scale",
+    .engines = FP8_SERVING_ENGINES,
     .lists_wide = true,
     .checks_suffixes = true,
     .methods = "modelopt",

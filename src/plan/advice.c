@@ -1,7 +1,5 @@
 #include "plan/advice.h"
 
-#include "plan/place.h"
-
 static bool note(Fp8Plan *plan, const Fp8Planning *self, const char *message) {
     const Fp8File *file = fp8_input_file(self->input);
     return fp8_findings_add(&plan->choices.notes, self->arena, FP8_NOTE,
@@ -89,19 +87,8 @@ static bool check_type(Fp8Plan *plan, const Fp8Planning *self) {
                     .text);
 }
 
-static bool check_loaders(Fp8Plan *plan, const Fp8Planning *self) {
-    for (size_t i = 0; !self->request->container && i < self->input->model.checkpoints.count; i++) {
-        Fp8QuantizedModel model;
-        if (!fp8_quantized_model(&model, self, plan, i) ||
-            (model.quantized.count &&
-             !fp8_note_loader_defects(&plan->choices.notes, self->arena, &model)))
-            return false;
-    }
-    return true;
-}
-
 bool fp8_advise(Fp8Plan *plan, const Fp8Planning *self) {
-    if (!check_loaders(plan, self) || !check_type(plan, self) || !check_plain_casts(plan, self))
+    if (!check_type(plan, self) || !check_plain_casts(plan, self))
         return false;
     size_t counts[FP8_ACTION_COUNT] = {0};
     for (size_t i = 0; i < plan->choices.decisions.count; i++)

@@ -8,9 +8,9 @@ bool fp8_plan_listing(Fp8Plan *plan, Fp8Arena *arena, const Fp8Input *input,
                       const Fp8Request *request);
 
 // Each `conclude` follows the run of its plan.
-bool fp8_plan_verify(Fp8Plan *plan, Fp8Arena *arena, const Fp8Input *input);
-bool fp8_conclude_verify(Fp8Findings *findings, Fp8Arena *arena, const Fp8Plan *plan,
-                         const Fp8Results *results, const Fp8Input *input);
+bool fp8_plan_verify(Fp8Plan *plan, const Fp8Planning *planning);
+bool fp8_conclude_verify(Fp8Findings *findings, const Fp8Planning *planning, const Fp8Plan *plan,
+                         const Fp8Results *results);
 
 // The conclusion amends the decisions on tensors whose bytes differ.
 bool fp8_plan_compare(Fp8Plan *plan, Fp8Arena *arena, const Fp8Input inputs[2],

@@ -29,10 +29,13 @@ static bool add_entry(Side *side, Fp8Arena *arena, const char *component, Entry 
            fp8_names_put(&side->by_name, arena, copy->name, copy);
 }
 
-static bool has_stack(const Fp8Input *input, const char *name) {
+static bool has_tensor_like(const Fp8Input *input, const char *name) {
     bool found = false;
-    for (size_t i = 0; i < input->model.checkpoints.count; i++)
-        found |= fp8_names_get(&input->contents[i].stacks, name) != NULL;
+    for (size_t i = 0; i < input->model.checkpoints.count; i++) {
+        const Fp8Names *tensors = &input->contents[i].checkpoint->tensors;
+        found |= fp8_names_get(tensors, name) ||
+                 fp8_names_get_joined(tensors, name, strlen(name), FP8_PACKED_SUFFIX);
+    }
     return found;
 }
 
@@ -42,10 +45,17 @@ static bool add_weight(Side *side, Fp8Arena *arena, const Fp8Contents *contents,
     const Fp8Stack stack = fp8_stack_of(contents, weight);
     Entry entry = {weight->name, {.weight = weight}, fp8_weight_dense_shape(weight),
                    checkpoint,   selection,          false};
-    if (!stack.parts || stack.experts > FP8_MAX_TENSORS || has_stack(other, weight->name))
+    const char *first_slice =
+        stack.projections ? fp8_stack_slice_name(arena, weight, &stack, 0) : "";
+    if (!first_slice)
+        return false;
+    if (!stack.projections || stack.experts > FP8_MAX_TENSORS ||
+        !has_tensor_like(other, first_slice))
         return add_entry(side, arena, component, entry);
+    if (!(entry.operand.weight = fp8_stack_by_rows(arena, weight, &stack)))
+        return false;
     entry.shape = fp8_stack_slice_shape(weight, &stack);
-    for (uint64_t slice = 0; slice < stack.experts * stack.parts; slice++) {
+    for (uint64_t slice = 0; slice < stack.experts * stack.projections; slice++) {
         entry.name = fp8_stack_slice_name(arena, weight, &stack, slice);
         entry.operand.row = slice * entry.shape.dims[0];
         if (!add_entry(side, arena, component, entry))

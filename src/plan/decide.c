@@ -13,6 +13,7 @@ typedef struct {
     const Fp8Descriptions *descriptions;
     const Fp8Input *input;
     const Fp8Request *request;
+    Fp8Label key; // of the target's trial, for the checkpoint at hand
 } Decider;
 
 static bool has_config(const Decider *self, const Fp8Decision *decision) {
@@ -25,10 +26,33 @@ static void leave_wide(Fp8Decision *decision, Fp8Reason reason) {
     decision->left_wide = true;
 }
 
+static void choose_stack_form(const Decider *self, Fp8Decision *decision, const Fp8Stack *stack) {
+    const Fp8Target *target = &self->choices->target;
+    if (!stack->projections || !target->layout->for_engines)
+        return;
+    decision->is_split =
+        !target->layout->only_stacks &&
+        (target->experts ? target->experts == FP8_EXPERTS_SPLIT : stack->is_split_by_default);
+    const bool stays_stacked = target->layout->only_stacks
+                                   ? stack->transposed
+                                   : target->experts == FP8_EXPERTS_STACKED && !stack->transposed;
+    if (decision->is_split || stays_stacked)
+        decision->stack = *stack;
+}
+
+static bool engine_needs_wide(const Decider *self, const Fp8Description *layer) {
+    const Fp8Target *target = &self->choices->target;
+    const Fp8Architecture *architecture = &self->descriptions->architectures[layer->checkpoint];
+    bool needed = layer->is_expert && target->experts == FP8_EXPERTS_WIDE;
+    FP8_EACH_ENGINE (engine, layer->type ? target->engines & target->layout->engines : 0)
+        needed |= fp8_engine_needs_wide(architecture, engine, self->key.text, layer->type);
+    return needed;
+}
+
 static bool decide_quantize(const Decider *self, Fp8Decision *decision, const Fp8Description *layer,
                             Fp8Selection selection) {
     const Fp8Weight *weight = decision->weight;
-    const Fp8Layout *layout = self->choices->layout;
+    const Fp8Layout *layout = self->choices->target.layout;
     const Fp8Names *kept_wide = self->request->kept_wide;
     if (weight->restores_transposed)
         return FP8_FAIL(self->arena->error,
@@ -38,10 +62,11 @@ static bool decide_quantize(const Decider *self, Fp8Decision *decision, const Fp
         decision->reason = FP8_REASON_NOT_FLOAT;
         return true;
     }
-    decision->split = layout->for_engines ? layer->stack : (Fp8Stack){0};
+    choose_stack_form(self, decision, &layer->stack);
+    const Fp8Shape shape = fp8_decision_slice_shape(decision);
     if (!weight->codes.tensor->file->lone)
         decision->kind = fp8_layer_kind_in(layout, layer->kind, has_config(self, decision),
-                                           decision->split.parts);
+                                           decision->stack.projections);
     decision->action = weight->layout ? FP8_REQUANTIZED : FP8_QUANTIZED;
     if (selection.excluded)
         leave_wide(decision, FP8_REASON_EXCLUDED);
@@ -49,9 +74,12 @@ static bool decide_quantize(const Decider *self, Fp8Decision *decision, const Fp
         leave_wide(decision, FP8_REASON_LAYER_KIND);
     else if (!selection.included && layer->tied)
         leave_wide(decision, FP8_REASON_TIED);
+    else if ((layout->only_stacks && !decision->stack.projections) ||
+             (!selection.included && engine_needs_wide(self, layer)))
+        leave_wide(decision, FP8_REASON_ENGINE);
     else if (!weight->codes.tensor->bytes)
         leave_wide(decision, FP8_REASON_EMPTY);
-    else if (!fp8_layout_fits_shape(layout, &self->choices->recipe, &decision->shape))
+    else if (!fp8_layout_fits_shape(layout, &self->choices->target.recipe, &shape))
         leave_wide(decision, FP8_REASON_MISFIT);
     else if (kept_wide && fp8_names_get(&kept_wide[decision->checkpoint], weight->name))
         leave_wide(decision, FP8_REASON_OVER_LIMIT);
@@ -152,7 +180,7 @@ static bool widen_partners(const Decider *self) {
             continue;
         if (!decisions[i].by_user || partner->reason == FP8_REASON_OVER_LIMIT)
             leave_wide(&decisions[i], FP8_REASON_WIDE_PARTNER);
-        else if (choices->layout->for_engines &&
+        else if (choices->target.layout->for_engines &&
                  !fp8_findings_add(&choices->notes, self->arena, FP8_NOTE, NULL, decisions[i].name,
                                    "its fused partner %s stays wide, and vLLM refuses such a "
                                    "mixture; --include both, or neither",
@@ -175,15 +203,19 @@ static bool decide_together(const Decider *self, Fp8Decisions *own, size_t check
     return true;
 }
 
-static bool decide_in(const Decider *self, const Fp8Layout *layout) {
+static bool decide_in(Decider *self, Fp8Target target) {
     Fp8Choices *choices = self->choices;
     Fp8Decisions *decisions = &choices->decisions;
-    choices->layout = layout;
-    choices->recipe = fp8_recipe_in(layout, &self->request->recipe, self->descriptions);
+    target.recipe = fp8_recipe_in(target.layout, &target.recipe, self->descriptions);
+    choices->target = target;
     choices->notes = (Fp8Findings){0};
     for (size_t i = 0, first = 0; i < self->input->model.checkpoints.count; i++) {
         Fp8Decisions own = {.items = decisions->items + first,
                             .count = self->input->contents[i].weights.count};
+        if (target.layout)
+            self->key = fp8_trial_key(
+                target.layout, &target.recipe,
+                fp8_experts_in(&self->descriptions->architectures[i], target.experts));
         for (size_t k = 0; k < own.count; k++)
             if (!decide_alone(self, &own.items[k], &self->descriptions->items[first++]))
                 return false;
@@ -196,38 +228,42 @@ static bool decide_in(const Decider *self, const Fp8Layout *layout) {
 // One that the layout cannot hold, and that no config would list as wide.
 static const Fp8Decision *find_misfit(const Decider *self) {
     const Fp8Choices *choices = self->choices;
-    for (size_t i = 0; choices->layout && i < choices->decisions.count; i++) {
+    for (size_t i = 0; choices->target.layout && i < choices->decisions.count; i++) {
         const Fp8Decision *decision = &choices->decisions.items[i];
-        const bool misfit =
-            decision->formula
-                ? !fp8_layout_fits_shape(choices->layout, &choices->recipe, &decision->shape)
-                : decision->reason == FP8_REASON_MISFIT;
+        const bool misfit = decision->formula
+                                ? !fp8_layout_fits_shape(choices->target.layout,
+                                                         &choices->target.recipe, &decision->shape)
+                                : decision->reason == FP8_REASON_MISFIT;
         if (misfit && !has_config(self, decision))
             return decision;
     }
     return NULL;
 }
 
-bool fp8_decide(Fp8Choices *choices, const Fp8Planning *planning, const Fp8Descriptions *layers) {
+bool fp8_decide(Fp8Choices *choices, const Fp8Planning *planning, const Fp8Descriptions *layers,
+                const Fp8Target *target) {
     Fp8Arena *arena = planning->arena;
     const Fp8Request *request = planning->request;
-    const Decider self = {choices, arena, layers, planning->input, request};
-    const Fp8Recipe *recipe = &request->recipe;
+    Decider self = {choices, arena, layers, planning->input, request, {""}};
+    const Fp8Recipe *recipe = &target->recipe;
+    const bool may_fall_back = !recipe->layout && !request->engines;
     const size_t count = layers->count;
     *choices = (Fp8Choices){.decisions = {FP8_NEW(arena, Fp8Decision, count), count, count}};
-    if (!choices->decisions.items || !decide_in(&self, fp8_layout_for(request)) ||
-        (!recipe->layout && find_misfit(&self) && !decide_in(&self, &fp8_native)))
+    if (!choices->decisions.items || !decide_in(&self, *target) ||
+        (may_fall_back && find_misfit(&self) &&
+         !decide_in(&self, (Fp8Target){.layout = &fp8_native, .recipe = *recipe})))
         return false;
     const Fp8Decision *misfit = find_misfit(&self);
     if (misfit && (misfit->formula || misfit->weight->codes.tensor->file->lone))
         return FP8_FAIL_USAGE(arena->error,
                               "a dimension is no multiple of the group, which the layout %s needs; "
                               "use --layout native",
-                              recipe->layout) ||
+                              target->layout->name) ||
                FP8_LOCATE_WEIGHT(arena->error, misfit->weight);
     for (Fp8Decision *at = choices->decisions.items; at < choices->decisions.items + count; at++)
         if (at->action != FP8_COPIED && at->action != FP8_DROPPED)
             at->dtype = request->to ? request->to : fp8_dense_dtype(at->weight);
-    return !choices->layout || fp8_assign_recipes(&choices->decisions, arena, layers,
-                                                  choices->layout, &choices->recipe);
+    return !choices->target.layout ||
+           fp8_assign_recipes(&choices->decisions, arena, layers, choices->target.layout,
+                              &choices->target.recipe);
 }

@@ -32,6 +32,7 @@ typedef enum {
     X(NOT_FLOAT, "not a float")                               \
     X(TIED, "tied to another tensor")                         \
     X(EMPTY, "empty")                                         \
+    X(ENGINE, "an engine takes it only wide")                 \
     X(MISFIT, "a dimension is no multiple of the group")      \
     X(OVER_LIMIT, "error above --keep-above")                 \
     X(WIDE_PARTNER, "fused with a tensor that stays wide")    \
@@ -67,7 +68,8 @@ typedef struct Fp8Decision {
     bool is_later_slice; // of a weight whose bytes an earlier decision counts
 
     Fp8Recipe recipe; // complete; it has no scheme unless the result is quantized
-    Fp8Stack split;   // without parts unless the result is a weight for each
+    Fp8Stack stack;   // if it is quantized as the stack of experts that it is
+    bool is_split;    // into a weight for each expert and projection
     const struct Fp8Decision *scale_leader; // the first that shares its tensor-wide scale, or NULL
     const Fp8Task *formula; // transform and operands, unless the result is the weight's own values
 } Fp8Decision;
@@ -78,8 +80,9 @@ typedef FP8_LIST(Fp8Decision) Fp8Decisions;
 Fp8Decision fp8_decision_for(const Fp8Weight *weight, size_t checkpoint);
 
 static inline Fp8Shape fp8_decision_slice_shape(const Fp8Decision *decision) {
-    return decision->split.parts ? fp8_stack_slice_shape(decision->weight, &decision->split)
-                                 : decision->shape;
+    return decision->is_split           ? fp8_stack_slice_shape(decision->weight, &decision->stack)
+           : decision->stack.transposed ? fp8_stack_shape(decision->weight, &decision->stack)
+                                        : decision->shape;
 }
 
 // Whether any of the checkpoint's weights is copied with its scales.

@@ -23,14 +23,58 @@ static bool is_like_expert(const Fp8Weight *a, const Fp8Weight *b) {
            fp8_matches_any(b->name, plain);
 }
 
-static bool describe_layers(Fp8Descriptions *all, size_t first, Fp8Arena *arena,
-                            const Fp8Contents *contents, const Fp8Request *request) {
-    const char *layout = request->recipe.layout;
-    const bool compares_scales =
-        request->recipe.scheme->has_global && (!layout || fp8_layout_named(layout)->for_engines);
+// Returns whether the layer is one that could be quantized.
+static bool classify(Fp8Description *layer, Fp8Architecture *architecture,
+                     const Fp8Description *previous) {
+    const Fp8Weight *weight = layer->weight;
+    const size_t experts = fp8_experts_length(weight->name);
+    const bool is_like_previous = previous && is_like_expert(weight, previous->weight) &&
+                                  strncmp(weight->name, previous->weight->name, experts + 1) == 0;
+    layer->kind =
+        is_like_previous ? previous->kind : fp8_layer_kind(architecture->contents, weight);
+    layer->stack = fp8_stack_of(architecture->contents, weight);
+    const bool is_stack = fp8_layer_is_stack(layer->kind);
+    layer->is_expert = is_stack || (experts && layer->kind == FP8_LAYER_LINEAR);
+    if (layer->is_expert && architecture->usual_experts != FP8_EXPERTS_SPLIT)
+        architecture->usual_experts =
+            !is_stack || layer->stack.is_split_by_default ? FP8_EXPERTS_SPLIT : FP8_EXPERTS_WIDE;
+    return layer->kind == FP8_LAYER_LINEAR || layer->kind == FP8_LAYER_KEPT_IN_F32 ||
+           (is_stack && layer->stack.projections);
+}
+
+static bool describe_layers(Fp8Description *layers, Fp8Architecture *architecture,
+                            Fp8Arena *arena) {
+    const Fp8Contents *contents = architecture->contents;
     Fp8Names tied = {0};
-    Fp8Names sets = {0};
     if (!find_tied(&tied, arena, contents->checkpoint))
+        return false;
+    for (Fp8Description *layer = layers; layer < layers + contents->weights.count; layer++) {
+        const bool is_linear = classify(layer, architecture, layer == layers ? NULL : layer - 1);
+        layer->tied = fp8_names_get(&tied, layer->weight->name);
+        if (layer->weight->shape.rank < 2)
+            continue;
+        Fp8LayerType *type = fp8_architecture_add(architecture, arena, layer->weight->name);
+        if (!type)
+            return false;
+        type->is_linear |= is_linear && !layer->tied && layer->weight->codes.format;
+        layer->type = type;
+    }
+    return true;
+}
+
+static bool find_sets(const Fp8Descriptions *all, size_t first, const Fp8Architecture *architecture,
+                      const Fp8Planning *planning) {
+    const Fp8Request *request = planning->request;
+    const Fp8Recipe *recipe = &request->recipe;
+    const bool for_engines =
+        !recipe->scheme || (recipe->layout ? fp8_layout_named(recipe->layout)->for_engines
+                                           : fp8_layout_holds(&fp8_compressed_tensors, recipe));
+    const bool compares_scales = recipe->scheme && recipe->scheme->has_global && for_engines;
+    // What is only stored does not change with what engines fuse.
+    Fp8Strings usual = {0};
+    const Fp8Strings *fused_sets = for_engines ? &architecture->fused_sets : &usual;
+    Fp8Names sets = {0};
+    if (!fp8_fused_sets_start(&usual, planning->arena))
         return false;
     for (Fp8Description *layer = all->items + first; layer < all->items + all->count; layer++) {
         const Fp8Weight *weight = layer->weight;
@@ -38,19 +82,16 @@ static bool describe_layers(Fp8Descriptions *all, size_t first, Fp8Arena *arena,
         const Fp8Tensor *global = compares_scales && !selection.excluded && !selection.dropped
                                       ? weight->global.tensor
                                       : NULL;
-        const Fp8Description *fused =
-            fp8_fusion_join(&sets, arena, fp8_fusion_key(weight->name), layer);
-        const Fp8Description *uniform =
-            fp8_fusion_join(&sets, arena, fp8_uniform_key(weight->name), layer);
+        const Fp8FusionKey key = fp8_fusion_key(fused_sets, weight->name);
+        const Fp8Description *fused = fp8_fusion_join(&sets, planning->arena, key, layer);
+        const Fp8Description *uniform = fp8_fusion_join(
+            &sets, planning->arena, fp8_uniform_key(fused_sets, weight->name), layer);
         if (!fused || !uniform ||
-            (global && !fp8_source_read(global->file->source, &layer->global_scale_bits,
-                                        global->bytes, global->offset, true, arena->error)))
+            (global &&
+             !fp8_source_read(global->file->source, &layer->global_scale_bits, global->bytes,
+                              global->offset, true, planning->arena->error)))
             return false;
-        layer->kind = is_like_expert(weight, uniform->weight) && uniform != layer
-                          ? uniform->kind
-                          : fp8_layer_kind(contents, weight);
-        layer->tied = fp8_names_get(&tied, weight->name);
-        layer->stack = fp8_stack_of(contents, weight);
+        layer->is_fused = key.label || layer->stack.projections > 1;
         layer->fused_set = (size_t)(fused - all->items);
         layer->uniform_set = (size_t)(uniform - all->items);
     }
@@ -60,18 +101,26 @@ static bool describe_layers(Fp8Descriptions *all, size_t first, Fp8Arena *arena,
 bool fp8_describe(Fp8Descriptions *descriptions, const Fp8Planning *planning) {
     Fp8Arena *arena = planning->arena;
     const Fp8Input *input = planning->input;
-    *descriptions = (Fp8Descriptions){0};
+    const Fp8Request *request = planning->request;
+    size_t count = 0;
     for (size_t i = 0; i < input->model.checkpoints.count; i++)
-        descriptions->capacity += input->contents[i].weights.count;
-    bool ok = (descriptions->items = FP8_NEW(arena, Fp8Description, descriptions->capacity));
+        count += input->contents[i].weights.count;
+    *descriptions =
+        (Fp8Descriptions){FP8_NEW(arena, Fp8Description, count), 0,
+                          FP8_NEW(arena, Fp8Architecture, input->model.checkpoints.count)};
+    bool ok = descriptions->items && descriptions->architectures;
     for (size_t i = 0; ok && i < input->model.checkpoints.count; i++) {
         const Fp8Contents *contents = &input->contents[i];
+        Fp8Architecture *architecture = &descriptions->architectures[i];
         const size_t first = descriptions->count;
         for (size_t k = 0; k < contents->weights.count; k++)
             descriptions->items[descriptions->count++] =
                 (Fp8Description){.weight = contents->weights.items[k], .checkpoint = i};
-        ok = !planning->request->recipe.scheme ||
-             describe_layers(descriptions, first, arena, contents, planning->request);
+        ok = (!request->recipe.scheme && request->command != FP8_VERIFY) ||
+             (fp8_architecture_start(architecture, arena, contents) &&
+              describe_layers(descriptions->items + first, architecture, arena) &&
+              fp8_architecture_look_up(architecture, arena, request->catalog) &&
+              find_sets(descriptions, first, architecture, planning));
     }
     return ok;
 }

@@ -1,8 +1,8 @@
 // The first pass: what each weight is to its model, whatever is to become of it.
 #pragma once
 
+#include "arch/architecture.h"
 #include "arch/roles.h"
-#include "arch/stacks.h"
 #include "plan/input.h"
 #include "plan/request.h"
 
@@ -16,8 +16,10 @@ typedef struct {
 typedef struct {
     const Fp8Weight *weight;
     size_t checkpoint;
-    // The rest is filled in only if the request has a recipe.
+    // The rest is filled in only for a request with a recipe, and for verify.
+    const Fp8LayerType *type; // NULL unless it has two or more dimensions
     Fp8LayerKind kind;
+    bool is_expert, is_fused;
     bool tied; // it stands for other tensors too
     Fp8Stack stack;
     // A set goes by the index of its first member.
@@ -26,7 +28,11 @@ typedef struct {
     uint32_t global_scale_bits; // if it has one that may be kept; else 0
 } Fp8Description;
 
-typedef FP8_LIST(Fp8Description) Fp8Descriptions;
+typedef struct {
+    Fp8Description *items;
+    size_t count;
+    Fp8Architecture *architectures; // one for each checkpoint
+} Fp8Descriptions;
 
 // In the order of the input's bytes. Global scales are the only data that planning reads.
 bool fp8_describe(Fp8Descriptions *descriptions, const Fp8Planning *planning);

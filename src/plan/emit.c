@@ -95,7 +95,7 @@ static bool emit_wide(const Fp8Emitter *emitter, const Fp8Decision *decision,
 }
 
 static bool emit_marker(const Fp8Emitter *emitter, const Fp8Weight *out, const Fp8Layout *layout) {
-    const char *contents = fp8_arena_string(emitter->arena, layout->marker(out->recipe).text);
+    const char *contents = fp8_arena_string(emitter->arena, layout->marker(out).text);
     return contents &&
            fp8_emit_tensor(emitter,
                            &(Fp8Tensor){.name = fp8_arena_join(emitter->arena, out->name,
@@ -122,20 +122,22 @@ static bool emit_planes(const Fp8Emitter *emitter, Fp8Weight *out, const Fp8Layo
 static bool emit_slice(const Fp8Emitter *emitter, const Fp8Decision *decision, uint64_t slice,
                        Fp8Tasks *partners, const Fp8Layout *layout, const Fp8Request *request) {
     const Fp8Recipe *recipe = &decision->recipe;
-    const char *name =
-        decision->split.parts
-            ? fp8_stack_slice_name(emitter->arena, decision->weight, &decision->split, slice)
-            : decision->name;
+    const char *name = decision->is_split ? fp8_stack_slice_name(emitter->arena, decision->weight,
+                                                                 &decision->stack, slice)
+                                          : decision->name;
     Fp8Weight *out = FP8_NEW(emitter->arena, Fp8Weight, 1);
     if (!out || !name)
         return false;
     *out = (Fp8Weight){.name = name,
                        .shape = fp8_decision_slice_shape(decision),
                        .recipe = recipe,
+                       .marks = decision->weight->marks,
                        .original = decision->dtype};
     if (!emit_planes(emitter, out, layout))
         return false;
     Fp8Task task = start_task(decision, FP8_TRANSFORM_QUANTIZE, &out->shape);
+    task.operands[0].weight =
+        fp8_stack_by_rows(emitter->arena, task.operands[0].weight, &decision->stack);
     task.operands[0].row = slice * task.rows;
     task.output.weight = out;
     task.partners = partners;
@@ -152,11 +154,11 @@ static bool emit_slice(const Fp8Emitter *emitter, const Fp8Decision *decision, u
     return added && (!partners || FP8_APPEND(emitter->arena, *partners, added));
 }
 
-// The parts of each expert share a scale as the layers of a fused set do.
+// The projections of each expert share a scale as the layers of a fused set do.
 static bool emit_quantized(const Fp8Emitter *emitter, const Fp8Decision *decision,
                            Fp8Tasks *partners, const Fp8Layout *layout, const Fp8Request *request) {
-    const Fp8Stack *stack = &decision->split;
-    if (!stack->parts)
+    const Fp8Stack *stack = &decision->stack;
+    if (!decision->is_split)
         return emit_slice(emitter, decision, 0, partners, layout, request);
     if (stack->experts > FP8_MAX_TENSORS)
         return FP8_FAIL(emitter->arena->error,
@@ -165,9 +167,9 @@ static bool emit_quantized(const Fp8Emitter *emitter, const Fp8Decision *decisio
                FP8_LOCATE_WEIGHT(emitter->arena->error, decision->weight);
     Fp8Tasks *by_expert = FP8_NEW(emitter->arena, Fp8Tasks, stack->experts);
     bool ok = by_expert;
-    for (uint64_t slice = 0; ok && slice < stack->experts * stack->parts; slice++)
+    for (uint64_t slice = 0; ok && slice < stack->experts * stack->projections; slice++)
         ok = emit_slice(emitter, decision, slice,
-                        partners ? &by_expert[slice / stack->parts] : NULL, layout, request);
+                        partners ? &by_expert[slice / stack->projections] : NULL, layout, request);
     return ok;
 }
 
@@ -190,7 +192,7 @@ bool fp8_emit(Fp8Products *products, const Fp8Planning *planning, const Fp8Choic
         if (decision->recipe.scheme)
             ok = emit_quantized(&emitter, decision,
                                 leader ? &by_leader[leader - decisions->items] : NULL,
-                                choices->layout, request);
+                                choices->target.layout, request);
         else if (decision->action == FP8_COPIED)
             ok = emit_copy(&emitter, weight->codes.tensor) &&
                  emit_copy(&emitter, weight->scales.tensor) &&

@@ -4,6 +4,7 @@
 
 #include "container/shards.h"
 #include "layout/metadata.h"
+#include "plan/documents.h"
 
 typedef struct {
     Fp8Plan *plan;
@@ -78,7 +79,7 @@ static bool frame_shard(const Placer *self, Fp8Output *output, const Fp8Weights 
     output->is_shard = true;
     framing->gzip = self->planning->request->gzip;
     if ((quantized->count && !fp8_metadata_write(&file->metadata, self->arena,
-                                                 self->plan->choices.layout, quantized)) ||
+                                                 self->plan->choices.target.layout, quantized)) ||
         !file->container->lay_out(framing, self->arena, file))
         return false;
     const size_t around_data = framing->literals.count;
@@ -131,44 +132,6 @@ static bool add_document(const Placer *self, const char *name, const char *text)
                                 (Fp8Extent){0, (const uint8_t *)text, output->framing.bytes});
 }
 
-bool fp8_quantized_model(Fp8QuantizedModel *model, const Fp8Planning *planning, const Fp8Plan *plan,
-                         size_t checkpoint) {
-    Fp8Arena *arena = planning->arena;
-    *model = (Fp8QuantizedModel){.contents = &planning->input->contents[checkpoint],
-                                 .layout = plan->choices.layout};
-    for (size_t i = 0; i < plan->choices.decisions.count; i++) {
-        const Fp8Decision *decision = &plan->choices.decisions.items[i];
-        const Fp8WideWeight wide = {decision->weight, fp8_layer_role(decision->kind)};
-        if (decision->checkpoint != checkpoint)
-            continue;
-        if (decision->recipe.scheme && wide.role == FP8_ROLE_NOT_LINEAR)
-            model->forced_name = decision->name;
-        if ((decision->left_wide && decision->shape.rank >= 2 &&
-             !FP8_APPEND(arena, model->wide, wide)) ||
-            !fp8_weights_extend(&model->quantized, arena, &plan->products.items[i].quantized))
-            return false;
-    }
-    return true;
-}
-
-// NULL if memory ran out.
-static const char *config_text(const Placer *self, size_t index) {
-    const Fp8Contents *contents = &self->planning->input->contents[index];
-    const Fp8Document *config = &contents->checkpoint->config;
-    Fp8QuantizedModel model;
-    Fp8Strings ignored = {0};
-    const char *quantization = NULL;
-    if (!fp8_quantized_model(&model, self->planning, self->plan, index) ||
-        (model.quantized.count &&
-         ((model.layout->lists_wide && !fp8_ignore_list(&ignored, self->arena, &model)) ||
-          !(quantization =
-                fp8_config_write(self->arena, model.layout, &model.quantized, &ignored)))))
-        return NULL;
-    return self->keeps || (!quantization && !contents->config.quantization)
-               ? config->text
-               : fp8_config_rewrite(self->arena, config, quantization);
-}
-
 static bool check_merge(const Placer *self, const Fp8Contents *contents) {
     const Fp8Model *model = &self->planning->input->model;
     bool scaled = false;
@@ -185,7 +148,6 @@ static bool check_merge(const Placer *self, const Fp8Contents *contents) {
 
 static bool place_checkpoint(Placer *self, size_t index) {
     const Fp8Checkpoint *checkpoint = self->planning->input->contents[index].checkpoint;
-    const Fp8Document *modelopt = &checkpoint->modelopt_config;
     self->names = (Fp8Names){0};
     self->indexed.count = 0;
     self->keeps = self->planning->request->command == FP8_CONVERT ||
@@ -196,14 +158,15 @@ static bool place_checkpoint(Placer *self, size_t index) {
     for (size_t i = 0; i < checkpoint->files.count; i++)
         if (!add_shard(self, &checkpoint->files.items[i], 1, checkpoint->index.json))
             return false;
-    return (!checkpoint->index.json ||
-            add_document(
-                self, checkpoint->index.name,
-                fp8_shards_rewrite_index(self->arena, &checkpoint->index, &self->indexed))) &&
-           (!modelopt->json || !self->keeps ||
-            add_document(self, modelopt->name, modelopt->text)) &&
-           (!checkpoint->config.json ||
-            add_document(self, checkpoint->config.name, config_text(self, index)));
+    Fp8Pairs documents = {0};
+    bool ok =
+        (!checkpoint->index.json ||
+         add_document(self, checkpoint->index.name,
+                      fp8_shards_rewrite_index(self->arena, &checkpoint->index, &self->indexed))) &&
+        fp8_plan_documents(&documents, self->plan, self->planning, index, self->keeps);
+    for (size_t i = 0; ok && i < documents.count; i++)
+        ok = add_document(self, documents.items[i].key, documents.items[i].value);
+    return ok;
 }
 
 bool fp8_place(Fp8Plan *plan, const Fp8Planning *planning) {

@@ -1,12 +1,7 @@
 // The last pass: a file and an offset for each tensor, and the headers and documents around them.
 #pragma once
 
-#include "arch/loaders.h"
 #include "plan/plan.h"
 
 // Fills in the plan's outputs, and the file and offset of each of its products' tensors.
 bool fp8_place(Fp8Plan *plan, const Fp8Planning *planning);
-
-// One checkpoint of the result, as its loaders will see it.
-bool fp8_quantized_model(Fp8QuantizedModel *model, const Fp8Planning *planning, const Fp8Plan *plan,
-                         size_t checkpoint);

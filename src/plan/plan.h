@@ -2,8 +2,8 @@
 // options and NVFP4's global scales. It lives in an arena, and fails through that arena's error.
 #pragma once
 
-#include "plan/decide.h"
 #include "plan/product.h"
+#include "plan/verdicts.h"
 
 // A file to write. The checks have one with no container, which only holds their tasks.
 typedef struct {
@@ -16,9 +16,12 @@ typedef struct {
 typedef FP8_LIST(Fp8Output *) Fp8Outputs;
 
 typedef struct {
+    Fp8Descriptions layers;
     Fp8Choices choices;
     Fp8Products products;
     Fp8Outputs outputs;
+    const Fp8Verdicts
+        *verdicts; // one for each checkpoint, from quantize and verify --for; else NULL
 } Fp8Plan;
 
 bool fp8_plan_conversion(Fp8Plan *plan, Fp8Arena *arena, const Fp8Input *input,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "container/container.h"
+#include "core/engine.h"
 #include "core/recipe.h"
 #include "core/stats.h"
 
@@ -41,8 +42,11 @@ typedef FP8_LIST(Fp8Range) Fp8IndexRanges;
 
 typedef struct {
     Fp8Command command;
-    Fp8Recipe recipe;   // its scheme is NULL unless the output is quantized
-    const Fp8Dtype *to; // may be NULL
+    Fp8Recipe recipe;    // its scheme is NULL unless the output is quantized
+    bool has_format;     // the scheme is the user's, not the default
+    Fp8Engines engines;  // --for
+    const char *catalog; // of architectures
+    const Fp8Dtype *to;  // may be NULL
     bool overflows_to_nonfinite, saturates_nonfinite;
     FP8_LIST(Fp8Pattern) patterns;
     Fp8IndexRanges selected; // along dimension 0

@@ -3,6 +3,7 @@
 #include "arch/audit.h"
 #include "arch/fusion.h"
 #include "plan/checks.h"
+#include "plan/engine_advice.h"
 #include "plan/patterns.h"
 
 bool fp8_plan_listing(Fp8Plan *plan, Fp8Arena *arena, const Fp8Input *input,
@@ -41,8 +42,12 @@ static bool add_scan(const Fp8Emitter *emitter, const Fp8Weight *weight, Fp8Plan
     return fp8_emit_task(emitter, &task);
 }
 
-bool fp8_plan_verify(Fp8Plan *plan, Fp8Arena *arena, const Fp8Input *input) {
-    if (!fp8_plan_listing(plan, arena, input, &(Fp8Request){.command = FP8_VERIFY}))
+bool fp8_plan_verify(Fp8Plan *plan, const Fp8Planning *planning) {
+    Fp8Arena *arena = planning->arena;
+    if (!fp8_plan_listing(plan, arena, planning->input, planning->request) ||
+        !fp8_describe(&plan->layers, planning) ||
+        (planning->request->engines &&
+         !(plan->verdicts = fp8_verdicts_on_input(planning, &plan->layers))))
         return false;
     for (size_t i = 0; i < plan->choices.decisions.count; i++) {
         const Fp8Emitter emitter = {arena, &plan->products, &plan->products.items[i]};
@@ -99,13 +104,14 @@ static bool judge_values(Fp8Findings *findings, Fp8Arena *arena, const Fp8Task *
 // Engines keep one tensor-wide scale for a fused layer. They requantize FP8 to fit it, but not
 // NVFP4.
 static bool judge_shared_scale(Fp8Findings *findings, Fp8Arena *arena, Fp8Names *firsts,
-                               const Fp8Task *task, const Fp8Results *results, bool *noted) {
+                               const Fp8Strings *sets, const Fp8Task *task,
+                               const Fp8Results *results, bool *noted) {
     const Fp8Weight *weight = task->subject;
     const Fp8Tensor *tensor = task->operands[0].weight->codes.tensor;
     const bool is_global = tensor == weight->global.tensor;
     if (!is_global && (tensor != weight->scales.tensor || weight->stated_block.rows != FP8_ALL))
         return true;
-    const Fp8Task *first = fp8_fusion_join(firsts, arena, fp8_fusion_key(weight->name), task);
+    const Fp8Task *first = fp8_fusion_join(firsts, arena, fp8_fusion_key(sets, weight->name), task);
     if (!first)
         return false;
     const uint32_t own_bits = results->tasks[task->index].amax_bits;
@@ -121,13 +127,33 @@ static bool judge_shared_scale(Fp8Findings *findings, Fp8Arena *arena, Fp8Names 
         is_global ? "scale one of them wrongly" : "round such layers a second time");
 }
 
-bool fp8_conclude_verify(Fp8Findings *findings, Fp8Arena *arena, const Fp8Plan *plan,
-                         const Fp8Results *results, const Fp8Input *input) {
+static bool judge_engines(Fp8Findings *findings, const Fp8Planning *planning,
+                          const Fp8Verdicts *verdicts) {
+    Fp8Engines left = fp8_verdicts_failing(verdicts);
+    FP8_EACH_ENGINE (engine, left) {
+        const Fp8Engines like = fp8_verdicts_like(verdicts, engine);
+        left &= ~like;
+        if (!fp8_findings_add(
+                findings, planning->arena, FP8_FAULT, planning->input->model.path, NULL,
+                "%s %s; rewrite it with fp8conv quantize --for %s, best from the original model",
+                fp8_engines_label(like).text, verdicts->by_engine[engine].reason.text,
+                fp8_engines_keys(like).text))
+            return false;
+    }
+    return fp8_note_doubts(findings, planning, verdicts);
+}
+
+bool fp8_conclude_verify(Fp8Findings *findings, const Fp8Planning *planning, const Fp8Plan *plan,
+                         const Fp8Results *results) {
+    Fp8Arena *arena = planning->arena;
+    const Fp8Input *input = planning->input;
+    const Fp8Architecture *architectures = plan->layers.architectures;
     const size_t checkpoints = input->model.checkpoints.count;
     Fp8Names *firsts = FP8_NEW(arena, Fp8Names, checkpoints);
     bool ok = firsts;
     for (size_t i = 0; ok && i < checkpoints; i++)
-        ok = fp8_audit(findings, arena, &input->contents[i]);
+        ok = fp8_audit(findings, arena, &architectures[i], planning->request->engines) &&
+             (!plan->verdicts || judge_engines(findings, planning, &plan->verdicts[i]));
     bool noted = false;
     for (size_t i = 0; i < plan->choices.decisions.count; i++) {
         const size_t checkpoint = plan->choices.decisions.items[i].checkpoint;
@@ -135,7 +161,8 @@ bool fp8_conclude_verify(Fp8Findings *findings, Fp8Arena *arena, const Fp8Plan *
             const Fp8Task *task = plan->products.items[i].tasks.items[k];
             ok = judge_values(findings, arena, task, &results->tasks[task->index]) &&
                  (!input->contents[checkpoint].fuses_layers ||
-                  judge_shared_scale(findings, arena, &firsts[checkpoint], task, results, &noted));
+                  judge_shared_scale(findings, arena, &firsts[checkpoint],
+                                     &architectures[checkpoint].fused_sets, task, results, &noted));
         }
     }
     return ok;

@@ -18,5 +18,8 @@ void fp8_display_finding(Fp8Text *text, const char *prefix, const char *file, co
 // Ends a line with the recipe, or follows it with each output's if they differ.
 void fp8_display_recipes(Fp8Text *text, const Fp8Report *report, const char *remark);
 
+// A line for each input on where it loads, and its advice.
+void fp8_display_engines(Fp8Text *text, const Fp8Report *report);
+
 // The line on what stayed wide, and why.
 void fp8_display_wide_share(Fp8Text *text, const Fp8Report *report);

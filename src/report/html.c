@@ -67,9 +67,9 @@ static void add_tile(Fp8Text *page, const char *title, Fp8Label value) {
 
 static void add_totals(Fp8Text *page, const Fp8Report *report, const Fp8Totals *totals) {
     fp8_text_print(page, "<h1>fp8conv %s: <span%s>%s</span></h1>\n<p>", report->command_name,
-                   report->verdict == FP8_VERDICT_OK ? "" : " class=\"bad\"",
-                   report->verdict == FP8_VERDICT_OVER_BUDGET ? "over budget"
-                                                              : fp8_verdict_name(report->verdict));
+                   report->outcome == FP8_OUTCOME_OK ? "" : " class=\"bad\"",
+                   report->outcome == FP8_OUTCOME_OVER_BUDGET ? "over budget"
+                                                              : fp8_outcome_name(report->outcome));
     const bool differ = fp8_report_recipes_differ(report);
     for (size_t i = 0; i < fp8_min(report->inputs.count, 3); i++) {
         const Fp8InputReport *input = report->inputs.items[i];
@@ -77,7 +77,7 @@ static void add_totals(Fp8Text *page, const Fp8Report *report, const Fp8Totals *
         add_escaped(page, input->input);
         fp8_text_add(page, input->output ? " &rarr; " : "");
         add_escaped(page, input->output ? input->output : "");
-        fp8_text_add(page, input->output && (report->dry_run || input->verdict != FP8_VERDICT_OK)
+        fp8_text_add(page, input->output && (report->dry_run || input->outcome != FP8_OUTCOME_OK)
                                ? " (not written)"
                                : "");
         if (differ && input->is_planned)
@@ -100,6 +100,25 @@ static void add_totals(Fp8Text *page, const Fp8Report *report, const Fp8Totals *
     add_tile(page, "Largest error", fp8_label("%.3g", totals->stats.max_error));
     add_tile(page, "Time", fp8_label("%.2f s", report->seconds));
     fp8_text_add(page, "</dl>\n");
+}
+
+static void add_engines(Fp8Text *page, const Fp8Report *report) {
+    size_t shown = 0;
+    for (size_t i = 0; i < report->inputs.count && shown < MOST_REMARKS; i++) {
+        const Fp8InputReport *input = report->inputs.items[i];
+        if (!input->engines.count)
+            continue;
+        Fp8Text line = {0};
+        fp8_text_print(&line, "%s: ", input->output ? input->output : input->input);
+        fp8_report_spell_engines(&line, input);
+        for (size_t k = 0; k < input->advice.count; k++)
+            fp8_text_print(&line, "; %s", input->advice.items[k]);
+        fp8_text_add(page, shown++ ? "<p>" : "<h2>Engines</h2><p>");
+        add_escaped(page, fp8_text_string(&line));
+        fp8_text_add(page, "</p>\n");
+        page->failed |= line.failed;
+        fp8_text_free(&line);
+    }
 }
 
 static void add_remarks(Fp8Text *page, const char *title, const Fp8Findings *findings) {
@@ -263,6 +282,7 @@ void fp8_report_write_html(Fp8Text *text, const Fp8Report *report) {
         fp8_breakdown_by_kind(&kinds, &arena, report)) {
         fp8_text_add(text, head);
         add_totals(text, report, &totals);
+        add_engines(text, report);
         add_remarks(text, "Errors", &report->errors);
         add_remarks(text, "Warnings", &report->warnings);
         if (totals.measured) {

@@ -65,6 +65,27 @@ static void write_totals(Fp8JsonWriter *json, const Fp8Report *report) {
     fp8_json_close(json, '}');
 }
 
+static void write_engines(Fp8JsonWriter *json, const Fp8InputReport *entry) {
+    fp8_json_open(json, "engines", '[');
+    for (size_t i = 0; i < entry->engines.count; i++) {
+        const Fp8EngineReport *row = &entry->engines.items[i];
+        fp8_json_open(json, NULL, '{');
+        fp8_json_string(json, "engine", fp8_engine_key(row->engine));
+        fp8_json_string(json, "version", row->version);
+        write_optional(json, "component", row->component);
+        fp8_json_string(json, "architecture", row->architecture);
+        fp8_json_bool(json, "architecture_known", row->is_known);
+        fp8_json_string(json, "status",
+                        row->loading == FP8_LOADS      ? "loads"
+                        : row->loading == FP8_UNTESTED ? "untested"
+                                                       : "fails");
+        write_optional(json, "reason", *row->reason ? row->reason : NULL);
+        fp8_json_close(json, '}');
+    }
+    fp8_json_close(json, ']');
+    fp8_json_strings(json, "advice", &entry->advice);
+}
+
 static void write_inputs(Fp8JsonWriter *json, const Fp8Report *report) {
     fp8_json_open(json, "inputs", '[');
     for (size_t i = 0; i < report->inputs.count; i++) {
@@ -72,11 +93,13 @@ static void write_inputs(Fp8JsonWriter *json, const Fp8Report *report) {
         fp8_json_open(json, NULL, '{');
         fp8_json_string(json, "input", entry->input);
         write_optional(json, "output", entry->output);
-        fp8_json_string(json, "status", fp8_verdict_name(entry->verdict));
+        fp8_json_string(json, "status", fp8_outcome_name(entry->outcome));
         write_optional(json, "container", entry->container);
         fp8_json_strings(json, "layouts", &entry->layouts);
         if (entry->is_planned)
             write_recipe(json, &entry->recipe, report->to);
+        if (entry->engines.count)
+            write_engines(json, entry);
         fp8_json_count(json, "shards", entry->shards);
         fp8_json_count(json, "shards_resumed", entry->shards_resumed);
         fp8_json_close(json, '}');
@@ -151,7 +174,7 @@ void fp8_report_write_json(Fp8Text *text, const Fp8Report *report) {
     Fp8JsonWriter json = {.text = text, .indented_levels = 2};
     fp8_json_open(&json, NULL, '{');
     fp8_json_count(&json, "schema", SCHEMA_VERSION);
-    fp8_json_string(&json, "status", fp8_verdict_name(report->verdict));
+    fp8_json_string(&json, "status", fp8_outcome_name(report->outcome));
     fp8_json_string(&json, "command", report->command_name);
     fp8_json_string(&json, "version", FP8_VERSION);
     fp8_json_bool(&json, "dry_run", report->dry_run);

@@ -13,7 +13,7 @@ Fp8InputReport *fp8_report_add_input(Fp8Report *report, const char *path) {
     Fp8InputReport *entry = FP8_NEW(report->arena, Fp8InputReport, 1);
     if (!entry)
         return NULL;
-    *entry = (Fp8InputReport){.input = path, .verdict = FP8_VERDICT_FAILED};
+    *entry = (Fp8InputReport){.input = path, .outcome = FP8_OUTCOME_FAILED};
     return FP8_APPEND(report->arena, report->inputs, entry) ? entry : NULL;
 }
 
@@ -201,8 +201,8 @@ void fp8_finding_spell(Fp8Text *text, const char *file, const char *tensor, cons
     fp8_text_add(text, message);
 }
 
-const char *fp8_verdict_name(Fp8Verdict verdict) {
-    return verdict == FP8_VERDICT_OK            ? "ok"
-           : verdict == FP8_VERDICT_OVER_BUDGET ? "over_budget"
+const char *fp8_outcome_name(Fp8Outcome outcome) {
+    return outcome == FP8_OUTCOME_OK            ? "ok"
+           : outcome == FP8_OUTCOME_OVER_BUDGET ? "over_budget"
                                                 : "failed";
 }

@@ -6,10 +6,10 @@
 #include "plan/results.h"
 
 typedef enum {
-    FP8_VERDICT_OK,
-    FP8_VERDICT_OVER_BUDGET,
-    FP8_VERDICT_FAILED
-} Fp8Verdict; // worst last
+    FP8_OUTCOME_OK,
+    FP8_OUTCOME_OVER_BUDGET,
+    FP8_OUTCOME_FAILED
+} Fp8Outcome; // worst last
 
 typedef struct {
     const char *name, *file, *reason, *layout, *scale; // the last three may be NULL
@@ -22,12 +22,23 @@ typedef struct {
     Fp8Stats stats;
 } Fp8Row;
 
+// One engine's verdict on one checkpoint.
+typedef struct {
+    Fp8Engine engine;
+    Fp8Loading loading;
+    const char *component; // NULL outside a pipeline
+    const char *architecture, *version, *reason;
+    bool is_known;
+} Fp8EngineReport;
+
 typedef struct {
     const char *input, *output, *container; // the last two may be NULL
-    Fp8Verdict verdict;
+    Fp8Outcome outcome;
     Fp8Strings layouts;
     bool is_planned; // so that it has a recipe
     Fp8Recipe recipe;
+    FP8_LIST(Fp8EngineReport) engines;
+    Fp8Strings advice;
     size_t shards, shards_resumed;
 } Fp8InputReport;
 
@@ -43,7 +54,7 @@ typedef struct {
     const char *command_name; // empty if the arguments were wrong
     bool dry_run;
     uint64_t part, parts;
-    Fp8Verdict verdict;
+    Fp8Outcome outcome;
     Fp8Recipe recipe; // the last input's, or else the options'
     const Fp8Dtype *to;
     FP8_LIST(Fp8InputReport *) inputs;
@@ -68,6 +79,12 @@ bool fp8_report_fill_input(Fp8Report *report, Fp8InputReport *entry, const Fp8In
 bool fp8_report_add_rows(Fp8Report *report, const Fp8Plan *plan, const Fp8Results *results,
                          bool measured);
 
+bool fp8_report_add_verdicts(Fp8Report *report, Fp8InputReport *entry, const Fp8Plan *plan,
+                             const Fp8Planning *planning);
+
+// As in "loads in vLLM; not in SGLang"; empty if no engine was judged. Not yet safe for a terminal.
+void fp8_report_spell_engines(Fp8Text *text, const Fp8InputReport *entry);
+
 // Findings from `failing` up become errors, and the others warnings.
 bool fp8_report_add_findings(Fp8Report *report, const Fp8Findings *findings, Fp8Severity failing);
 
@@ -91,4 +108,4 @@ void fp8_finding_spell(Fp8Text *text, const char *file, const char *tensor, cons
 void fp8_report_write_json(Fp8Text *text, const Fp8Report *report);
 void fp8_report_write_html(Fp8Text *text, const Fp8Report *report);
 
-const char *fp8_verdict_name(Fp8Verdict verdict);
+const char *fp8_outcome_name(Fp8Outcome outcome);

@@ -87,16 +87,34 @@ void fp8_display_recipes(Fp8Text *text, const Fp8Report *report, const char *rem
     fp8_text_print(text, "%s\n", remark);
     for (size_t i = 0; differ && i < report->inputs.count; i++) {
         const Fp8InputReport *input = report->inputs.items[i];
-        if (input->verdict == FP8_VERDICT_OK)
+        if (input->outcome == FP8_OUTCOME_OK)
             fp8_display_finding(text, "  ", input->output, "",
                                 fp8_report_recipe_label(&input->recipe).text);
+    }
+}
+
+void fp8_display_engines(Fp8Text *text, const Fp8Report *report) {
+    for (size_t i = 0; i < report->inputs.count; i++) {
+        const Fp8InputReport *input = report->inputs.items[i];
+        const char *name = report->inputs.count == 1 ? ""
+                           : input->output           ? input->output
+                                                     : input->input;
+        if (!input->engines.count || input->outcome != FP8_OUTCOME_OK)
+            continue;
+        Fp8Text line = {0};
+        fp8_report_spell_engines(&line, input);
+        fp8_display_finding(text, "  ", name, "", fp8_text_string(&line));
+        text->failed |= line.failed;
+        fp8_text_free(&line);
+        for (size_t k = 0; k < input->advice.count; k++)
+            fp8_display_finding(text, "  ", name, "", input->advice.items[k]);
     }
 }
 
 static void add_heading(Fp8Text *text, const Fp8Report *report) {
     size_t done = 0;
     for (size_t i = 0; i < report->inputs.count; i++)
-        done += report->inputs.items[i]->verdict == FP8_VERDICT_OK;
+        done += report->inputs.items[i]->outcome == FP8_OUTCOME_OK;
     const Fp8InputReport *first = report->inputs.items[0];
     if (report->inputs.count > 1) {
         fp8_text_print(text, "Wrote %zu of %zu outputs", done, report->inputs.count);
@@ -136,6 +154,7 @@ void fp8_display_summary(Fp8Text *text, const Fp8Report *report) {
     else if (totals.stats.error_squares > 0)
         fp8_text_print(text, "  rounding to the wide type adds a relative L2 error of %.3g\n",
                        fp8_relative_error(&totals.stats));
+    fp8_display_engines(text, report);
     for (size_t i = 0; i < fp8_min(report->left_out.count, LEFT_OUT_SHOWN); i++)
         fp8_display_finding(text, "  left out ", report->left_out.items[i].key, "",
                             report->left_out.items[i].value);

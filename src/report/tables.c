@@ -64,7 +64,7 @@ static void display_plan(Fp8Text *text, const Fp8Report *report) {
         fp8_display_finding(text, "Would leave out ", report->left_out.items[i].key, "",
                             report->left_out.items[i].value);
     for (size_t i = 0; i < report->inputs.count; i++)
-        if (report->inputs.items[i]->verdict == FP8_VERDICT_OK)
+        if (report->inputs.items[i]->outcome == FP8_OUTCOME_OK)
             fp8_display_finding(text, "Would write ", "", "", report->inputs.items[i]->output);
     const Fp8Totals totals = fp8_report_totals(report);
     fp8_text_print(text, "  %s -> %s", fp8_size_label(totals.bytes_in).text,
@@ -72,6 +72,7 @@ static void display_plan(Fp8Text *text, const Fp8Report *report) {
     fp8_display_recipes(text, report, "");
     if (report->command == FP8_QUANTIZE)
         fp8_display_wide_share(text, report);
+    fp8_display_engines(text, report);
 }
 
 static void display_measurements(Fp8Text *text, const Fp8Report *report) {
@@ -110,13 +111,14 @@ static void display_comparison(Fp8Text *text, const Fp8Report *report) {
     add_figures(text, &totals.stats);
 }
 
-static void display_verdicts(Fp8Text *text, const Fp8Report *report) {
+static void display_outcomes(Fp8Text *text, const Fp8Report *report) {
     fp8_display_findings(text, &report->errors, "", SIZE_MAX);
     for (size_t i = 0; i < report->inputs.count; i++) {
         const Fp8InputReport *input = report->inputs.items[i];
         fp8_display_finding(text, "", input->input, "",
-                            input->verdict == FP8_VERDICT_OK ? "ok" : "not sound");
+                            input->outcome == FP8_OUTCOME_OK ? "ok" : "not sound");
     }
+    fp8_display_engines(text, report);
     size_t quantized = 0;
     for (size_t i = 0; i < report->rows.count; i++)
         quantized += report->rows.items[i]->layout != NULL;
@@ -129,7 +131,7 @@ void fp8_display_result(Fp8Text *text, const Fp8Report *report) {
     if (command == FP8_INSPECT)
         display_listing(text, report);
     else if (command == FP8_VERIFY)
-        display_verdicts(text, report);
+        display_outcomes(text, report);
     else if (command == FP8_COMPARE)
         display_comparison(text, report);
     else if (report->measurements.count)

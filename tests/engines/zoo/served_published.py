@@ -20,18 +20,29 @@ _KEYS: dict[str, Settings] = {
     "deepseek_v32": _DEEPSEEK,
     "deepseek_v4": {"topk_method": "noaux_tc", "compress_ratios": [128, 4], "num_hash_layers": 1},
     "dots1": _DEEPSEEK,
+    "exaone4": {"sliding_window_pattern": "LG"},
+    "exaone_moe": {"is_moe_layer": [False, True]},
+    "gemma2": {"hidden_act": "gelu_pytorch_tanh"},
     "gemma4": {"global_head_dim": 256},
     "glm4_moe_lite": {"topk_method": "noaux_tc", "first_k_dense_replace": 1},
     "glm4v_moe": {"use_qk_norm": False},
     "glm5_next": _DEEPSEEK
     | {
         "mhc": True,
+        "index_kpool_compress": True,
         "mla_use_nope": True,
         "first_k_dense_replace": 1,
         "indexer_rope_interleave": True,
     },
     "glm_moe_dsa": _DEEPSEEK | {"indexer_rope_interleave": True, "rope_interleave": True},
     "granitemoehybrid": {"layer_types": ["mamba", "attention"], "position_embedding_type": "nope"},
+    "hunyuan_v1_dense": {"use_qk_norm": True},
+    "hunyuan_v1_moe": {
+        "use_qk_norm": True,
+        "moe_intermediate_size": 384,
+        "use_mixed_mlp_moe": True,
+        "num_shared_expert": 1,
+    },
     "kimi_k25": _DEEPSEEK,
     "kimi_linear": {
         "mla_use_nope": True,
@@ -48,8 +59,9 @@ _KEYS: dict[str, Settings] = {
         },
     },
     "lfm2": {"conv_dim": 256, "block_dim": 256, "block_ff_dim": 384},
+    "mamba2": {"intermediate_size": 512, "rms_norm": True},
     "minimax_m2": {"rotary_dim": 64, "scoring_func": "sigmoid", "use_routing_bias": True},
-    "nemotron_h": {"hybrid_override_pattern": "ME*-", "num_hidden_layers": 4},
+    "nemotron_h": {"hybrid_override_pattern": "ME*-", "num_hidden_layers": 4, "mamba_n_groups": 1},
     "qwen3_5": _INTERVAL,
     "qwen3_5_moe": _INTERVAL,
     "qwen3_moe": {"num_experts": 4},
@@ -92,6 +104,8 @@ def publish_config(model_type: str, config: Settings) -> None:
     if model_type == "gemma4":
         full_attention = text.pop("per_layer_config")["1"]
         text["num_global_key_value_heads"] = full_attention.get("num_key_value_heads")
+    if model_type == "qwen2_vl":
+        config["vision_config"]["in_chans"] = 3
     if model_type in _ARCHITECTURES:
         config["architectures"] = [_ARCHITECTURES[model_type]]
 

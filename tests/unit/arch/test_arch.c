@@ -52,6 +52,7 @@ TEST(keys_join_siblings_only) {
         bool fused, uniform;
     } cases[] = {
         {"1.q_proj.weight", "1.v_proj.weight", true, true},
+        {"1.q_proj.weight", "1.b_proj.weight", true, true},
         {"w1.weight", "w3.weight", true, true},
         {"w1.weight", "w2.weight", false, false},
         {"1.q_proj.weight", "11.v_proj.weight", false, false},
@@ -62,13 +63,18 @@ TEST(keys_join_siblings_only) {
         {"1.experts.0.w1.weight", "2.experts.0.w1.weight", false, false},
         {"1.experts.0.w1.weight", "1.shared_experts.w1.weight", false, false},
     };
+    Fp8Arena arena = {.error = &(Fp8Error){0}};
+    Fp8Strings sets = {0};
+    assert_true(fp8_fused_sets_start(&sets, &arena) &&
+                fp8_fused_sets_add(&sets, &arena, "k_proj b_proj"));
     for (size_t i = 0; i < FP8_COUNT(cases); i++) {
         const char *a = cases[i].a;
         const char *b = cases[i].b;
-        if (are_joined(fp8_fusion_key(a), fp8_fusion_key(b)) != cases[i].fused ||
-            are_joined(fp8_uniform_key(a), fp8_uniform_key(b)) != cases[i].uniform)
+        if (are_joined(fp8_fusion_key(&sets, a), fp8_fusion_key(&sets, b)) != cases[i].fused ||
+            are_joined(fp8_uniform_key(&sets, a), fp8_uniform_key(&sets, b)) != cases[i].uniform)
             fail_msg("%s and %s", a, b);
     }
+    fp8_arena_free(&arena);
 }
 
 TEST(a_stack_is_sliced_only_where_its_order_is_known) {
@@ -77,12 +83,13 @@ TEST(a_stack_is_sliced_only_where_its_order_is_known) {
     Fp8Weight down = {"m.experts.down_proj", {3, {4, 10, 6}}, .codes = {.format = FP8_BF16}};
     Fp8Contents contents = {.config = {.model_type = "qwen3_moe"}};
     assert_true(fp8_names_put(&contents.stacks, &arena, gate_up.name, &gate_up));
-    assert_int_equal(fp8_stack_of(&contents, &gate_up).parts, 0);
+    assert_int_equal(fp8_stack_of(&contents, &gate_up).projections, 0);
     assert_true(fp8_names_put(&contents.stacks, &arena, down.name, &down));
 
     const Fp8Stack pair = fp8_stack_of(&contents, &gate_up);
     const Fp8Stack single = fp8_stack_of(&contents, &down);
-    assert_true(pair.experts == 4 && pair.parts == 2 && single.experts == 4 && single.parts == 1);
+    assert_true(pair.experts == 4 && pair.projections == 2 && single.experts == 4 &&
+                single.projections == 1);
     const Fp8Shape slice = fp8_stack_slice_shape(&gate_up, &pair);
     assert_string_equal(fp8_shape_label(&slice).text, "[6, 10]");
     assert_string_equal(fp8_stack_slice_name(&arena, &gate_up, &pair, 3),
@@ -91,11 +98,17 @@ TEST(a_stack_is_sliced_only_where_its_order_is_known) {
                         "m.experts.3.down_proj.weight");
 
     contents.config.model_type = "llama4_text";
-    assert_int_equal(fp8_stack_of(&contents, &gate_up).parts, 0);
+    assert_true(pair.is_split_by_default && !pair.transposed);
+    assert_false(fp8_stack_of(&contents, &gate_up).is_split_by_default);
     contents.config.model_type = "qwen3_moe";
     gate_up.shape = (Fp8Shape){3, {4, 10, 12}};
     down.shape = (Fp8Shape){3, {4, 6, 10}};
-    assert_int_equal(fp8_stack_of(&contents, &gate_up).parts, 0);
+    const Fp8Stack transposed = fp8_stack_of(&contents, &gate_up);
+    const Fp8Shape same = fp8_stack_slice_shape(&gate_up, &transposed);
+    assert_true(transposed.transposed && !transposed.is_split_by_default &&
+                fp8_shape_equal(&same, &slice));
+    down.shape = (Fp8Shape){3, {4, 7, 10}};
+    assert_int_equal(fp8_stack_of(&contents, &gate_up).projections, 0);
     fp8_arena_free(&arena);
 }
 

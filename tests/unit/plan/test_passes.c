@@ -3,6 +3,7 @@
 #include "exec/execute.h"
 #include "plan/emit.h"
 #include "plan/place.h"
+#include "plan/target.h"
 #include "unit.h"
 
 enum { WEIGHTS = 21, LINEAR_LAYERS = 14 };
@@ -23,6 +24,7 @@ static void describe(Llama *self, const char *format, const char *layout) {
     const Fp8Scheme *scheme = fp8_scheme_named(format);
     *self = (Llama){.arena = {.error = &self->error},
                     .request = {.command = FP8_QUANTIZE,
+                                .catalog = "",
                                 .recipe = {.scheme = scheme,
                                            .block = {scheme->group != 0, scheme->group},
                                            .scale_format = scheme->scale_format,
@@ -33,7 +35,10 @@ static void describe(Llama *self, const char *format, const char *layout) {
 }
 
 static Fp8Decision *decide(Llama *self) {
-    assert_true(fp8_decide(&self->plan.choices, PLANNING(self), &self->layers));
+    Fp8Target target;
+    self->plan.layers = self->layers;
+    assert_true(fp8_choose_target(&target, PLANNING(self), &self->layers));
+    assert_true(fp8_decide(&self->plan.choices, PLANNING(self), &self->layers, &target));
     return self->plan.choices.decisions.items;
 }
 

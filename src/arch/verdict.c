@@ -1,0 +1,239 @@
+#include "arch/verdict.h"
+
+#include "arch/diffusion.h"
+#include "base/checked.h"
+
+enum { USED_WIDE = 1, USED_QUANTIZED = 2, USED_BY_EXPERTS = 4 };
+
+enum {
+    RAGGED_BLOCKS = 1 << 0,
+    RAGGED_FUSED = 1 << 1,
+    NOT_BF16 = 1 << 2,
+    OTHER_SCALE_TYPE = 1 << 3,
+    FORCED = 1 << 4,
+    MIXED_RECIPES = 1 << 5,
+    UNUSUAL_BLOCKS = 1 << 6,
+};
+
+enum { TRANSFORMERS = 1 << FP8_TRANSFORMERS, VLLM = 1 << FP8_VLLM, GPUS_IN_A_HOST = 8 };
+
+// What tiny models of one size and type cannot show. docs/engines.md lists these for users.
+static const struct {
+    Fp8Engines engines;
+    const char *keys; // globs on the recipe's
+    unsigned fact;
+    Fp8Loading loading; // FP8_LOADS for a caveat
+    const char *text;
+} defects[] = {
+    {TRANSFORMERS, "fp8", RAGGED_BLOCKS, FP8_MISREADS,
+     "will refuse or misread sizes that are no multiple of the block"},
+    {VLLM, "fp8", RAGGED_FUSED, FP8_MISREADS,
+     "will misplace the scales of fused layers whose sizes are no multiple of the block, with no "
+     "error"},
+    {FP8_SERVING_ENGINES, "block fp8", RAGGED_FUSED, FP8_RAISES,
+     "will refuse fused layers whose sizes are no multiple of the block"},
+    {TRANSFORMERS, "mxfp8 mxfp4 nvfp4", NOT_BF16, FP8_LOADS,
+     "restores these weights as bfloat16 whatever the model's type; load it with dtype=bfloat16, "
+     "or use --format e4m3"},
+    {TRANSFORMERS, "row tensor block group", OTHER_SCALE_TYPE, FP8_LOADS,
+     "rounds these scales to the model's type, which adds a little error; give that type as "
+     "--scale-type"},
+};
+
+static unsigned facts_of(const Fp8LayerUse *layer) {
+    const Fp8Recipe *recipe = layer->recipe;
+    const Fp8Block block = recipe->block;
+    const uint64_t cols = fp8_shape_cols(&layer->shape);
+    const uint64_t rows = layer->shape.rank > 1 ? layer->shape.dims[layer->shape.rank - 2] : 1;
+    const bool has_blocks = block.cols != FP8_ALL && !recipe->scheme->group;
+    const bool rows_ragged = rows % block.rows != 0;
+    const bool inexact_scales = !recipe->scheme->group && !recipe->power_of_two &&
+                                recipe->scale_format != layer->original->format &&
+                                layer->original->bits == 16;
+    return ((rows_ragged && rows > block.rows) || (cols % block.cols && cols > block.cols)
+                ? RAGGED_BLOCKS
+                : 0) |
+           (rows_ragged && block.rows != FP8_ALL && layer->is_fused ? RAGGED_FUSED : 0) |
+           (has_blocks && block.rows != 1 && !fp8_block_equal(block, FP8_USUAL_BLOCK)
+                ? UNUSUAL_BLOCKS
+                : 0) |
+           (layer->original->format != FP8_BF16 ? NOT_BF16 : 0) |
+           (inexact_scales ? OTHER_SCALE_TYPE : 0) |
+           (layer->role == FP8_ROLE_NOT_LINEAR ? FORCED : 0);
+}
+
+// Tensor parallelism cuts the layers that end a block along their columns, and the others along
+// their rows. Each GPU's share must be whole blocks.
+static void limit_gpus(Fp8Usage *usage, const Fp8LayerUse *layer) {
+    const bool by_cols =
+        fp8_matches_any(layer->type->pattern, "*.down_proj *.w2 *.o_proj *.out_proj *.fc2");
+    const uint64_t block = by_cols ? layer->recipe->block.cols : layer->recipe->block.rows;
+    const uint64_t size = layer->shape.dims[layer->shape.rank - (by_cols ? 1 : 2)];
+    // Engines repeat key and value heads rather than cut them.
+    if (block == FP8_ALL || block == 1 || size % block ||
+        !(by_cols ||
+          fp8_matches_any(layer->type->pattern,
+                          "*.gate_proj *.up_proj *.w1 *.w3 *.q_proj *.gate_up_proj *.fc1")))
+        return;
+    unsigned gpus = 1;
+    while (gpus < GPUS_IN_A_HOST && size % (2 * gpus * block) == 0)
+        gpus *= 2;
+    if (gpus < (usage->most_gpus ? usage->most_gpus : GPUS_IN_A_HOST)) {
+        usage->most_gpus = gpus;
+        usage->limiting_name = layer->name;
+    }
+}
+
+void fp8_usage_add(Fp8Usage *usage, const Fp8LayerUse *layer) {
+    const Fp8Recipe *recipe = layer->recipe;
+    if (layer->type)
+        usage->uses[layer->type->index] |=
+            (recipe ? USED_QUANTIZED : USED_WIDE) | (layer->is_expert ? USED_BY_EXPERTS : 0);
+    if (layer->is_expert && (recipe || !usage->experts))
+        usage->experts = !recipe                  ? FP8_EXPERTS_WIDE
+                         : layer->shape.rank == 3 ? FP8_EXPERTS_STACKED
+                                                  : FP8_EXPERTS_SPLIT;
+    if (!recipe)
+        return;
+    if (!usage->recipe.scheme)
+        usage->recipe = *recipe;
+    if (recipe->scheme != usage->recipe.scheme ||
+        !fp8_block_equal(recipe->block, usage->recipe.block))
+        usage->facts |= MIXED_RECIPES;
+    usage->facts |= facts_of(layer);
+    if (layer->role == FP8_ROLE_NOT_LINEAR)
+        usage->forced_name = layer->name;
+    if (layer->type)
+        limit_gpus(usage, layer);
+}
+
+static Fp8Verdict failure_in(const Fp8RecipeTrial *trial, const char *what) {
+    static const char *const texts[] = {
+        [FP8_MISREADS] = "will load %s as garbage, with no error",
+        [FP8_MISREADS_DRAFT] = "will load %s, but not its MTP layer for speculative decoding",
+        [FP8_RAISES] = "will refuse %s",
+        [FP8_RAISES_IN_FORWARD] = "will load %s, but fail to run it",
+        [FP8_RAISES_IN_GENERATE] = "will load %s, but fail in generate()",
+    };
+    return (Fp8Verdict){trial->loading, fp8_label(texts[trial->loading], what), NULL};
+}
+
+static Fp8Verdict judge_layout(const Fp8Usage *usage, Fp8Engine engine) {
+    const Fp8Contents *contents = usage->architecture->contents;
+    const bool is_language = FP8_LANGUAGE_ENGINES >> engine & 1;
+    if (is_language && usage->architecture->is_diffusion)
+        return (Fp8Verdict){FP8_RAISES, {"cannot load a diffusion model"}, NULL};
+    if (is_language && !(usage->is_folder && contents->checkpoint->config.json))
+        return (Fp8Verdict){
+            FP8_RAISES,
+            {"cannot load quantized weights without a model folder and its config.json"},
+            NULL};
+    if (!usage->layout)
+        return (Fp8Verdict){
+            FP8_MISREADS, {"will not apply these scales, since nothing declares them"}, NULL};
+    if (!(usage->layout->engines >> engine & 1))
+        return (Fp8Verdict){engine == FP8_COMFYUI ? FP8_MISREADS : FP8_RAISES,
+                            fp8_label("cannot load the layout %s", usage->layout->name), NULL};
+    const char *defect =
+        is_language ? NULL : fp8_diffusion_defect(engine, contents, usage->is_folder);
+    if (defect)
+        return (Fp8Verdict){FP8_MISREADS, fp8_label("%s", defect), NULL};
+    if (usage->facts & FORCED)
+        return (Fp8Verdict){
+            FP8_MISREADS,
+            fp8_label("will load %.160s as garbage, as it is quantized but no linear layer",
+                      usage->forced_name),
+            NULL};
+    return (Fp8Verdict){0};
+}
+
+// Some linear layers of a type that can be quantized are wide, so the ignore list has to work.
+static Fp8Verdict judge_partly_wide(const Fp8Usage *usage, Fp8Engine engine, bool experts) {
+    const Fp8Layout *layout = usage->layout;
+    const char *family = !layout->has_groups                         ? layout->name
+                         : usage->recipe.scheme->element == FP8_E2M1 ? "4-bit"
+                                                                     : "8-bit";
+    const Fp8RecipeTrial *trial =
+        fp8_architecture_trial(usage->architecture, engine,
+                               fp8_label("%s+%s", family, experts ? "experts" : "partly").text);
+    if (!trial)
+        return (Fp8Verdict){FP8_UNTESTED, {"went untested with some of these layers wide"}, NULL};
+    return trial->loading == FP8_LOADS
+               ? (Fp8Verdict){0}
+               : failure_in(trial, experts ? "this model with some of its experts wide"
+                                           : "this model with some of its layers wide");
+}
+
+static Fp8Verdict judge_by_catalog(const Fp8Usage *usage, Fp8Engine engine) {
+    const Fp8Architecture *architecture = usage->architecture;
+    const Fp8Profile *own = architecture->profiles[engine][FP8_OWN_PROFILE];
+    const Fp8Label key = fp8_trial_key(usage->layout, &usage->recipe, usage->experts);
+    const Fp8RecipeTrial *trial = usage->facts & MIXED_RECIPES
+                                      ? NULL
+                                      : fp8_architecture_trial(architecture, engine, key.text);
+    if (trial && trial->loading != FP8_LOADS)
+        return failure_in(trial, usage->experts == FP8_EXPERTS_WIDE
+                                     ? "this recipe with wide experts"
+                                     : "this model in this recipe");
+    if (engine == FP8_TRANSFORMERS && !usage->decompresses_early &&
+        fp8_needs_early_decompression(architecture, key.text))
+        return (Fp8Verdict){
+            FP8_RAISES_IN_GENERATE,
+            {"will fail in generate(), since the config lacks \"dequantize\": true"},
+            NULL};
+    const char *unknown = NULL;
+    bool partly_wide[2] = {false, false}; // other layers, and experts
+    for (size_t i = 0; i < architecture->types.count; i++) {
+        const Fp8LayerType *type = architecture->types.items[i];
+        const bool known = own && fp8_matches_any(type->pattern, own->linear);
+        const bool needs_wide = fp8_engine_needs_wide(architecture, engine, key.text, type);
+        if (usage->uses[i] & USED_QUANTIZED && needs_wide && !(usage->facts & MIXED_RECIPES))
+            return (Fp8Verdict){FP8_MISREADS,
+                                fp8_label("will refuse or misread %.160s, which it takes only wide",
+                                          type->pattern + 1),
+                                NULL};
+        if (usage->uses[i] & USED_QUANTIZED && !known)
+            unknown = type->pattern + 1;
+        partly_wide[!!(usage->uses[i] & USED_BY_EXPERTS)] |=
+            usage->uses[i] & USED_WIDE && known && type->is_linear && !needs_wide &&
+            !usage->layout->only_stacks &&
+            !(usage->uses[i] & USED_BY_EXPERTS && usage->experts == FP8_EXPERTS_WIDE);
+    }
+    Fp8Verdict partly = {0};
+    for (int experts = 0; experts < 2; experts++) {
+        const Fp8Verdict one =
+            partly_wide[experts] ? judge_partly_wide(usage, engine, experts) : partly;
+        partly = one.loading > partly.loading ? one : partly;
+    }
+    if (fp8_loading_fails(partly.loading))
+        return partly;
+    if (!own)
+        return (Fp8Verdict){FP8_UNTESTED, {"went untested with this architecture"}, NULL};
+    if (!fp8_equal(own->text_type, architecture->text_type))
+        return (Fp8Verdict){
+            FP8_UNTESTED, {"went untested with this text model in this architecture"}, NULL};
+    if (unknown)
+        return (Fp8Verdict){FP8_UNTESTED, fp8_label("went untested with %.160s quantized", unknown),
+                            NULL};
+    if (!trial || usage->facts & UNUSUAL_BLOCKS)
+        return (Fp8Verdict){FP8_UNTESTED, {"went untested with this model in this recipe"}, NULL};
+    return partly;
+}
+
+Fp8Verdict fp8_judge(const Fp8Usage *usage, Fp8Engine engine) {
+    Fp8Verdict verdict = judge_layout(usage, engine);
+    if (verdict.loading != FP8_LOADS)
+        return verdict;
+    const Fp8Label key = fp8_recipe_key(usage->layout, &usage->recipe);
+    verdict = judge_by_catalog(usage, engine);
+    for (size_t i = 0; !fp8_loading_fails(verdict.loading) && i < FP8_COUNT(defects); i++) {
+        if (!(defects[i].engines >> engine & 1) || !(usage->facts & defects[i].fact) ||
+            !fp8_matches_any(key.text, defects[i].keys))
+            continue;
+        if (defects[i].loading == FP8_LOADS)
+            verdict.caveat = defects[i].text;
+        else
+            verdict = (Fp8Verdict){defects[i].loading, fp8_label("%s", defects[i].text), NULL};
+    }
+    return verdict;
+}

@@ -1,0 +1,9 @@
+// The config files of an output folder.
+#pragma once
+
+#include "plan/plan.h"
+
+// Adds the name and text of each for one checkpoint, and may add to the plan's notes. With `keeps`,
+// the input's quantization goes into the output.
+bool fp8_plan_documents(Fp8Pairs *documents, Fp8Plan *plan, const Fp8Planning *planning,
+                        size_t checkpoint, bool keeps);

@@ -1,0 +1,129 @@
+#include "plan/verdicts.h"
+
+static Fp8Verdicts *start(const Fp8Planning *planning, const Fp8Descriptions *layers,
+                          bool is_folder) {
+    const size_t count = planning->input->model.checkpoints.count;
+    Fp8Verdicts *all = FP8_NEW(planning->arena, Fp8Verdicts, count);
+    for (size_t i = 0; all && i < count; i++) {
+        const Fp8Architecture *architecture = &layers->architectures[i];
+        all[i].component = architecture->contents->checkpoint->component;
+        all[i].architecture = architecture->name;
+        all[i].usage =
+            (Fp8Usage){.architecture = architecture,
+                       .is_folder = is_folder,
+                       .uses = FP8_NEW(planning->arena, uint8_t, architecture->types.count)};
+        if (!all[i].usage.uses)
+            return NULL;
+    }
+    return all;
+}
+
+static void judge(Fp8Verdicts *verdicts, Fp8Engines engines) {
+    const Fp8Usage *usage = &verdicts->usage;
+    const Fp8Architecture *architecture = usage->architecture;
+    if (!usage->recipe.scheme)
+        return;
+    if (!engines) {
+        const Fp8Engines readers =
+            usage->layout ? usage->layout->engines & FP8_DIFFUSION_ENGINES : 0;
+        const bool has_config = usage->is_folder && architecture->contents->checkpoint->config.json;
+        engines = architecture->is_diffusion
+                      ? FP8_DIFFUSION_ENGINES
+                      : readers | (has_config || !readers ? FP8_LANGUAGE_ENGINES : 0);
+    }
+    verdicts->engines = engines;
+    for (Fp8Engine engine = 0; engine < FP8_ENGINE_COUNT; engine++)
+        verdicts->is_known |= architecture->profiles[engine][FP8_OWN_PROFILE] != NULL;
+    FP8_EACH_ENGINE (engine, engines)
+        verdicts->by_engine[engine] = fp8_judge(usage, engine);
+}
+
+static Fp8LayerUse use_of(const Fp8Description *layer, Fp8LayerKind kind) {
+    return (Fp8LayerUse){.name = layer->weight->name,
+                         .type = layer->type,
+                         .role = fp8_layer_role(kind),
+                         .is_expert = layer->is_expert,
+                         .is_fused = layer->is_fused};
+}
+
+Fp8Verdicts *fp8_verdicts_on(const Fp8Planning *planning, const Fp8Descriptions *layers,
+                             const Fp8Choices *choices, Fp8Engines engines) {
+    Fp8Verdicts *all = start(planning, layers, !planning->request->container);
+    for (size_t i = 0; all && i < layers->count; i++) {
+        const Fp8Decision *decision = &choices->decisions.items[i];
+        Fp8LayerUse use = use_of(&layers->items[i], decision->kind);
+        use.recipe = decision->recipe.scheme ? &decision->recipe : NULL;
+        use.shape = fp8_decision_slice_shape(decision);
+        use.original = decision->dtype;
+        // A bare array is no model.
+        if (decision->action != FP8_DROPPED &&
+            (engines || !decision->weight->codes.tensor->file->lone))
+            fp8_usage_add(&all[decision->checkpoint].usage, &use);
+    }
+    for (size_t i = 0; all && i < planning->input->model.checkpoints.count; i++) {
+        all[i].usage.layout = choices->target.layout;
+        all[i].usage.decompresses_early = true;
+        judge(&all[i], engines);
+    }
+    return all;
+}
+
+// It has no scheme if the weight has no scales.
+static Fp8Recipe recipe_of(const Fp8Weight *weight) {
+    if (!weight->scales.tensor || weight->obscured)
+        return (Fp8Recipe){0};
+    const Fp8Scheme *fixed =
+        fp8_scheme_fixing(weight->codes.format, weight->stated_block, weight->scales.format);
+    // Scales that were stored so lose nothing more on loading, for all that can be told.
+    return (Fp8Recipe){.scheme = fixed ? fixed : fp8_scheme_named(fp8_weight_dtype(weight)->name),
+                       .block = weight->stated_block,
+                       .scale_format = weight->original->format};
+}
+
+Fp8Verdicts *fp8_verdicts_on_input(const Fp8Planning *planning, const Fp8Descriptions *layers) {
+    Fp8Verdicts *all = start(planning, layers, planning->input->model.is_folder);
+    for (size_t i = 0; all && i < layers->count; i++) {
+        const Fp8Description *layer = &layers->items[i];
+        const Fp8Weight *weight = layer->weight;
+        Fp8Usage *usage = &all[layer->checkpoint].usage;
+        const Fp8Recipe recipe = recipe_of(weight);
+        // Names can mislead, so only what no engine quantizes counts against other people's files.
+        const bool is_surely_wide =
+            layer->kind == FP8_LAYER_NORM || layer->kind == FP8_LAYER_BIAS ||
+            layer->kind == FP8_LAYER_CONV1D || layer->kind == FP8_LAYER_CONVOLUTION;
+        Fp8LayerUse use = use_of(layer, is_surely_wide ? layer->kind : FP8_LAYER_LINEAR);
+        use.recipe = recipe.scheme ? &recipe : NULL;
+        use.shape = weight->shape;
+        use.original = weight->original;
+        fp8_usage_add(usage, &use);
+        if (recipe.scheme && !usage->layout) {
+            const Fp8Layout *declared = usage->architecture->contents->config.layout;
+            const Fp8Layout *stored = fp8_layout_named(weight->layout);
+            usage->layout = declared                                              ? declared
+                            : stored && !(stored->engines & FP8_LANGUAGE_ENGINES) ? stored
+                                                                                  : NULL;
+        }
+    }
+    for (size_t i = 0; all && i < planning->input->model.checkpoints.count; i++) {
+        const cJSON *declared = planning->input->contents[i].config.quantization;
+        all[i].usage.decompresses_early = cJSON_IsTrue(fp8_json_get(declared, "dequantize"));
+        judge(&all[i], planning->request->engines);
+    }
+    return all;
+}
+
+Fp8Engines fp8_verdicts_failing(const Fp8Verdicts *verdicts) {
+    Fp8Engines failing = 0;
+    FP8_EACH_ENGINE (engine, verdicts->engines)
+        failing |= (Fp8Engines)fp8_loading_fails(verdicts->by_engine[engine].loading) << engine;
+    return failing;
+}
+
+Fp8Engines fp8_verdicts_like(const Fp8Verdicts *verdicts, Fp8Engine engine) {
+    Fp8Engines like = 0;
+    FP8_EACH_ENGINE (other, verdicts->engines)
+        like |= (Fp8Engines)fp8_equal(verdicts->by_engine[other].reason.text,
+                                      verdicts->by_engine[engine].reason.text)
+                << other;
+    return like;
+}

@@ -1,0 +1,66 @@
+"""Holds what fp8conv says of a model against what the engine does with it."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from tests.engines.derive import FAMILIES, exclusions
+from tests.engines.trial import RECIPES, Output, Trials, run
+from tests.support.tool import CHECK_FAILED
+
+NAMES = {"transformers": "transformers", "vllm": "vLLM", "sglang": "SGLang"}
+ADVICE = re.compile(r"(?:use|;) --for ([a-z,]+)((?: --[a-z]+ [\w:-]+)*)")
+
+
+@dataclass
+class Check:
+    engine: str
+    trials: Trials
+    recipes: Sequence[str]
+    counts: Counter[str] = field(default_factory=Counter)
+    faults: list[str] = field(default_factory=list)
+    advised: set[tuple[str, ...]] = field(default_factory=set)
+
+    def fault(self, options: Sequence[str], text: str) -> None:
+        shown = [option for option in options if not option.startswith("--exclude")]
+        excluded = " with layers excluded" * (len(shown) < len(options))
+        self.faults.append(f"{' '.join(shown) or 'by default'}{excluded}: {text}")
+
+    def attempt(self, options: Sequence[str]) -> Output:
+        output = self.trials.quantize(options)
+        for engines, rest in ADVICE.findall(output.messages):
+            if self.engine in engines.split(","):
+                self.advised.add(("--for", engines, *rest.split()))
+        if output.status or not output.quantized:
+            self.counts["refused"] += 1
+            return output
+        verdict, outcome = output.verdict(self.engine), self.trials.load(output)
+        if verdict == "fails":
+            self.counts["warned" if outcome.failure else "warned, but loads"] += 1
+            if NAMES[self.engine] not in output.messages or "--for" in options:
+                self.fault(options, "it is known to fail, but there is no warning or refusal")
+        elif outcome.failure:
+            self.fault(options, f'{outcome.failure} ({outcome.detail}), said to be "{verdict}"')
+        else:
+            self.counts[verdict] += 1
+        verified = run("verify", self.trials.folder, "--for", self.engine)
+        if verified.returncode != (CHECK_FAILED if verdict == "fails" else 0):
+            self.fault(options, f'it is "{verdict}", but verify says: {verified.stdout[:300]}')
+        return output
+
+    def run(self) -> None:
+        named = ["--for", self.engine]
+        self.attempt(named)
+        for recipe in self.recipes:
+            options = RECIPES[recipe].split()
+            output = self.attempt(options)
+            self.attempt([*named, *options])
+            if not output.status and recipe in (recipes[0] for recipes in FAMILIES.values()):
+                for of_experts in (False, True):
+                    for more in exclusions(self.trials.model, output.quantized, of_experts):
+                        self.attempt([*options, *more])
+        for advice in sorted(self.advised):
+            output = self.attempt(advice)
+            if output.status or output.verdict(self.engine) != "loads":
+                self.fault(advice, f"it was advised, but is not known to load: {output.messages}")

@@ -1,0 +1,195 @@
+"""Finds, for each recipe, whether an engine loads a model, and which layers must stay wide."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from tests.engines.catalog import Profile
+from tests.engines.model import Model, glob_for
+from tests.engines.naming import add_fused, add_names
+from tests.engines.trial import RECIPES, Outcome, Output, Trials
+
+FORMS = "/split", "/stacked", "/wide"
+# Wide layers are tried in one recipe of each family, since the ignore list works alike in all.
+FAMILIES = {"8-bit": ("row", "block", "tensor"), "4-bit": ("nvfp4", "mxfp4"), "fp8": ("fp8",)}
+LEAST_SHARE = 1 / 3  # of the quantized elements that a way round must leave quantized
+MOST_ROUNDS = 6
+EARLY_DECOMPRESSION = "@dequantize"
+
+# Errors that no choice of layers avoided. After a few models, the search is not repeated for them.
+_hopeless: Counter[tuple[str, str]] = Counter()
+
+
+def exclusions(model: Model, quantized: Sequence[str], of_experts: bool) -> Iterator[list[str]]:
+    """Sets of options that between them leave each type of layer wide once, and never all."""
+    firsts = {model.pattern_of(name): name for name in reversed(quantized)}
+    chosen = [name for name in firsts.values() if model.is_expert(name) == of_experts]
+    if len(chosen) < len(quantized):
+        groups = [chosen]
+    else:
+        parents = sorted({name.rsplit(".", 2)[0] for name in chosen})
+        groups = [[n for n in chosen if n.rsplit(".", 2)[0] in parents[half::2]] for half in (0, 1)]
+    return ([f"--exclude={name}" for name in group] for group in groups if group)
+
+
+class Derivation:
+    def __init__(self, engine: str, trials: Trials) -> None:
+        self.trials, self.model = trials, trials.model
+        self.profile = Profile(self.model.config["model_type"], engine, [self.model.case])
+        self.profile.text_type = self.model.text_config.get("model_type", "")
+        self.linear: set[str] = set()
+        self.settings: set[str] = set()  # for the key at hand
+        self.known_ways: list[frozenset[str]] = []
+        self.details: dict[str, str] = {}
+
+    def globs(self, wide: frozenset[str]) -> set[str]:
+        globs = {glob_for(pattern, self.linear - wide) for pattern in wide}
+        return globs | self.settings
+
+    def quantize(self, key: str, wide: frozenset[str], more: Sequence[str] = ()) -> Output:
+        """As if the catalog said that this key, and no other form of experts, loads."""
+        recipe = key.partition("/")[0]
+        others = {recipe + form: "error" for form in ("", *FORMS) if recipe + form != key}
+        profile = replace(self.profile, loads={key: self.globs(wide)}, fails=others)
+        catalog = self.trials.scratch / "catalog.jsonl"
+        catalog.write_text(profile.line() + "\n")
+        options = ["--for", profile.engine, *RECIPES[recipe].split(), *more]
+        return self.trials.quantize(options, catalog)
+
+    def attempt(self, key: str, wide: frozenset[str]) -> tuple[Outcome, list[str]]:
+        output = self.quantize(key, wide)
+        if output.status or not output.quantized:
+            return Outcome("error", "nothing is quantized"), []
+        return self.trials.load(output), output.quantized
+
+    def patterns(self, names: Sequence[str]) -> frozenset[str]:
+        return frozenset(self.model.pattern_of(n) for n in names if not self.model.is_expert(n))
+
+    def follow_suspects(self, key: str, wide: frozenset[str]) -> tuple[Outcome, list[str]]:
+        for _ in range(MOST_ROUNDS):
+            outcome, quantized = self.attempt(key, wide)
+            guilty = self.patterns([name for name in outcome.suspects if name in quantized])
+            if not guilty:
+                break
+            wide |= guilty
+        return outcome, quantized
+
+    def bisect(self, key: str, everything: list[str]) -> list[str]:
+        """For an error, which names no tensor: the most that can be quantized, or nothing."""
+        patterns = self.patterns(everything)
+        ordered = sorted(patterns)
+        has_experts = any(map(self.model.is_expert, everything))
+        starts = (
+            [set()]
+            if has_experts
+            else [{p} for p in dict.fromkeys(ordered[:: -max(1, len(ordered) - 1)])]
+        )
+        for start in starts:
+            outcome, best = self.attempt(key, patterns - self.with_partners(start))
+            if not outcome.failure:
+                break
+        else:
+            return []
+        pending = [[pattern for pattern in ordered if pattern not in self.patterns(best)]]
+        while pending:
+            group = pending.pop()
+            wide = patterns - self.with_partners({*self.patterns(best), *group})
+            outcome, quantized = self.attempt(key, wide)
+            if not outcome.failure:
+                best = quantized
+            elif len(group) > 1:
+                pending += group[: len(group) // 2], group[len(group) // 2 :]
+        return best
+
+    def with_partners(self, patterns: set[str]) -> set[str]:
+        """fp8conv leaves all of a fused set wide if one of it is."""
+        usual = "q_proj,k_proj,v_proj gate_proj,up_proj w1,w3 query,key,value q,k,v wi_0,wi_1"
+        result = set(patterns)
+        for members in (text.split(",") for text in (*usual.split(), *self.profile.fused)):
+            for parent, _, last in (pattern.rpartition(".") for pattern in patterns):
+                result.update(f"{parent}.{member}" for member in members if last in members)
+        return result
+
+    def way_round(self, key: str, first: Outcome, everything: list[str]) -> list[str]:
+        """What can be quantized so that the engine loads it; nothing if there is no way."""
+        for wide in [*self.known_ways, frozenset()] if not first.suspects else [frozenset()]:
+            outcome, quantized = self.follow_suspects(key, wide)
+            if not outcome.failure:
+                return quantized
+        cause = (
+            key,
+            re.sub(r"\d+", "", outcome.detail.partition(": ")[2][:60]) + outcome.detail.split()[0],
+        )
+        if outcome.failure not in ("error", "forward") or not quantized or _hopeless[cause] >= 3:
+            return []
+        quantized = self.bisect(key, everything)
+        _hopeless[cause] += -1000 if quantized else 1
+        return quantized
+
+    def elements(self, names: Sequence[str]) -> int:
+        return sum(self.model.tensors[name].numel() for name in names)
+
+    def derive_key(self, key: str) -> None:
+        self.settings = set()
+        output = self.quantize(key, frozenset())
+        if output.status or not output.quantized:
+            return  # the sizes or the form do not allow it, which says nothing of larger models
+        everything = output.quantized
+        self.linear.update(map(self.model.pattern_of, everything))
+        first = self.trials.load(output)
+        if first.failure == "generate":
+            self.settings = {EARLY_DECOMPRESSION}
+        quantized = self.way_round(key, first, everything) if first.failure else everything
+        if self.elements(quantized) >= LEAST_SHARE * self.elements(everything):
+            wide = self.patterns(everything) - self.patterns(quantized)
+            self.profile.loads[key] = self.globs(wide)
+            if wide and wide not in self.known_ways:
+                self.known_ways.append(wide)
+        else:
+            self.profile.fails[key] = first.failure
+        if first.failure:
+            self.details[key] = first.detail
+
+    def derive_partly_wide(self, family: str, of_experts: bool) -> None:
+        forms = FORMS[:2] if of_experts else ("", *FORMS)
+        keys = [recipe + form for form in forms for recipe in FAMILIES[family]]
+        key = next((key for key in keys if key in self.profile.loads), None)
+        if not key:
+            return
+        globs = self.profile.loads[key]
+        self.settings = globs & {EARLY_DECOMPRESSION}
+        wide = frozenset(p for p in self.linear if any(p.endswith(g.lstrip("*")) for g in globs))
+        name = f"{family}+{'experts' if of_experts else 'partly'}"
+        for options in exclusions(self.model, self.quantize(key, wide).quantized, of_experts):
+            output = self.quantize(key, wide, options)
+            if output.status or not output.quantized:
+                continue
+            outcome = self.trials.load(output)
+            if outcome.failure:
+                self.profile.loads.pop(name, None)
+                self.profile.fails[name], self.details[name] = outcome.failure, outcome.detail
+                return
+            self.profile.loads[name] = set()
+
+    def run(self) -> Profile:
+        model, profile, provenance = self.model, self.profile, self.trials.provenance
+        ranks = {v.ndim for k, v in model.tensors.items() if v.ndim > 1 and model.is_expert(k)}
+        has_stacks = 3 in ranks
+        forms = ("", *FORMS) if has_stacks else ("", "/split", "/wide") if ranks else ("",)
+        add_names(profile, model, provenance, self.trials.adapter.structure(model.folder))
+        for form in forms:
+            output = self.quantize("row" + form, frozenset())
+            self.linear.update(map(model.pattern_of, [] if output.status else output.quantized))
+        add_fused(profile, model, provenance, self.linear)
+        for recipe in RECIPES if has_stacks else list(RECIPES)[:-1]:
+            for form in forms:
+                # Wide experts are tried where they are needed, and once in each family.
+                is_needed = has_stacks or recipe + "/split" not in profile.loads
+                if form != "/wide" or is_needed or recipe in ("row", "mxfp4", "fp8"):
+                    self.derive_key(recipe + form)
+        for family in FAMILIES:
+            for of_experts in (False, True):
+                self.derive_partly_wide(family, of_experts)
+        profile.linear = {glob_for(pattern) for pattern in self.linear}
+        return profile
