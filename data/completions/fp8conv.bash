@@ -7,10 +7,11 @@ _fp8conv() {
   [[ $previous == = ]] && previous=${COMP_WORDS[COMP_CWORD - 2]}
 
   case $previous in
+    --for) choices='vllm sglang transformers diffusers comfyui' ;;
     --format) choices='e4m3 e5m2 e4m3fnuz e5m2fnuz e4m7 e3m2 e2m3 e2m1 mxfp8 mxfp6 mxfp4 nvfp4' ;;
     --scale) choices='row tensor group:128 block' ;;
     --scale-type) choices='f32 bf16 f16 pow2' ;;
-    --layout) choices='compressed-tensors fp8 comfyui native' ;;
+    --layout) choices='compressed-tensors fp8 gpt-oss comfyui native' ;;
     --round) choices='nearest stochastic' ;;
     --nonfinite) choices='error saturate' ;;
     --overflow) choices='saturate nonfinite' ;;
@@ -20,11 +21,11 @@ _fp8conv() {
     --device) choices='auto cpu cuda' ;;
     *)
       if [[ $word == -* ]]; then
-        choices='--alpha --container --device --dry-run --dtype --exclude --force --format --gate
-          --gzip --help --html --include --json --keep-above --layout --limit --max-error --measure
-          --memory --no-report --nonfinite --only --output --overflow --part --quiet --report
-          --resume --round --scale --scale-type --search --seed --select --shape --single-rounding
-          --split --sync --threads --to --up --up-bias --version'
+        choices='--alpha --container --device --dry-run --dtype --exclude --for --force --format
+          --gate --gzip --help --html --include --json --keep-above --layout --limit --max-error
+          --measure --memory --no-report --nonfinite --only --output --overflow --part --quiet
+          --report --resume --round --scale --scale-type --search --seed --select --shape
+          --single-rounding --split --sync --threads --to --up --up-bias --version'
       elif ((COMP_CWORD == 1)); then
         choices='quantize dequantize convert swiglu inspect verify compare'
       fi

@@ -13,10 +13,11 @@ _arguments -s -S \
     verify\:"check that a checkpoint is sound"
     compare\:"measure the error of B against A"))' \
   '*:input:_files' \
+  '--for=[engines that must load it]:engine:_sequence compadd - vllm sglang transformers diffusers comfyui' \
   "--format=[number format]:format:($formats)" \
   '--scale=[what shares a scale]:scale:(row tensor group\:128 block)' \
   '--scale-type=[type of the stored scales]:type:(f32 bf16 f16 pow2)' \
-  '--layout=[whose names and config to write]:layout:(compressed-tensors fp8 comfyui native)' \
+  '--layout=[whose names and config to write]:layout:(compressed-tensors fp8 gpt-oss comfyui native)' \
   '--round=[rounding]:rounding:(nearest stochastic)' \
   '--seed=[seed of stochastic rounding]:seed: ' \
   '--search[choose each scale for least squared error]' \

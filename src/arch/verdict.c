@@ -147,6 +147,16 @@ static Fp8Verdict judge_layout(const Fp8Usage *usage, Fp8Engine engine) {
     return (Fp8Verdict){0};
 }
 
+static Fp8Verdict judge_head(const Fp8Usage *usage, Fp8Engine engine) {
+    const Fp8RecipeTrial *trial = fp8_architecture_trial(
+        usage->architecture, engine,
+        fp8_label("%s+head", fp8_recipe_key(usage->layout, &usage->recipe).text).text);
+    if (!trial)
+        return (Fp8Verdict){FP8_UNTESTED, {"went untested with this model's head quantized"}, NULL};
+    return trial->loading == FP8_LOADS ? (Fp8Verdict){0}
+                                       : failure_in(trial, "this model with its head quantized");
+}
+
 // Some linear layers of a type that can be quantized are wide, so the ignore list has to work.
 static Fp8Verdict judge_partly_wide(const Fp8Usage *usage, Fp8Engine engine, bool experts) {
     const Fp8Layout *layout = usage->layout;
@@ -182,6 +192,7 @@ static Fp8Verdict judge_by_catalog(const Fp8Usage *usage, Fp8Engine engine) {
             {"will fail in generate(), since the config lacks \"dequantize\": true"},
             NULL};
     const char *unknown = NULL;
+    Fp8Verdict unusual = {0};
     bool partly_wide[2] = {false, false}; // other layers, and experts
     for (size_t i = 0; i < architecture->types.count; i++) {
         const Fp8LayerType *type = architecture->types.items[i];
@@ -192,21 +203,22 @@ static Fp8Verdict judge_by_catalog(const Fp8Usage *usage, Fp8Engine engine) {
                                 fp8_label("will refuse or misread %.160s, which it takes only wide",
                                           type->pattern + 1),
                                 NULL};
-        if (usage->uses[i] & USED_QUANTIZED && !known)
+        if (usage->uses[i] & USED_QUANTIZED && fp8_ends_with(type->pattern, ".lm_head"))
+            unusual = judge_head(usage, engine);
+        else if (usage->uses[i] & USED_QUANTIZED && !known)
             unknown = type->pattern + 1;
         partly_wide[!!(usage->uses[i] & USED_BY_EXPERTS)] |=
             usage->uses[i] & USED_WIDE && known && type->is_linear && !needs_wide &&
             !usage->layout->only_stacks &&
             !(usage->uses[i] & USED_BY_EXPERTS && usage->experts == FP8_EXPERTS_WIDE);
     }
-    Fp8Verdict partly = {0};
     for (int experts = 0; experts < 2; experts++) {
         const Fp8Verdict one =
-            partly_wide[experts] ? judge_partly_wide(usage, engine, experts) : partly;
-        partly = one.loading > partly.loading ? one : partly;
+            partly_wide[experts] ? judge_partly_wide(usage, engine, experts) : unusual;
+        unusual = one.loading > unusual.loading ? one : unusual;
     }
-    if (fp8_loading_fails(partly.loading))
-        return partly;
+    if (fp8_loading_fails(unusual.loading))
+        return unusual;
     if (!own)
         return (Fp8Verdict){FP8_UNTESTED, {"went untested with this architecture"}, NULL};
     if (!fp8_equal(own->text_type, architecture->text_type))
@@ -217,7 +229,7 @@ static Fp8Verdict judge_by_catalog(const Fp8Usage *usage, Fp8Engine engine) {
                             NULL};
     if (!trial || usage->facts & UNUSUAL_BLOCKS)
         return (Fp8Verdict){FP8_UNTESTED, {"went untested with this model in this recipe"}, NULL};
-    return partly;
+    return unusual;
 }
 
 Fp8Verdict fp8_judge(const Fp8Usage *usage, Fp8Engine engine) {

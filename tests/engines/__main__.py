@@ -8,12 +8,14 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from tests.engines import catalog
+from tests.engines import catalog, tables
 from tests.engines.catalog import Profile
 from tests.engines.folders import CACHE, ZOOS, in_zoo_process
 from tests.engines.pool import Answer, run_cases
 
 RECIPES = "row,tensor,block,group,mxfp8,nvfp4,mxfp4,fp8,gpt-oss"
+# Their faults are those of a size or a type, which src/arch/verdict.c knows for any architecture.
+ONLY_CHECKED = "served/llama+f16", "served/llama+ragged", "served/qwen3_moe+ragged"
 SAVE_EVERY = 20  # models, so that a run that is stopped keeps most of its work
 
 
@@ -32,8 +34,10 @@ def parse_arguments() -> argparse.Namespace:
 def cases_for(engine: str, options: argparse.Namespace) -> list[str]:
     if options.command == "derive":
         cases = in_zoo_process("list", *ZOOS[engine]).split()
+        cases = [case for case in cases if case not in ONLY_CHECKED]
     else:
         cases = [case for profile in catalog.read(engine) for case in profile.cases]
+        cases += ONLY_CHECKED
     globs = options.case or ["*"]
     chosen = list(dict.fromkeys(case for glob in globs for case in fnmatch.filter(cases, glob)))
     in_zoo_process("build", *chosen)
@@ -84,6 +88,8 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         cache = CACHE / "outcomes" if options.reuse else Path(scratch)
         faults = sum(run_engine(engine, options, cache) for engine in options.engine or ZOOS)
+    if options.command == "derive":
+        tables.PAGE.write_text(tables.current_page())
     return int(faults > 0)
 
 

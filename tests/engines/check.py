@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tests.engines.derive import FAMILIES, exclusions
+from tests.engines.tables import NAMES
 from tests.engines.trial import RECIPES, Output, Trials, run
 from tests.support.tool import CHECK_FAILED
 
-NAMES = {"transformers": "transformers", "vllm": "vLLM", "sglang": "SGLang"}
 ADVICE = re.compile(r"(?:use|;) --for ([a-z,]+)((?: --[a-z]+ [\w:-]+)*)")
 
 
@@ -57,6 +57,8 @@ class Check:
             output = self.attempt(options)
             self.attempt([*named, *options])
             if not output.status and recipe in (recipes[0] for recipes in FAMILIES.values()):
+                if self.trials.model.head:
+                    self.attempt([*options, "--include", self.trials.model.head])
                 for of_experts in (False, True):
                     for more in exclusions(self.trials.model, output.quantized, of_experts):
                         self.attempt([*options, *more])

@@ -151,15 +151,32 @@ class Derivation:
         if first.failure:
             self.details[key] = first.detail
 
+    def recall(self, key: str) -> frozenset[str]:
+        """Takes up the settings with which this key loads, and returns the wide layers."""
+        globs = self.profile.loads[key]
+        self.settings = globs & {EARLY_DECOMPRESSION}
+        return frozenset(p for p in self.linear if any(p.endswith(g.lstrip("*")) for g in globs))
+
+    def derive_head(self, recipe: str) -> None:
+        key = next((recipe + f for f in ("", *FORMS) if recipe + f in self.profile.loads), None)
+        if not key or not self.model.head:
+            return
+        output = self.quantize(key, self.recall(key), ["--include", self.model.head])
+        if output.status or self.model.head not in output.quantized:
+            return
+        outcome, name = self.trials.load(output), f"{recipe}+head"
+        if outcome.failure:
+            self.profile.fails[name], self.details[name] = outcome.failure, outcome.detail
+        else:
+            self.profile.loads[name] = set()
+
     def derive_partly_wide(self, family: str, of_experts: bool) -> None:
         forms = FORMS[:2] if of_experts else ("", *FORMS)
         keys = [recipe + form for form in forms for recipe in FAMILIES[family]]
         key = next((key for key in keys if key in self.profile.loads), None)
         if not key:
             return
-        globs = self.profile.loads[key]
-        self.settings = globs & {EARLY_DECOMPRESSION}
-        wide = frozenset(p for p in self.linear if any(p.endswith(g.lstrip("*")) for g in globs))
+        wide = self.recall(key)
         name = f"{family}+{'experts' if of_experts else 'partly'}"
         for options in exclusions(self.model, self.quantize(key, wide).quantized, of_experts):
             output = self.quantize(key, wide, options)
@@ -188,6 +205,7 @@ class Derivation:
                 is_needed = has_stacks or recipe + "/split" not in profile.loads
                 if form != "/wide" or is_needed or recipe in ("row", "mxfp4", "fp8"):
                     self.derive_key(recipe + form)
+            self.derive_head(recipe)
         for family in FAMILIES:
             for of_experts in (False, True):
                 self.derive_partly_wide(family, of_experts)

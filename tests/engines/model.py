@@ -46,6 +46,10 @@ class Model:
     def tensors(self) -> dict[str, Tensor]:
         return read_tensors(self.folder)
 
+    @cached_property
+    def head(self) -> str | None:
+        return next((name for name in self.tensors if name.endswith("lm_head.weight")), None)
+
     def pattern_of(self, name: str) -> str:
         """As src/arch/architecture.c makes it."""
         module = module_of(name)

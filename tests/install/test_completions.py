@@ -27,6 +27,7 @@ SHELLS = {
     ),
 }
 WITH_CHOICES = [
+    "for",
     "format",
     "scale",
     "scale-type",

@@ -38,7 +38,8 @@ def build(case: str, folder: Path) -> None:
         else modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
     )
     torch.manual_seed(0)
-    model = getattr(transformers, classes[model_type])(tiny_config(case)).to(torch.bfloat16)
+    dtype = torch.float16 if variant == "f16" else torch.bfloat16
+    model = getattr(transformers, classes[model_type])(tiny_config(case)).to(dtype)
     model.save_pretrained(folder, save_original_format=model_type not in STACKED)
 
     config_file, weights_file = folder / "config.json", folder / "model.safetensors"

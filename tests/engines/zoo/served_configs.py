@@ -90,6 +90,7 @@ _GEMMA4_MOE = {
     "num_global_key_value_heads": 1,
     "hidden_size_per_layer_input": 0,
 }
+_RAGGED = {"hidden_size": 192, "num_attention_heads": 3, "num_key_value_heads": 1, "head_dim": 64}
 
 # What the text model of a case needs beyond TEXT_SIZES. A variant adds to its type's entry.
 TEXT: dict[str, Settings] = {
@@ -159,6 +160,8 @@ TEXT: dict[str, Settings] = {
     "lfm2": _CONV | {"block_auto_adjust_ff_dim": False},
     "lfm2_moe": _CONV,
     "llama": {},
+    "llama+f16": {},
+    "llama+ragged": _RAGGED | {"intermediate_size": 336},
     "llama+tied": {"tie_word_embeddings": True, "num_key_value_heads": 1},
     "llama4": {"num_experts_per_tok": 1, "interleave_moe_layer_step": 2},
     "llava": {},
@@ -193,6 +196,7 @@ TEXT: dict[str, Settings] = {
     "qwen3_5_moe": _QWEN3_5 | _OBLONG,
     "qwen3_5_moe+mtp": {},
     "qwen3_moe": {"head_dim": 128},
+    "qwen3_moe+ragged": {"moe_intermediate_size": 192},
     "qwen3_next": _LINEAR,
     "qwen3_next+mtp": {},
     "qwen3_vl": _QWEN3_VL,
