@@ -111,3 +111,35 @@ bool fp8_json_size(uint64_t *size, const cJSON *number) {
     *size = (uint64_t)number->valuedouble;
     return (double)*size == number->valuedouble;
 }
+
+static void walk_inside(const Fp8JsonPlace *parent, Fp8JsonVisitor *visit, void *context) {
+    size_t index = 0;
+    FP8_JSON_EACH (value, parent->value) {
+        const Fp8JsonPlace place = {parent, value, value->string ? value->string : "", index++};
+        if (visit(context, &place))
+            walk_inside(&place, visit, context);
+    }
+}
+
+void fp8_json_walk(const cJSON *root, Fp8JsonVisitor *visit, void *context) {
+    walk_inside(&(Fp8JsonPlace){.value = root, .key = ""}, visit, context);
+}
+
+// A path that is too long loses its start, since the last keys tell most.
+Fp8Label fp8_json_path(const Fp8JsonPlace *place) {
+    enum { LONGEST = 120 };
+    Fp8Label path = {""};
+    for (; place->parent && strlen(path.text) < LONGEST; place = place->parent)
+        path = place->value->string
+                   ? fp8_label("%s%.80s%s", place->parent->parent ? "." : "", place->key, path.text)
+                   : fp8_label("[%zu]%s", place->index, path.text);
+    return place->parent ? fp8_label("..%s", path.text) : path;
+}
+
+bool fp8_json_is_hidden(const Fp8JsonPlace *place) {
+    for (; place->parent; place = place->parent)
+        for (const cJSON *later = place->value->next; later && later->string; later = later->next)
+            if (fp8_equal(later->string, place->key))
+                return true;
+    return false;
+}

@@ -3,7 +3,7 @@
 
 #include <cJSON.h>
 
-#include "base/error.h"
+#include "base/text.h"
 
 enum { FP8_MAX_JSON_BYTES = 100000000, FP8_MAX_JSON_DEPTH = 64 };
 
@@ -15,6 +15,24 @@ bool fp8_json_parse(cJSON **json, const char *text, size_t size, const char *wha
 const cJSON *fp8_json_get(const cJSON *object, const char *key);
 const char *fp8_json_get_string(const cJSON *object, const char *key); // "" if there is none
 bool fp8_json_size(uint64_t *size, const cJSON *number); // an exact integer, not negative
+
+// A value and the way to it. The root's place has no parent.
+typedef struct Fp8JsonPlace {
+    const struct Fp8JsonPlace *parent;
+    const cJSON *value;
+    const char *key; // "" for the root and in an array
+    size_t index;
+} Fp8JsonPlace;
+
+// Visits every value below the root, in order, and what is inside those for which it returns true.
+// The parser's limit on nesting bounds the recursion.
+typedef bool Fp8JsonVisitor(void *context, const Fp8JsonPlace *place);
+void fp8_json_walk(const cJSON *root, Fp8JsonVisitor *visit, void *context);
+
+Fp8Label fp8_json_path(const Fp8JsonPlace *place); // such as stages[1].text_config.dtype
+
+// Whether a later member with the same key hides this value, or one that holds it.
+bool fp8_json_is_hidden(const Fp8JsonPlace *place);
 
 #define FP8_JSON_EACH(item, parent)                                                              \
     for (const cJSON *item /* NOLINT(bugprone-macro-parentheses) */ = (parent) ? (parent)->child \

@@ -1,6 +1,5 @@
 #include "base/json_edit.h"
 
-#include "base/json.h"
 #include "base/names.h"
 #include "base/text.h"
 
@@ -23,7 +22,7 @@ static const char *skip_string(const char *at) {
 
 static const char *skip_value(const char *at) {
     if (*at != '{' && *at != '[')
-        return *at == '"' ? skip_string(at) : at + strcspn(at, ",}" SPACE);
+        return *at == '"' ? skip_string(at) : at + strcspn(at, ",}]" SPACE);
     int depth = 0;
     do {
         depth += (*at == '{' || *at == '[') - (*at == '}' || *at == ']');
@@ -32,13 +31,17 @@ static const char *skip_value(const char *at) {
     return at;
 }
 
+static const char *skip_key(const char *key) {
+    return skip_space(skip_space(skip_string(key)) + 1);
+}
+
 // `separator` is the object's opening brace, or what follows a member.
 static bool read_member(Member *member, const char *separator) {
     if (*separator == '}' || *skip_space(separator + 1) == '}')
         return false;
     member->lead = separator + 1;
     member->key = skip_space(member->lead);
-    member->value = skip_space(skip_space(skip_string(member->key)) + 1);
+    member->value = skip_key(member->key);
     member->end = skip_value(member->value);
     return true;
 }
@@ -126,4 +129,50 @@ const char *fp8_json_edit(Fp8Arena *arena, const char *text, const char *parent,
     fp8_text_add(&out, value ? set_member(&out, text, object, key, value)
                              : remove_members(&out, text, object, key));
     return fp8_text_finish(&out, arena);
+}
+
+typedef struct {
+    Fp8Text out;
+    Fp8JsonEditor *edit;
+    void *context;
+} Pass;
+
+// Returns the value's end. cJSON keeps repeated keys, so its children are in step with the text.
+static const char *copy_edited(Pass *pass, const char *start, const Fp8JsonPlace *parent) {
+    if (!parent->value->child) {
+        const char *end = skip_value(start);
+        fp8_text_append(&pass->out, start, (size_t)(end - start));
+        return end;
+    }
+    fp8_text_append(&pass->out, start, 1);
+    const char *separator = start;
+    const char *end = start + 1;
+    bool any_kept = false;
+    size_t index = 0;
+    FP8_JSON_EACH (child, parent->value) {
+        const Fp8JsonPlace place = {parent, child, child->string ? child->string : "", index++};
+        const char *first = skip_space(separator + 1);
+        const char *value = child->string ? skip_key(first) : first;
+        const char *edited = pass->edit(pass->context, &place);
+        if (!edited || *edited) {
+            const char *from = any_kept ? end : separator + 1;
+            fp8_text_append(&pass->out, from, (size_t)(value - from));
+            fp8_text_add(&pass->out, edited ? edited : "");
+            any_kept = true;
+        }
+        end = edited ? skip_value(value) : copy_edited(pass, value, &place);
+        separator = skip_space(end);
+    }
+    fp8_text_append(&pass->out, end, (size_t)(separator + 1 - end));
+    return separator + 1;
+}
+
+const char *fp8_json_edit_all(Fp8Arena *arena, const char *text, const cJSON *root,
+                              Fp8JsonEditor *edit, void *context) {
+    Pass pass = {.edit = edit, .context = context};
+    const char *start = strchr(text, '{');
+    fp8_text_append(&pass.out, text, (size_t)(start - text));
+    const char *end = copy_edited(&pass, start, &(Fp8JsonPlace){.value = root, .key = ""});
+    fp8_text_add(&pass.out, end);
+    return fp8_text_finish(&pass.out, arena);
 }
