@@ -2,6 +2,7 @@
 
 #include <regex.h>
 
+#include "arch/claims.h"
 #include "arch/fusion.h"
 #include "arch/roles.h"
 
@@ -184,7 +185,7 @@ static bool check_ignore_list(Auditor *self) {
     const Fp8Contents *contents = self->architecture->contents;
     const cJSON *json = contents->config.quantization;
     const Fp8Layout *layout = contents->config.layout;
-    if (!layout || !layout->lists_wide)
+    if (!layout || !layout->lists_wide || contents->config.has_other_names)
         return true;
     const bool by_targets = layout->has_groups;
     if (fp8_json_get(json, "quantized_layers"))
@@ -225,9 +226,11 @@ static const char *activation_scale_wanted(const Fp8Config *config) {
 static bool is_misspelt(const Fp8Config *config, const Fp8Weight *weight) {
     const Fp8Layout *layout = config->layout;
     const char *scales = weight->scales.tensor->name;
-    // Loaders of blocks take either of DeepSeek's names, but not the usual one.
+    // Loaders of blocks take either of DeepSeek's names, and the usual one only for FP4 experts.
     if (!layout || !layout->checks_suffixes)
         return cJSON_IsArray(fp8_json_get(config->quantization, "weight_block_size")) &&
+               !(weight->codes.format == FP8_E2M1 &&
+                 fp8_claims_fp4_experts(config->quantization)) &&
                fp8_ends_with(scales, fp8_compressed_tensors.scale_suffix);
     const bool wants_packed = weight->codes.format == FP8_E2M1 && *layout->packed_suffix;
     return !fp8_ends_with(scales, layout->scale_suffix) ||

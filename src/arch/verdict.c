@@ -1,6 +1,7 @@
 #include "arch/verdict.h"
 
 #include "arch/diffusion.h"
+#include "arch/mistral.h"
 #include "base/checked.h"
 
 enum { USED_WIDE = 1, USED_QUANTIZED = 2, USED_BY_EXPERTS = 4 };
@@ -123,7 +124,13 @@ static Fp8Verdict judge_layout(const Fp8Usage *usage, Fp8Engine engine) {
     const bool is_language = FP8_LANGUAGE_ENGINES >> engine & 1;
     if (is_language && usage->architecture->is_diffusion)
         return (Fp8Verdict){FP8_RAISES, {"cannot load a diffusion model"}, NULL};
-    if (is_language && !(usage->is_folder && contents->checkpoint->config.json))
+    const bool reads_params =
+        engine == FP8_VLLM && usage->is_folder && fp8_mistral_params(contents->checkpoint);
+    if (reads_params && usage->layout && usage->layout->engines >> engine & 1 &&
+        !fp8_mistral_takes(contents->checkpoint, &usage->recipe))
+        return (Fp8Verdict){
+            FP8_RAISES, {"cannot load this model and recipe in Mistral's own format"}, NULL};
+    if (is_language && !reads_params && !(usage->is_folder && contents->checkpoint->config.json))
         return (Fp8Verdict){
             FP8_RAISES,
             {"cannot load quantized weights without a model folder and its config.json"},

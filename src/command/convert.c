@@ -151,6 +151,7 @@ static bool execute(Conversion *self) {
     bool over = false;
     if (!note_values(self) || !fp8_report_add_findings(report, &model->findings, FP8_BROKEN) ||
         !fp8_report_add_findings(report, &self->plan.choices.notes, FP8_BROKEN) ||
+        !fp8_report_add_left_out(report, &self->plan.left_out) ||
         !fp8_report_add_rows(report, &self->plan, &self->results, runs) ||
         (settings->has_max_error &&
          !fp8_report_check_budget(report, first_row, settings->max_error, &over)) ||

@@ -7,6 +7,9 @@
 enum { MAX_DEPTH = 16 };
 
 #define DUPLICATE "another copy of the weights"
+#define WEIGHTS "*.safetensors *.pth *.pt *.ckpt *.bin"
+#define SIDE_CONFIGS \
+    "*config*.json params.json quant*.json *config*.yaml *config*.yml *recipe*.yaml *recipe*.yml"
 
 static const struct {
     const char *globs, *reason;
@@ -33,6 +36,7 @@ typedef struct {
     Fp8Model *model;
     Fp8Names taken;
     const char *index_name;
+    Fp8Checkpoint *subject; // what the configs in the folder at hand describe; may be NULL
 } Walk;
 
 static bool is_shard_or_index(const char *name) {
@@ -44,7 +48,12 @@ static bool leave_out(Fp8Model *model, const char *name, const char *reason) {
     return path && FP8_APPEND(model->arena, model->left_out, (Fp8Pair){path, reason});
 }
 
-static bool add_extra(Fp8Model *model, const char *name) {
+static bool is_side_config(const char *name) {
+    const char *base = fp8_base_name(name);
+    return fp8_matches_any(base, SIDE_CONFIGS) && !fp8_matches_any(base, "tokenizer* .*");
+}
+
+static bool add_extra(Fp8Model *model, Fp8Checkpoint *subject, const char *name) {
     Fp8Arena *arena = model->arena;
     Fp8File *file = fp8_model_open_file(model, name);
     if (!file)
@@ -61,7 +70,8 @@ static bool add_extra(Fp8Model *model, const char *name) {
              "it is a Git LFS pointer, not the file itself; fetch that with git lfs pull")))
         return false;
     return fp8_source_size(file->source, &contents.shape.dims[0], arena->error) &&
-           fp8_file_add_tensor(file, arena, &contents) && FP8_APPEND(arena, model->extras, file);
+           fp8_file_add_tensor(file, arena, &contents) && FP8_APPEND(arena, model->extras, file) &&
+           (!subject || !is_side_config(name) || fp8_model_add_side_config(model, subject, file));
 }
 
 // A safetensors file that the index does not name is stale, or else an addition such as MTP layers.
@@ -90,7 +100,7 @@ static const char *reason_to_leave_out(const char *name, Role role) {
             return unwanted[i].reason;
     if (role != HOLDS_OTHER && fp8_is_index_name(name))
         return "the index of another copy of the weights";
-    const bool is_weights = fp8_matches_any(base, "*.safetensors *.pth *.pt *.ckpt *.bin");
+    const bool is_weights = fp8_matches_any(base, WEIGHTS);
     return is_weights && (role == HOLDS_COMPONENTS || role == HOLDS_DUPLICATES) ? DUPLICATE : NULL;
 }
 
@@ -126,7 +136,7 @@ static bool visit_entry(Walk *walk, Fp8Checkpoint *checkpoint, const char *name,
         return fp8_model_read_document(&checkpoint->modelopt_config, model, name);
     if (checkpoint && fp8_has_extension(name, ".safetensors"))
         return add_stray(model, checkpoint, name);
-    return add_extra(model, name);
+    return add_extra(model, walk->subject, name);
 }
 
 static bool visit(Walk *walk, const char *folder, Role role, int depth) {
@@ -143,10 +153,12 @@ static bool visit(Walk *walk, const char *folder, Role role, int depth) {
                    MAX_DEPTH) ||
                FP8_LOCATE(arena->error, path, NULL);
     bool has_weights = depth == 0 && walk->index_name;
+    bool has_own_subject = false;
     for (size_t i = 0; i < names.count; i++) {
         if (depth == 0 && !walk->index_name && fp8_equal(names.items[i], "model_index.json"))
             role = HOLDS_COMPONENTS;
         has_weights |= is_shard_or_index(names.items[i]);
+        has_own_subject |= role != HOLDS_DUPLICATES && fp8_matches_any(names.items[i], WEIGHTS);
         if (!(names.items[i] = fp8_path_join(arena, folder, names.items[i])))
             return false;
     }
@@ -160,10 +172,15 @@ static bool visit(Walk *walk, const char *folder, Role role, int depth) {
             return false;
         checkpoint->component = depth ? folder : NULL;
     }
+    // A subfolder's weights are copied as they are, so their configs stay true.
+    Fp8Checkpoint *outer_subject = walk->subject;
+    if (checkpoint || has_own_subject)
+        walk->subject = checkpoint;
     for (size_t i = 0; i < names.count; i++)
         if (!fp8_names_get(&walk->taken, names.items[i]) &&
             !visit_entry(walk, checkpoint, names.items[i], role, depth))
             return false;
+    walk->subject = outer_subject;
     return true;
 }
 

@@ -5,7 +5,7 @@
 #include "container/foreign.h"
 #include "io/files.h"
 
-enum { FILES_KEPT_OPEN = 64 };
+enum { FILES_KEPT_OPEN = 64, LARGEST_SIDE_CONFIG = 16 << 20 };
 
 bool fp8_is_index_name(const char *name) {
     return strcasestr(fp8_base_name(name), ".safetensors.") &&
@@ -100,6 +100,25 @@ bool fp8_model_read_document(Fp8Document *document, Fp8Model *model, const char 
     return fp8_findings_add_error(&model->findings, model->arena, FP8_BROKEN);
 }
 
+// The model works without it, so what it holds is never an error.
+bool fp8_model_add_side_config(Fp8Model *model, Fp8Checkpoint *checkpoint, const Fp8File *file) {
+    Fp8Arena *arena = model->arena;
+    uint64_t size;
+    if (!fp8_source_size(file->source, &size, arena->error))
+        return false;
+    if (size > LARGEST_SIDE_CONFIG)
+        return true;
+    char *text = FP8_NEW(arena, char, size + 1);
+    if (!text || !fp8_source_read(file->source, text, size, 0, true, arena->error) ||
+        !FP8_APPEND(arena, checkpoint->side_configs,
+                    (Fp8Document){file->path, file->name, text, NULL}))
+        return false;
+    Fp8Document *added = &checkpoint->side_configs.items[checkpoint->side_configs.count - 1];
+    Fp8Error error;
+    return fp8_json_parse(&added->json, text, size, "the file", &error) ||
+           !fp8_error_is_transient(&error) || FP8_FAIL_MEMORY(arena->error);
+}
+
 const Fp8File *fp8_model_file_at(const Fp8Model *model, const struct stat *status) {
     for (size_t i = 0; i < model->opened.count; i++) {
         const Fp8File *file = model->opened.items[i];
@@ -123,9 +142,12 @@ void fp8_model_close(Fp8Model *model) {
     for (size_t i = 0; i < model->opened.count; i++)
         fp8_source_close(model->opened.items[i]->source);
     for (size_t i = 0; i < model->checkpoints.count; i++) {
-        cJSON_Delete(model->checkpoints.items[i]->config.json);
-        cJSON_Delete(model->checkpoints.items[i]->index.json);
-        cJSON_Delete(model->checkpoints.items[i]->modelopt_config.json);
+        const Fp8Checkpoint *checkpoint = model->checkpoints.items[i];
+        cJSON_Delete(checkpoint->config.json);
+        cJSON_Delete(checkpoint->index.json);
+        cJSON_Delete(checkpoint->modelopt_config.json);
+        for (size_t k = 0; k < checkpoint->side_configs.count; k++)
+            cJSON_Delete(checkpoint->side_configs.items[k].json);
     }
     *model = (Fp8Model){0};
 }

@@ -34,3 +34,4 @@ Fp8File *fp8_model_open_file(Fp8Model *model, const char *name);
 Fp8Checkpoint *fp8_model_add_checkpoint(Fp8Model *model);
 bool fp8_model_add_file(Fp8Model *model, Fp8Checkpoint *checkpoint, Fp8File *file);
 bool fp8_model_read_document(Fp8Document *document, Fp8Model *model, const char *name);
+bool fp8_model_add_side_config(Fp8Model *model, Fp8Checkpoint *checkpoint, const Fp8File *file);

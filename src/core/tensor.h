@@ -59,6 +59,8 @@ typedef struct {
     FP8_LIST(Fp8File *) files;
     Fp8Names tensors;
     Fp8Document config, index, modelopt_config;
+    // Other files that may speak of these tensors. One that is not JSON has only its text.
+    FP8_LIST(Fp8Document) side_configs;
 } Fp8Checkpoint;
 
 // A shape's nonzero dimensions multiply to at most FP8_MAX_SIZE once fp8_tensor_size accepted it.

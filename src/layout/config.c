@@ -2,6 +2,7 @@
 
 #include "base/checked.h"
 #include "base/json_edit.h"
+#include "layout/statements.h"
 
 #define KEY "quantization_config"
 
@@ -19,11 +20,62 @@ Fp8Block fp8_config_block(const cJSON *pair) {
     return valid && block.rows && block.cols ? block : (Fp8Block){0, 0};
 }
 
+static const Fp8Layout *layout_of_method(const char *method) {
+    const Fp8Layout *found = NULL;
+    for (const Fp8Layout *const *layout = fp8_layouts; *layout; layout++)
+        if ((*layout)->methods && fp8_matches_any(method, (*layout)->methods))
+            found = *layout;
+    return found;
+}
+
+typedef struct {
+    const cJSON *found;
+    size_t looks_left; // each costs a pass over its neighbours
+} Search;
+
+// The language model's section is preferred, and else the first.
+static bool note_known_section(void *context, const Fp8JsonPlace *place) {
+    Search *search = context;
+    if (!fp8_is_quantization_section(place))
+        return true;
+    if (search->looks_left && layout_of_method(fp8_json_get_string(place->value, "quant_method"))) {
+        search->looks_left--;
+        if ((!search->found || fp8_is_in_main_config(place)) && !fp8_json_is_hidden(place))
+            search->found = place->value;
+    }
+    return false;
+}
+
+static bool may_hold_codes(const Fp8Checkpoint *checkpoint) {
+    for (size_t i = 0; i < checkpoint->files.count; i++)
+        for (size_t k = 0; k < checkpoint->files.items[i]->tensors.count; k++) {
+            const Fp8Tensor *tensor = checkpoint->files.items[i]->tensors.items[k];
+            if (tensor->dtype->bits <= 8 && tensor->shape.rank >= 2)
+                return true;
+        }
+    return false;
+}
+
+// Elsewhere a section may be left over, or be about another model. So it counts only if it can
+// explain something.
+static void look_elsewhere(Fp8Config *config, const Fp8Checkpoint *checkpoint) {
+    const Fp8Document *documents[] = {fp8_mistral_params(checkpoint), &checkpoint->config};
+    for (size_t i = 0; i < FP8_COUNT(documents) && !config->quantization; i++) {
+        Search search = {.looks_left = 64};
+        if (documents[i])
+            fp8_json_walk(documents[i]->json, note_known_section, &search);
+        if (search.found && may_hold_codes(checkpoint)) {
+            config->quantization = search.found;
+            config->method = fp8_json_get_string(search.found, "quant_method");
+            config->path = documents[i]->path;
+            config->has_other_names = true;
+        }
+    }
+}
+
 static bool read_method(Fp8Config *config, Fp8Arena *arena) {
     const cJSON *transforms = fp8_json_get(config->quantization, "transform_config");
-    for (const Fp8Layout *const *layout = fp8_layouts; *layout; layout++)
-        if ((*layout)->methods && fp8_matches_any(config->method, (*layout)->methods))
-            config->layout = *layout;
+    config->layout = layout_of_method(config->method);
     if (transforms && transforms->child)
         return FP8_FAIL(arena->error,
                         "the weights were rotated (transform_config)" FP8_CANNOT_UNDO);
@@ -59,6 +111,7 @@ bool fp8_config_read(Fp8Config *config, Fp8Findings *findings, Fp8Arena *arena,
         config->quantization = fp8_json_get(checkpoint->modelopt_config.json, "quantization");
         config->path = checkpoint->modelopt_config.path;
     }
+    look_elsewhere(config, checkpoint);
     if (fp8_json_get(config->quantization, "quant_algo") ||
         fp8_starts_with(config->method, "modelopt"))
         config->method = "modelopt";

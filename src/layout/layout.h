@@ -21,6 +21,7 @@ typedef struct {
     const char *method;        // "" if there is none
     const Fp8Layout *layout;   // NULL unless the method is known
     const char *path;          // of the file that says so
+    bool has_other_names;      // it lists modules as a submodel or an engine calls them
     FP8_LIST(Fp8Declared) declared;
     const char *model_type;
     const Fp8Dtype *dtype; // of the dense model; NULL if unknown

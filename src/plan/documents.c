@@ -1,7 +1,9 @@
 #include "plan/documents.h"
 
 #include "arch/ignore_list.h"
+#include "arch/mistral.h"
 #include "base/json_edit.h"
+#include "plan/restate.h"
 
 // Leaves `*text` NULL if nothing is newly quantized.
 static bool write_quantization(const char **text, Fp8Arena *arena, const Fp8Plan *plan,
@@ -31,22 +33,109 @@ static bool write_quantization(const char **text, Fp8Arena *arena, const Fp8Plan
             (*text = fp8_json_edit(arena, *text, NULL, "dequantize", "true")));
 }
 
+typedef struct {
+    Fp8Pairs *documents;
+    Fp8Plan *plan;
+    Fp8Arena *arena;
+    size_t index;
+    const Fp8Checkpoint *checkpoint;
+    Fp8Restating restating;
+} Writer;
+
+static bool add_config(const Writer *self) {
+    const Fp8Restating *restating = &self->restating;
+    Fp8Document config = self->checkpoint->config;
+    const char *quantization = NULL;
+    if (!write_quantization(&quantization, self->arena, self->plan, self->index) ||
+        !(config.text = fp8_restate(restating, &config, quantization)))
+        return false;
+    const char *experts = fp8_restated_experts(restating);
+    if (quantization && fp8_experts_default_to_fp4(restating->config) &&
+        fp8_equal(experts, "\"fp8\"") &&
+        !(config.text = fp8_json_edit(self->arena, config.text, NULL, FP8_EXPERT_DTYPE, experts)))
+        return false;
+    const char *text = restating->keeps || (!quantization && !restating->config->quantization)
+                           ? config.text
+                           : fp8_config_rewrite(self->arena, &config, quantization);
+    return text && FP8_APPEND(self->arena, *self->documents, (Fp8Pair){config.name, text});
+}
+
+// Leaves `*text` NULL, and warns, where announcing it would make vLLM misread the weights.
+static bool write_mistral_quantization(const char **text, const Writer *self,
+                                       const Fp8Document *params) {
+    const Fp8Plan *plan = self->plan;
+    const Fp8Layout *layout = self->restating.layout;
+    Fp8Weights quantized = {0};
+    Fp8Strings ignored = {0};
+    bool loads = layout->engines >> FP8_VLLM & 1;
+    bool ok = FP8_APPEND(self->arena, ignored, "lm_head");
+    for (size_t i = 0; ok && loads && i < plan->choices.decisions.count; i++) {
+        const Fp8Decision *decision = &plan->choices.decisions.items[i];
+        const Fp8Label module = fp8_mistral_module(decision->name);
+        if (decision->recipe.scheme) {
+            loads = *module.text && fp8_mistral_takes(self->checkpoint, &decision->recipe);
+            ok = fp8_weights_extend(&quantized, self->arena, &plan->products.items[i].quantized);
+        } else if (*module.text) {
+            const char *name = fp8_arena_string(self->arena, module.text);
+            ok = name && FP8_APPEND(self->arena, ignored, name);
+        }
+    }
+    if (ok && loads)
+        return (*text = fp8_config_write(self->arena, layout, &quantized, &ignored));
+    return ok && fp8_findings_add(
+                     self->restating.notes, self->arena, FP8_NOTE, params->path, NULL,
+                     "it gets no quantization_config, so no engine will load the output: in "
+                     "Mistral's own format vLLM takes only a dense text model's layers, with one "
+                     "scale for whole heads; use --for vllm, or the model's Hugging Face format");
+}
+
+static bool leave_out(const Writer *self, const Fp8Document *document) {
+    return fp8_names_put(&self->plan->superseded, self->arena, document->name, document) &&
+           FP8_APPEND(self->arena, self->plan->left_out,
+                      (Fp8Pair){document->path, "it describes an earlier quantization"});
+}
+
+// One that needs no change is copied like any other file.
+static bool add_side_config(const Writer *self, const Fp8Document *document) {
+    const Fp8Restating *restating = &self->restating;
+    if (fp8_is_quantization_file(document))
+        return restating->keeps || leave_out(self, document);
+    const char *quantization = NULL;
+    if (restating->layout && document == fp8_mistral_params(self->checkpoint) &&
+        !write_mistral_quantization(&quantization, self, document))
+        return false;
+    if (!document->json) {
+        const char *key = restating->keeps ? NULL : fp8_quantization_key_in(document->text);
+        return !key ||
+               fp8_findings_add(restating->notes, self->arena, FP8_NOTE, document->path, NULL,
+                                "it cannot be read as JSON, so its %s is copied as it is, "
+                                "and may no longer describe the weights; check it in the "
+                                "output",
+                                key);
+    }
+    const char *text = fp8_restate(restating, document, quantization);
+    if (text && quantization)
+        text = fp8_json_edit(self->arena, text, NULL, "quantization_config", quantization);
+    return text &&
+           (fp8_equal(text, document->text) ||
+            (fp8_names_put(&self->plan->superseded, self->arena, document->name, document) &&
+             FP8_APPEND(self->arena, *self->documents, (Fp8Pair){document->name, text})));
+}
+
 bool fp8_plan_documents(Fp8Pairs *documents, Fp8Plan *plan, const Fp8Planning *planning,
                         size_t checkpoint, bool keeps) {
-    Fp8Arena *arena = planning->arena;
-    const Fp8Contents *contents = &planning->input->contents[checkpoint];
-    const Fp8Document *config = &contents->checkpoint->config;
-    const Fp8Document *modelopt = &contents->checkpoint->modelopt_config;
-    const char *quantization = NULL;
-    if (modelopt->json && keeps &&
-        !FP8_APPEND(arena, *documents, (Fp8Pair){modelopt->name, modelopt->text}))
-        return false;
-    if (!config->json)
-        return true;
-    if (!write_quantization(&quantization, arena, plan, checkpoint))
-        return false;
-    const char *text = keeps || (!quantization && !contents->config.quantization)
-                           ? config->text
-                           : fp8_config_rewrite(arena, config, quantization);
-    return text && FP8_APPEND(arena, *documents, (Fp8Pair){config->name, text});
+    const Writer self = {documents,
+                         plan,
+                         planning->arena,
+                         checkpoint,
+                         planning->input->contents[checkpoint].checkpoint,
+                         fp8_restating_for(plan, planning, checkpoint, keeps)};
+    const Fp8Document *modelopt = &self.checkpoint->modelopt_config;
+    bool ok = (!modelopt->json || (keeps ? FP8_APPEND(self.arena, *documents,
+                                                      (Fp8Pair){modelopt->name, modelopt->text})
+                                         : leave_out(&self, modelopt))) &&
+              (!self.checkpoint->config.json || add_config(&self));
+    for (size_t i = 0; ok && i < self.checkpoint->side_configs.count; i++)
+        ok = add_side_config(&self, &self.checkpoint->side_configs.items[i]);
+    return ok;
 }

@@ -177,8 +177,11 @@ bool fp8_place(Fp8Plan *plan, const Fp8Planning *planning) {
         if (!place_checkpoint(&self, i))
             return false;
     for (size_t i = 0; !planning->request->container && i < input->model.extras.count; i++) {
+        const Fp8Product *product = &plan->products.items[self.next++];
+        if (fp8_names_get(&plan->superseded, input->model.extras.items[i]->name))
+            continue;
         Fp8Output *output = add_output(&self, input->model.extras.items[i]->name, &fp8_raw);
-        if (!output || !place_product(output, arena, &plan->products.items[self.next++]) ||
+        if (!output || !place_product(output, arena, product) ||
             !fp8_raw.lay_out(&output->framing, arena, &output->file))
             return false;
     }

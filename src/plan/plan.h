@@ -20,6 +20,8 @@ typedef struct {
     Fp8Choices choices;
     Fp8Products products;
     Fp8Outputs outputs;
+    Fp8Names superseded; // the input's other files that are rewritten or left out, by name
+    Fp8Pairs left_out;   // path and reason
     const Fp8Verdicts
         *verdicts; // one for each checkpoint, from quantize and verify --for; else NULL
 } Fp8Plan;

@@ -2,6 +2,7 @@
 
 #include "arch/audit.h"
 #include "arch/fusion.h"
+#include "arch/statement_audit.h"
 #include "plan/checks.h"
 #include "plan/engine_advice.h"
 #include "plan/patterns.h"
@@ -153,6 +154,7 @@ bool fp8_conclude_verify(Fp8Findings *findings, const Fp8Planning *planning, con
     bool ok = firsts;
     for (size_t i = 0; ok && i < checkpoints; i++)
         ok = fp8_audit(findings, arena, &architectures[i], planning->request->engines) &&
+             fp8_audit_statements(findings, arena, &input->contents[i]) &&
              (!plan->verdicts || judge_engines(findings, planning, &plan->verdicts[i]));
     bool noted = false;
     for (size_t i = 0; i < plan->choices.decisions.count; i++) {

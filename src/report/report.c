@@ -26,6 +26,15 @@ static bool add_layout(Fp8Report *report, Fp8Strings *layouts, const char *layou
     return ok && FP8_APPEND(report->arena, *layouts, layout);
 }
 
+bool fp8_report_add_left_out(Fp8Report *report, const Fp8Pairs *files) {
+    bool ok = true;
+    for (size_t i = 0; ok && i < files->count; i++) {
+        const Fp8Pair pair = {copy_of(report, files->items[i].key, &ok), files->items[i].value};
+        ok = ok && FP8_APPEND(report->arena, report->left_out, pair);
+    }
+    return ok;
+}
+
 bool fp8_report_fill_input(Fp8Report *report, Fp8InputReport *entry, const Fp8Input *input) {
     const Fp8Model *model = &input->model;
     const Fp8File *file = fp8_input_file(input);
@@ -38,12 +47,7 @@ bool fp8_report_fill_input(Fp8Report *report, Fp8InputReport *entry, const Fp8In
             ok = !weights->items[k]->layout ||
                  add_layout(report, &entry->layouts, weights->items[k]->layout);
     }
-    for (size_t i = 0; ok && i < model->left_out.count; i++) {
-        const Fp8Pair pair = {copy_of(report, model->left_out.items[i].key, &ok),
-                              model->left_out.items[i].value};
-        ok = ok && FP8_APPEND(report->arena, report->left_out, pair);
-    }
-    return ok;
+    return ok && fp8_report_add_left_out(report, &model->left_out);
 }
 
 // An endless stream's size is known only from what was done.

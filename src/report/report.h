@@ -76,6 +76,7 @@ typedef struct {
 // These are false, or NULL, only if memory ran out.
 Fp8InputReport *fp8_report_add_input(Fp8Report *report, const char *path);
 bool fp8_report_fill_input(Fp8Report *report, Fp8InputReport *entry, const Fp8Input *input);
+bool fp8_report_add_left_out(Fp8Report *report, const Fp8Pairs *files);
 bool fp8_report_add_rows(Fp8Report *report, const Fp8Plan *plan, const Fp8Results *results,
                          bool measured);
 
