@@ -95,6 +95,15 @@ static bool leave_out(const Writer *self, const Fp8Document *document) {
                       (Fp8Pair){document->path, "it describes an earlier quantization"});
 }
 
+static bool add_modelopt_config(const Writer *self) {
+    const Fp8Document *document = &self->checkpoint->modelopt_config;
+    if (!document->json)
+        return true;
+    return self->restating.keeps ? FP8_APPEND(self->arena, *self->documents,
+                                              (Fp8Pair){document->name, document->text})
+                                 : leave_out(self, document);
+}
+
 // One that needs no change is copied like any other file.
 static bool add_side_config(const Writer *self, const Fp8Document *document) {
     const Fp8Restating *restating = &self->restating;
@@ -130,11 +139,7 @@ bool fp8_plan_documents(Fp8Pairs *documents, Fp8Plan *plan, const Fp8Planning *p
                          checkpoint,
                          planning->input->contents[checkpoint].checkpoint,
                          fp8_restating_for(plan, planning, checkpoint, keeps)};
-    const Fp8Document *modelopt = &self.checkpoint->modelopt_config;
-    bool ok = (!modelopt->json || (keeps ? FP8_APPEND(self.arena, *documents,
-                                                      (Fp8Pair){modelopt->name, modelopt->text})
-                                         : leave_out(&self, modelopt))) &&
-              (!self.checkpoint->config.json || add_config(&self));
+    bool ok = add_modelopt_config(&self) && (!self.checkpoint->config.json || add_config(&self));
     for (size_t i = 0; ok && i < self.checkpoint->side_configs.count; i++)
         ok = add_side_config(&self, &self.checkpoint->side_configs.items[i]);
     return ok;

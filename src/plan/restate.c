@@ -21,11 +21,15 @@ Fp8Restating fp8_restating_for(Fp8Plan *plan, const Fp8Planning *planning, size_
     Fp8Restating self = {planning->arena, &plan->choices.notes,
                          &planning->input->contents[checkpoint].config, .keeps = keeps};
     uint64_t most_elements = 0;
+    bool drops_scales = false;
     for (size_t i = 0; i < plan->choices.decisions.count; i++) {
         const Fp8Decision *decision = &plan->choices.decisions.items[i];
         const Fp8Product *product = &plan->products.items[i];
-        if (decision->checkpoint != checkpoint || decision->action == FP8_DROPPED ||
-            decision->shape.rank < 2 || decision->weight->companion)
+        if (decision->checkpoint != checkpoint)
+            continue;
+        drops_scales |= decision->action == FP8_DROPPED && decision->weight->scales.tensor;
+        if (decision->action == FP8_DROPPED || decision->shape.rank < 2 ||
+            decision->weight->companion)
             continue;
         fp8_holdings_add(&self.holdings, decision->name, held_after(decision, product));
         self.was_quantized |= decision->weight->layout != NULL;
@@ -36,6 +40,8 @@ Fp8Restating fp8_restating_for(Fp8Plan *plan, const Fp8Planning *planning, size_
             self.dense = decision->dtype;
         }
     }
+    if (drops_scales)
+        self.keeps = fp8_any_stays_quantized(&plan->choices.decisions, checkpoint);
     return self;
 }
 

@@ -226,6 +226,14 @@ def test_files_on_the_old_quantization_are_left_out_and_reported(tool):
         assert_mentions(json.dumps(read_report(output)["left_out"]), "recipe.yaml", *stale)
 
 
+def test_convert_removes_the_statements_with_the_last_quantized_weight(tool):
+    model = published(tool, {}, random_tensors({"lm_head.weight": (8, 8)}))
+    write_json(model / "hf_quant_config.json", {})
+    output = tool.convert(model, "--only=lm_head.*")
+    assert read_config(output) == {}
+    assert fingerprint(output).keys() == {"config.json", "model.safetensors"}
+
+
 def test_the_config_of_inference_code_is_updated_or_draws_a_warning(tool):
     model = published(tool, {}, fp4_expert())
     (model / "inference").mkdir()
