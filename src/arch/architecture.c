@@ -153,7 +153,11 @@ const Fp8RecipeTrial *fp8_architecture_trial(const Fp8Architecture *architecture
 bool fp8_engine_needs_wide(const Fp8Architecture *architecture, Fp8Engine engine, const char *key,
                            const Fp8LayerType *type) {
     for (int place = 0; place < FP8_PROFILES; place++) {
-        const Fp8RecipeTrial *trial = fp8_profile_trial(architecture->profiles[engine][place], key);
+        const Fp8Profile *profile = architecture->profiles[engine][place];
+        const Fp8RecipeTrial *trial = fp8_profile_trial(profile, key);
+        // A model of this type without its experts has the same other layers.
+        if (!trial && !architecture->usual_experts)
+            trial = fp8_profile_trial(profile, fp8_label("%s/split", key).text);
         if (trial && fp8_matches_any(type->pattern, trial->wide))
             return true;
     }
@@ -206,14 +210,21 @@ static bool apply_rule(Fp8Strings *names, Fp8Arena *arena, const Fp8Architecture
     return true;
 }
 
+bool fp8_names_by_rules(Fp8Strings *names, Fp8Arena *arena, const Fp8Architecture *architecture,
+                        const char *rules, const char *name) {
+    size_t length;
+    EACH_WORD (rule, length, rules)
+        if (!apply_rule(names, arena, architecture, name, rule, rule + length))
+            return false;
+    return true;
+}
+
 bool fp8_engine_names(Fp8Strings *names, Fp8Arena *arena, const Fp8Architecture *architecture,
                       Fp8Engine engine, const char *name) {
-    size_t length;
     for (int place = 0; place < FP8_PROFILES; place++) {
         const Fp8Profile *profile = architecture->profiles[engine][place];
-        EACH_WORD (rule, length, profile ? profile->names : "")
-            if (!apply_rule(names, arena, architecture, name, rule, rule + length))
-                return false;
+        if (profile && !fp8_names_by_rules(names, arena, architecture, profile->names, name))
+            return false;
     }
     return true;
 }

@@ -59,6 +59,10 @@ bool fp8_needs_early_decompression(const Fp8Architecture *architecture, const ch
 bool fp8_engine_names(Fp8Strings *names, Fp8Arena *arena, const Fp8Architecture *architecture,
                       Fp8Engine engine, const char *name);
 
+// Likewise by a list of rules such as a profile has.
+bool fp8_names_by_rules(Fp8Strings *names, Fp8Arena *arena, const Fp8Architecture *architecture,
+                        const char *rules, const char *name);
+
 // Likewise for the linear layers that no file stores.
 bool fp8_engine_unstored(Fp8Strings *names, Fp8Arena *arena, const Fp8Architecture *architecture,
                          Fp8Engine engine);

@@ -21,7 +21,9 @@ typedef enum {
 typedef struct {
     const char *keys; // globs on a recipe's key, with its form of experts
     Fp8Loading loading;
-    const char *wide; // layers that must stay so for it to load, and "@dequantize" for that setting
+    // Layers that must stay so for it to load, and "@dequantize" for that setting. Under a key for
+    // excluded layers, those that must not.
+    const char *wide;
 } Fp8RecipeTrial;
 
 // One engine with one tiny model. No string is NULL.

@@ -23,6 +23,10 @@ static const struct {
     {"model.encoder.conv1.*", "proj_out"},
 };
 
+// Likewise, the other names that engines usually have for these modules.
+#define USUAL_NAMES \
+    "block_sparse_moe.gate>mlp.router block_sparse_moe.input_linear>block_sparse_moe.experts."
+
 // The end of a module's name, or with `covers_children` of its parent's.
 typedef struct Pattern {
     const char *tail;
@@ -93,8 +97,11 @@ static bool other_names(Fp8Strings *names, const Builder *self, const char *name
     const size_t experts = fp8_experts_length(name);
     const bool is_later_expert = experts && name[experts + 1] >= '1' && name[experts + 1] <= '9';
     names->count = 0;
+    const Fp8Architecture *architecture = self->model->architecture;
     FP8_EACH_ENGINE (engine, is_later_expert ? 0 : self->model->engines)
-        if (!fp8_engine_names(names, self->arena, self->model->architecture, engine, name))
+        if (!fp8_engine_names(names, self->arena, architecture, engine, name) ||
+            (!architecture->profiles[engine][FP8_OWN_PROFILE] &&
+             !fp8_names_by_rules(names, self->arena, architecture, USUAL_NAMES, name)))
             return false;
     return true;
 }

@@ -26,7 +26,7 @@ static const struct {
     Fp8Loading loading; // FP8_LOADS for a caveat
     const char *text;
 } defects[] = {
-    {TRANSFORMERS, "fp8", RAGGED_BLOCKS, FP8_MISREADS,
+    {TRANSFORMERS, "fp8 fp8-group", RAGGED_BLOCKS, FP8_MISREADS,
      "will refuse or misread sizes that are no multiple of the block"},
     {VLLM, "fp8", RAGGED_FUSED, FP8_MISREADS,
      "will misplace the scales of fused layers whose sizes are no multiple of the block, with no "
@@ -164,8 +164,10 @@ static Fp8Verdict judge_head(const Fp8Usage *usage, Fp8Engine engine) {
                                        : failure_in(trial, "this model with its head quantized");
 }
 
-// Some linear layers of a type that can be quantized are wide, so the ignore list has to work.
-static Fp8Verdict judge_partly_wide(const Fp8Usage *usage, Fp8Engine engine, bool experts) {
+// Some layers of this type, which can be quantized, are wide, so the ignore list has to work.
+static Fp8Verdict judge_partly_wide(const Fp8Usage *usage, Fp8Engine engine,
+                                    const Fp8LayerType *type) {
+    const bool experts = usage->uses[type->index] & USED_BY_EXPERTS;
     const Fp8Layout *layout = usage->layout;
     const char *family = !layout->has_groups                         ? layout->name
                          : usage->recipe.scheme->element == FP8_E2M1 ? "4-bit"
@@ -175,10 +177,20 @@ static Fp8Verdict judge_partly_wide(const Fp8Usage *usage, Fp8Engine engine, boo
                                fp8_label("%s+%s", family, experts ? "experts" : "partly").text);
     if (!trial)
         return (Fp8Verdict){FP8_UNTESTED, {"went untested with some of these layers wide"}, NULL};
+    if (fp8_matches_any(type->pattern, trial->wide))
+        return (Fp8Verdict){
+            FP8_MISREADS,
+            fp8_label("will refuse or misread %.160s, which it takes only quantized",
+                      type->pattern + 1),
+            NULL};
     return trial->loading == FP8_LOADS
                ? (Fp8Verdict){0}
                : failure_in(trial, experts ? "this model with some of its experts wide"
                                            : "this model with some of its layers wide");
+}
+
+static Fp8Verdict worse_of(Fp8Verdict a, Fp8Verdict b) {
+    return b.loading > a.loading ? b : a;
 }
 
 static Fp8Verdict judge_by_catalog(const Fp8Usage *usage, Fp8Engine engine) {
@@ -189,9 +201,12 @@ static Fp8Verdict judge_by_catalog(const Fp8Usage *usage, Fp8Engine engine) {
                                       ? NULL
                                       : fp8_architecture_trial(architecture, engine, key.text);
     if (trial && trial->loading != FP8_LOADS)
-        return failure_in(trial, usage->experts == FP8_EXPERTS_WIDE
-                                     ? "this recipe with wide experts"
-                                     : "this model in this recipe");
+        return failure_in(
+            trial, usage->experts == FP8_EXPERTS_WIDE ? "this recipe with wide experts"
+                   : trial == fp8_profile_trial(architecture->profiles[engine][FP8_GENERAL_PROFILE],
+                                                key.text)
+                       ? "most models in this recipe"
+                       : "this model in this recipe");
     if (engine == FP8_TRANSFORMERS && !usage->decompresses_early &&
         fp8_needs_early_decompression(architecture, key.text))
         return (Fp8Verdict){
@@ -199,8 +214,7 @@ static Fp8Verdict judge_by_catalog(const Fp8Usage *usage, Fp8Engine engine) {
             {"will fail in generate(), since the config lacks \"dequantize\": true"},
             NULL};
     const char *unknown = NULL;
-    Fp8Verdict unusual = {0};
-    bool partly_wide[2] = {false, false}; // other layers, and experts
+    Fp8Verdict worst = {0};
     for (size_t i = 0; i < architecture->types.count; i++) {
         const Fp8LayerType *type = architecture->types.items[i];
         const bool known = own && fp8_matches_any(type->pattern, own->linear);
@@ -211,21 +225,16 @@ static Fp8Verdict judge_by_catalog(const Fp8Usage *usage, Fp8Engine engine) {
                                           type->pattern + 1),
                                 NULL};
         if (usage->uses[i] & USED_QUANTIZED && fp8_ends_with(type->pattern, ".lm_head"))
-            unusual = judge_head(usage, engine);
+            worst = worse_of(worst, judge_head(usage, engine));
         else if (usage->uses[i] & USED_QUANTIZED && !known)
             unknown = type->pattern + 1;
-        partly_wide[!!(usage->uses[i] & USED_BY_EXPERTS)] |=
-            usage->uses[i] & USED_WIDE && known && type->is_linear && !needs_wide &&
+        if (usage->uses[i] & USED_WIDE && known && type->is_linear && !needs_wide &&
             !usage->layout->only_stacks &&
-            !(usage->uses[i] & USED_BY_EXPERTS && usage->experts == FP8_EXPERTS_WIDE);
+            !(usage->uses[i] & USED_BY_EXPERTS && usage->experts == FP8_EXPERTS_WIDE))
+            worst = worse_of(worst, judge_partly_wide(usage, engine, type));
     }
-    for (int experts = 0; experts < 2; experts++) {
-        const Fp8Verdict one =
-            partly_wide[experts] ? judge_partly_wide(usage, engine, experts) : unusual;
-        unusual = one.loading > unusual.loading ? one : unusual;
-    }
-    if (fp8_loading_fails(unusual.loading))
-        return unusual;
+    if (fp8_loading_fails(worst.loading))
+        return worst;
     if (!own)
         return (Fp8Verdict){FP8_UNTESTED, {"went untested with this architecture"}, NULL};
     if (!fp8_equal(own->text_type, architecture->text_type))
@@ -236,7 +245,7 @@ static Fp8Verdict judge_by_catalog(const Fp8Usage *usage, Fp8Engine engine) {
                             NULL};
     if (!trial || usage->facts & UNUSUAL_BLOCKS)
         return (Fp8Verdict){FP8_UNTESTED, {"went untested with this model in this recipe"}, NULL};
-    return unusual;
+    return worst;
 }
 
 Fp8Verdict fp8_judge(const Fp8Usage *usage, Fp8Engine engine) {

@@ -20,10 +20,11 @@ enum {
     FP8_DIFFUSION_ENGINES = 1 << FP8_DIFFUSERS | 1 << FP8_COMFYUI,
 };
 
-#define FP8_EACH_ENGINE(engine, set)                        \
-    for (Fp8Engine engine = 0; engine < FP8_ENGINE_COUNT;   \
-         engine++) /* NOLINT(bugprone-macro-parentheses) */ \
-        if ((set) >> (engine)&1)
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define FP8_EACH_ENGINE(engine, set)                                \
+    for (Fp8Engine engine = 0; engine < FP8_ENGINE_COUNT; engine++) \
+        if ((set) >> engine & 1)
+// NOLINTEND(bugprone-macro-parentheses)
 
 const char *fp8_engine_key(Fp8Engine engine);                  // as --for takes it
 bool fp8_engines_parse(Fp8Engines *engines, const char *keys); // adds a list with commas

@@ -18,6 +18,9 @@ const Fp8Layout *fp8_layout_named(const char *name) {
 
 Fp8Label fp8_recipe_key(const Fp8Layout *layout, const Fp8Recipe *recipe) {
     const bool has_one_format = layout->formats && !strpbrk(layout->formats, " *");
+    // Loaders take another path for blocks than for other scales.
+    if (layout == &fp8_block_fp8 && (recipe->block.rows == 1 || recipe->block.rows == FP8_ALL))
+        return fp8_label("fp8-%s", recipe->block.rows == 1 ? "group" : "tensor");
     if (!layout->has_groups)
         return fp8_label(has_one_format ? "%s" : "%s-%s", layout->name, recipe->scheme->name);
     if (recipe->scheme->element != FP8_E4M3 || recipe->scheme->group)

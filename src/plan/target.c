@@ -72,7 +72,8 @@ static void list_candidates(Search *self, Fp8Recipe recipe, bool has_format) {
         add_candidates(self, named ? named : &fp8_compressed_tensors, recipe, false);
         for (const Fp8Layout *const *layout = fp8_layouts; !named && *layout; layout++)
             if (*layout != &fp8_compressed_tensors)
-                add_candidates(self, *layout, recipe, false);
+                add_candidates(self, *layout, recipe,
+                               *layout == &fp8_block_fp8 && recipe.block.rows == 1);
     }
     if (!has_format && !named && !blocks[0].rows && !recipe.scale_format)
         add_candidates(self, &fp8_gpt_oss, with_format(recipe, fp8_gpt_oss.formats), true);

@@ -135,8 +135,8 @@ def test_a_null_member_is_replaced(tool):
 @pytest.mark.parametrize(
     ("layout", "key", "expected"),
     [
-        ("compressed-tensors", "ignore", {"a.block_sparse_moe", r"re:(.*\.)?mlp\.router$"}),
-        ("fp8", "ignored_layers", {"a.block_sparse_moe"}),
+        ("compressed-tensors", "ignore", {"a.block_sparse_moe.experts", r"re:(.*\.)?mlp\.router$"}),
+        ("fp8", "ignored_layers", {"a.block_sparse_moe.experts"}),
     ],
 )
 def test_modules_that_transformers_moves_are_ignored_where_they_land(tool, layout, key, expected):

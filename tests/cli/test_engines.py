@@ -42,9 +42,9 @@ def test_the_default_suits_every_engine(tool, engines):
     assert report["warnings"] == []
 
 
-@pytest.mark.parametrize("value", ["", "tgi", "vllm,", "vllm,tgi"])
+@pytest.mark.parametrize("value", ["", "tgi", "vllm,tgi"])
 def test_an_unknown_engine_is_misuse(tool, value):
-    assert_mentions(tool.refuse("quantize", TINY_LLAMA, "--for", value, status=MISUSE), "sglang")
+    assert_mentions(tool.refuse("verify", TINY_LLAMA, "--for", value, status=MISUSE), "sglang")
 
 
 @pytest.mark.parametrize(

@@ -204,10 +204,10 @@ def test_a_diffusers_folder(tool):
     [
         ("a.o_proj", (192, 320), "--layout=fp8", "transformers row"),
         ("a.o_proj", (32, 128), "--scale=group:32", "vLLM row"),
-        ("a.o_proj", (32, 32), "--layout=native", "transformers compressed-tensors"),
+        ("a.o_proj", (32, 32), "--layout=native", "transformers row"),
         (f"{EXPERTS}.0.down_proj", (128, 128), "--scale=block", "transformers fp8"),
         (f"{EXPERTS}.0.down_proj", (32, 32), "--format=mxfp8", "transformers"),
-        (f"{EXPERTS}.0.down_proj", (32, 32), "--format=nvfp4", "transformers mxfp4"),
+        (f"{EXPERTS}.0.down_proj", (32, 32), "--format=nvfp4", "transformers --for"),
     ],
 )
 def test_a_recipe_that_a_loader_misreads_draws_a_warning(tool, module, shape, option, facts):
@@ -219,7 +219,7 @@ def test_a_recipe_that_a_loader_misreads_draws_a_warning(tool, module, shape, op
 
 
 @pytest.mark.parametrize(
-    "option", ["--scale=row", "--scale=tensor", "--layout=fp8", "--format=nvfp4"]
+    "option", ["--scale=row", "--scale=tensor", "--scale=block", "--format=nvfp4"]
 )
 def test_a_recipe_that_loads_draws_none(tool, option):
     assert read_report(tool.quantize(TINY_LLAMA, option))["warnings"] == []

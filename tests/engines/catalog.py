@@ -101,11 +101,11 @@ def merged(profiles: Iterable[Profile]) -> list[Profile]:
 
 
 def general(engine: str, profiles: list[Profile]) -> Profile:
-    """What fails in nearly every model will fail in one that was never tried."""
+    """What fails in most models is not chosen for one that was never tried."""
     tried = Counter(key for profile in profiles for key in (*profile.loads, *profile.fails))
     result = Profile(ANY_MODEL, engine)
     for key, count in tried.items():
         failures = Counter(profile.fails[key] for profile in profiles if key in profile.fails)
-        if count >= 8 and failures.total() >= 0.9 * count:
+        if count >= 8 and failures.total() >= 2 / 3 * count:
             result.fails[key] = failures.most_common(1)[0][0]
     return result

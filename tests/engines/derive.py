@@ -170,6 +170,20 @@ class Derivation:
         else:
             self.profile.loads[name] = set()
 
+    def culprits(self, key: str, wide: frozenset[str], options: list[str]) -> set[str]:
+        """The layers that cannot be excluded, if all the others can."""
+
+        def fails(chosen: list[str]) -> bool:
+            output = self.quantize(key, wide, chosen)
+            return bool(output.status or self.trials.load(output).failure)
+
+        harmless = [option for option in options if not fails([option])]
+        if not harmless or fails(harmless):
+            return set()
+        names = [option.partition("=")[2] for option in options if option not in harmless]
+        patterns = set(map(self.model.pattern_of, names))
+        return {glob_for(pattern, self.linear - patterns) for pattern in patterns}
+
     def derive_partly_wide(self, family: str, of_experts: bool) -> None:
         forms = FORMS[:2] if of_experts else ("", *FORMS)
         keys = [recipe + form for form in forms for recipe in FAMILIES[family]]
@@ -183,11 +197,14 @@ class Derivation:
             if output.status or not output.quantized:
                 continue
             outcome = self.trials.load(output)
+            culprits = self.culprits(key, wide, options) if outcome.failure else set()
             if outcome.failure:
+                self.details[name] = outcome.detail
+            if outcome.failure and not culprits:
                 self.profile.loads.pop(name, None)
-                self.profile.fails[name], self.details[name] = outcome.failure, outcome.detail
+                self.profile.fails[name] = outcome.failure
                 return
-            self.profile.loads[name] = set()
+            self.profile.loads.setdefault(name, set()).update(culprits)
 
     def run(self) -> Profile:
         model, profile, provenance = self.model, self.profile, self.trials.provenance

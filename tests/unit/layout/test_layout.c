@@ -15,7 +15,8 @@ TEST(names_and_methods_lead_to_one_layout) {
         if (!layout->formats)
             continue;
         const Fp8Recipe usual = {.scheme = fp8_scheme_named("e4m3"), .block = layout->usual_block};
-        assert_true(layout->holds && usual.block.rows && fp8_layout_holds(layout, &usual));
+        assert_non_null(layout->holds);
+        assert_true(layout->only_stacks || (usual.block.rows && fp8_layout_holds(layout, &usual)));
         for (const char *word = layout->formats; *word; word += strspn(word, " ")) {
             const Fp8Label name = fp8_label("%.*s", (int)strcspn(word, " "), word);
             assert_true(fp8_equal(name.text, "*") || fp8_scheme_named(name.text));
@@ -85,6 +86,8 @@ TEST(what_a_layout_describes_is_found_again) {
     const Fp8Block blocks[] = {FP8_PER_TENSOR, FP8_PER_ROW, FP8_USUAL_BLOCK, {1, 64}};
     for (const Fp8Layout *const *layout = fp8_layouts; *layout; layout++) {
         size_t held = 0;
+        if ((*layout)->only_stacks)
+            continue; // it cannot hold a matrix
         for (size_t i = 0; (*layout)->formats && i < FP8_COUNT(formats) * FP8_COUNT(blocks); i++) {
             const Fp8Scheme *scheme = fp8_scheme_named(formats[i / FP8_COUNT(blocks)]);
             const Fp8Recipe recipe = {.scheme = scheme,
