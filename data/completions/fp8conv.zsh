@@ -17,7 +17,7 @@ _arguments -s -S \
   "--format=[number format]:format:($formats)" \
   '--scale=[what shares a scale]:scale:(row tensor group\:128 block)' \
   '--scale-type=[type of the stored scales]:type:(f32 bf16 f16 pow2)' \
-  '--layout=[whose names and config to write]:layout:(compressed-tensors fp8 gpt-oss comfyui native)' \
+  '--layout=[whose names and config to write]:layout:(compressed-tensors fp8 gpt-oss sdnq bfl comfyui native)' \
   '--round=[rounding]:rounding:(nearest stochastic)' \
   '--seed=[seed of stochastic rounding]:seed: ' \
   '--search[choose each scale for least squared error]' \

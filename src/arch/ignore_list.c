@@ -128,6 +128,9 @@ static bool add_stored(Builder *self, const Fp8WideWeight *wide) {
 static bool add_other_name(Builder *self, const char *name) {
     const bool covers_children = fp8_ends_with(name, ".");
     const size_t length = strlen(name) - covers_children;
+    // An engine's name for a draft's experts can be the file's for the model's own.
+    if (fp8_names_get_joined(&self->quantized, name, fp8_experts_length(name), ""))
+        return true;
     if (!self->model->layout->has_groups)
         return add_name(self, name, length);
     if (fp8_tower_length(name) && !covers_children)

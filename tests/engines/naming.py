@@ -11,6 +11,8 @@ from tests.engines.model import Model, module_of
 from tests.engines.provenance import Provenance
 
 EMBEDDING = re.compile(r"(embed\w*|shared|wte)\.weight$")
+# Such a rule says nothing of a deeper model, and its other name may be that of every layer.
+FOR_ONE_LAYER = re.compile(r"(model\.)?layers\.\d")
 
 
 def _shared_start(a: list[str], b: list[str]) -> int:
@@ -63,6 +65,7 @@ def add_names(profile: Profile, model: Model, provenance: Provenance, structure:
         for stored, name in _pairs(sources, listed):
             if name not in (structure.rename(stored), structure.rename(stored + ".")):
                 profile.names.add(rule_for(model, stored, name))
+    profile.names = {rule for rule in profile.names if not FOR_ONE_LAYER.match(rule)}
 
 
 def add_fused(profile: Profile, model: Model, provenance: Provenance, linear: set[str]) -> None:

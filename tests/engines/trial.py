@@ -71,12 +71,12 @@ def run(*arguments: object, catalog: Path | None = None) -> "subprocess.Complete
 
 
 def is_close(name: str, held: Tensor, expected: Tensor) -> bool:
-    """Engines round the product of code and scale, and some the scale, to bf16."""
+    """Engines round the product of code and scale, and some the scale, to bf16 or f16."""
     if held.shape != expected.shape:
         return False
     if name.endswith(REQUANTIZED):
         return _is_near(held, expected, FP8_ERROR)
-    return bool(torch.allclose(held.float(), expected.float(), 2**-6, 1e-9, equal_nan=True))
+    return bool(torch.allclose(held.float(), expected.float(), 2**-6, 2**-23, equal_nan=True))
 
 
 def stack_again(name: str, original: Tensor, slices: Mapping[str, Tensor]) -> Tensor:
