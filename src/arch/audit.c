@@ -5,6 +5,7 @@
 #include "arch/claims.h"
 #include "arch/fusion.h"
 #include "arch/roles.h"
+#include "layout/sdnq.h"
 
 enum { LONGEST_PATTERN = 256 };
 
@@ -180,6 +181,27 @@ static bool check_modules(const Auditor *self, const ModuleList *targets) {
     return true;
 }
 
+static bool check_sdnq_list(const Auditor *self) {
+    const Fp8Contents *contents = self->architecture->contents;
+    for (size_t i = 0; i < contents->weights.count; i++) {
+        const Fp8Weight *weight = contents->weights.items[i];
+        if (weight->shape.rank != 2 ||
+            (!weight->layout &&
+             fp8_layer_role(fp8_layer_kind(contents, weight)) != FP8_ROLE_LINEAR) ||
+            fp8_sdnq_lists_wide(&contents->config, weight->name) == !weight->layout)
+            continue;
+        if (!fp8_findings_add(self->findings, self->arena, FP8_FAULT, fp8_weight_path(weight),
+                              weight->name, "it is %s",
+                              weight->layout
+                                  ? "quantized, but modules_to_not_convert names it, so diffusers "
+                                    "will not apply its scale; take it off that list"
+                                  : "wide, but modules_to_not_convert lacks it, so diffusers will "
+                                    "expect a scale; add it to that list"))
+            return false;
+    }
+    return true;
+}
+
 static bool check_ignore_list(Auditor *self) {
     Fp8Arena *arena = self->arena;
     const Fp8Contents *contents = self->architecture->contents;
@@ -187,6 +209,8 @@ static bool check_ignore_list(Auditor *self) {
     const Fp8Layout *layout = contents->config.layout;
     if (!layout || !layout->lists_wide || contents->config.has_other_names)
         return true;
+    if (layout == &fp8_sdnq)
+        return check_sdnq_list(self);
     const bool by_targets = layout->has_groups;
     if (fp8_json_get(json, "quantized_layers"))
         return true; // ModelOpt's mixed precision lists what is quantized instead

@@ -5,6 +5,8 @@
 
 bool fp8_is_diffusion(const Fp8Contents *contents);
 
-// Why diffusers or ComfyUI misreads this checkpoint in a layout of its own, as a sentence that
-// lacks its subject; else NULL.
-const char *fp8_diffusion_defect(Fp8Engine engine, const Fp8Contents *contents, bool is_folder);
+// Such as a pipeline's text encoder, which diffusers has transformers load.
+bool fp8_is_transformers_model(const Fp8Contents *contents);
+
+// Of a weight with scales. Other writers' files in that layout say nothing of themselves.
+bool fp8_looks_like_bfl(const Fp8Weight *weight);

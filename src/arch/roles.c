@@ -115,7 +115,7 @@ Fp8LayerKind fp8_layer_kind(const Fp8Contents *contents, const Fp8Weight *weight
 
 Fp8LayerKind fp8_layer_kind_in(const Fp8Layout *layout, Fp8LayerKind kind, bool has_config,
                                bool takes_stack) {
-    const bool for_loader = layout->for_engines ? has_config : layout->marker != NULL;
+    const bool for_loader = layout->for_engines ? has_config : layout->engines != 0;
     const bool is_linear =
         kind == FP8_LAYER_KEPT_IN_F32    ? !layout->skips_f32_modules
         : kind == FP8_LAYER_COMPRESSOR   ? !layout->for_engines || !has_config

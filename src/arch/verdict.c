@@ -1,6 +1,7 @@
 #include "arch/verdict.h"
 
 #include "arch/diffusion.h"
+#include "arch/diffusion_limits.h"
 #include "arch/mistral.h"
 #include "base/checked.h"
 
@@ -104,6 +105,9 @@ void fp8_usage_add(Fp8Usage *usage, const Fp8LayerUse *layer) {
     usage->facts |= facts_of(layer);
     if (layer->role == FP8_ROLE_NOT_LINEAR)
         usage->forced_name = layer->name;
+    if (!layer->is_expert &&
+        fp8_diffusion_needs_wide(usage->architecture, FP8_COMFYUI, layer->name, recipe->scheme))
+        usage->only_wide_in_comfyui = layer->name;
     if (layer->type)
         limit_gpus(usage, layer);
 }
@@ -122,7 +126,7 @@ static Fp8Verdict failure_in(const Fp8RecipeTrial *trial, const char *what) {
 static Fp8Verdict judge_layout(const Fp8Usage *usage, Fp8Engine engine) {
     const Fp8Contents *contents = usage->architecture->contents;
     const bool is_language = FP8_LANGUAGE_ENGINES >> engine & 1;
-    if (is_language && usage->architecture->is_diffusion)
+    if (is_language && usage->architecture->is_diffusion && !fp8_is_transformers_model(contents))
         return (Fp8Verdict){FP8_RAISES, {"cannot load a diffusion model"}, NULL};
     const bool reads_params =
         engine == FP8_VLLM && usage->is_folder && fp8_mistral_params(contents->checkpoint);
@@ -141,10 +145,15 @@ static Fp8Verdict judge_layout(const Fp8Usage *usage, Fp8Engine engine) {
     if (!(usage->layout->engines >> engine & 1))
         return (Fp8Verdict){engine == FP8_COMFYUI ? FP8_MISREADS : FP8_RAISES,
                             fp8_label("cannot load the layout %s", usage->layout->name), NULL};
-    const char *defect =
-        is_language ? NULL : fp8_diffusion_defect(engine, contents, usage->is_folder);
-    if (defect)
-        return (Fp8Verdict){FP8_MISREADS, fp8_label("%s", defect), NULL};
+    const Fp8Obstacle *obstacle =
+        fp8_diffusion_obstacle(usage->architecture, engine, usage->layout, usage->is_folder);
+    if (obstacle)
+        return (Fp8Verdict){FP8_MISREADS, fp8_label("%s", obstacle->reason), NULL};
+    if (engine == FP8_COMFYUI && usage->only_wide_in_comfyui)
+        return (Fp8Verdict){FP8_MISREADS,
+                            fp8_label("will refuse or misread %.160s, which it takes only wide",
+                                      usage->only_wide_in_comfyui),
+                            NULL};
     if (usage->facts & FORCED)
         return (Fp8Verdict){
             FP8_MISREADS,
@@ -219,7 +228,8 @@ static Fp8Verdict judge_by_catalog(const Fp8Usage *usage, Fp8Engine engine) {
         const Fp8LayerType *type = architecture->types.items[i];
         const bool known = own && fp8_matches_any(type->pattern, own->linear);
         const bool needs_wide = fp8_engine_needs_wide(architecture, engine, key.text, type);
-        if (usage->uses[i] & USED_QUANTIZED && needs_wide && !(usage->facts & MIXED_RECIPES))
+        if (usage->uses[i] & USED_QUANTIZED && needs_wide &&
+            (!(usage->facts & MIXED_RECIPES) || engine == FP8_COMFYUI))
             return (Fp8Verdict){FP8_MISREADS,
                                 fp8_label("will refuse or misread %.160s, which it takes only wide",
                                           type->pattern + 1),
@@ -249,11 +259,17 @@ static Fp8Verdict judge_by_catalog(const Fp8Usage *usage, Fp8Engine engine) {
 }
 
 Fp8Verdict fp8_judge(const Fp8Usage *usage, Fp8Engine engine) {
+    if (engine == FP8_DIFFUSERS && usage->layout &&
+        usage->layout->engines >> FP8_TRANSFORMERS & 1 &&
+        fp8_is_transformers_model(usage->architecture->contents))
+        engine = FP8_TRANSFORMERS; // which diffusers hands such a model to
     Fp8Verdict verdict = judge_layout(usage, engine);
     if (verdict.loading != FP8_LOADS)
         return verdict;
     const Fp8Label key = fp8_recipe_key(usage->layout, &usage->recipe);
     verdict = judge_by_catalog(usage, engine);
+    if (!fp8_loading_fails(verdict.loading))
+        verdict.caveat = usage->layout->caveat;
     for (size_t i = 0; !fp8_loading_fails(verdict.loading) && i < FP8_COUNT(defects); i++) {
         if (!(defects[i].engines >> engine & 1) || !(usage->facts & defects[i].fact) ||
             !fp8_matches_any(key.text, defects[i].keys))

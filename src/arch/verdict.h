@@ -15,7 +15,8 @@ typedef struct {
     Fp8Recipe recipe; // the first quantized layer's; it has no scheme if there is none
     Fp8ExpertForm experts;
     unsigned facts;
-    const char *forced_name;   // something quantized that is no linear layer
+    const char *forced_name;          // something quantized that is no linear layer
+    const char *only_wide_in_comfyui; // likewise, a weight that ComfyUI takes only wide
     unsigned most_gpus;        // that tensor parallelism can use; 0 if it is not held below 8
     const char *limiting_name; // the layer that holds it there
 } Fp8Usage;

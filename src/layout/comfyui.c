@@ -2,13 +2,17 @@
 
 #include "layout/config.h"
 
+#define FULL_PRECISION "full_precision_matrix_mult"
+
 enum { LARGEST_MARKER_BYTES = 4096 };
 
 static Fp8Label marker(const Fp8Weight *weight) {
     const Fp8Scheme *scheme = weight->recipe->scheme;
-    return fp8_label("{\"format\": \"%s\"}", scheme->group                 ? scheme->name
-                                             : scheme->element == FP8_E5M2 ? "float8_e5m2"
-                                                                           : "float8_e4m3fn");
+    return fp8_label("{\"format\": \"%s\"%s%s}",
+                     scheme->group                 ? scheme->name
+                     : scheme->element == FP8_E5M2 ? "float8_e5m2"
+                                                   : "float8_e4m3fn",
+                     weight->marks ? ", " : "", weight->marks ? weight->marks : "");
 }
 
 static bool write_metadata(Fp8Pairs *metadata, Fp8Arena *arena, const Fp8Weights *weights) {
@@ -36,7 +40,9 @@ static bool add_layer(Fp8ComfyLayers *layers, Fp8Arena *arena, const char *modul
                                                  : fp8_json_get_string(layer, "format");
     module = fp8_arena_string(arena, module);
     format = fp8_arena_string(arena, format);
-    return module && format && fp8_names_put(&layers->formats, arena, module, format);
+    return module && format && fp8_names_put(&layers->formats, arena, module, format) &&
+           (!cJSON_IsTrue(fp8_json_get(layer, FULL_PRECISION)) ||
+            fp8_names_put(&layers->full_precision, arena, module, module));
 }
 
 bool fp8_comfy_read_metadata(Fp8ComfyLayers *layers, Fp8Arena *arena, const Fp8File *file) {
@@ -53,7 +59,7 @@ bool fp8_comfy_read_metadata(Fp8ComfyLayers *layers, Fp8Arena *arena, const Fp8F
 bool fp8_comfy_read_marker(Fp8ComfyLayers *layers, Fp8Arena *arena, const Fp8Tensor *tensor,
                            Fp8TensorReader *read) {
     if (fp8_ends_with(tensor->name, FP8_COMFY_LEGACY_MARKER))
-        return FP8_APPEND(arena, layers->legacy_markers, tensor->name);
+        return FP8_APPEND(arena, layers->legacy_markers, tensor);
     const size_t length = strlen(tensor->name) - strlen(FP8_COMFY_SUFFIX);
     // Reading a marker makes a pipe wait for it, so that is done only where the header is silent.
     if (!fp8_ends_with(tensor->name, FP8_COMFY_SUFFIX) ||
@@ -74,14 +80,28 @@ const char *fp8_comfy_format_of(const Fp8ComfyLayers *layers, const char *name) 
     return fp8_names_get_joined(&layers->formats, name, fp8_module_length(name), "");
 }
 
+// The one that speaks for this tensor in an older file; else NULL.
+static const Fp8Tensor *legacy_marker_of(const Fp8ComfyLayers *layers, const char *name) {
+    for (size_t i = 0; !layers->formats.count && i < layers->legacy_markers.count; i++) {
+        const Fp8Tensor *found = layers->legacy_markers.items[i];
+        if (strncmp(name, found->name, strlen(found->name) - strlen(FP8_COMFY_LEGACY_MARKER)) == 0)
+            return found;
+    }
+    return NULL;
+}
+
+// Older files ask for full precision in all their layers, by a marker of two elements.
+const char *fp8_comfy_marks_of(const Fp8ComfyLayers *layers, const char *name) {
+    const Fp8Tensor *legacy = legacy_marker_of(layers, name);
+    return (legacy && fp8_shape_elements(&legacy->shape) == 2) ||
+                   fp8_names_get_joined(&layers->full_precision, name, fp8_module_length(name), "")
+               ? "\"" FULL_PRECISION "\": true"
+               : NULL;
+}
+
 // Newer files list each layer that has one, and biases and convolutions are cast plainly.
 bool fp8_comfy_expects_scale(const Fp8ComfyLayers *layers, const Fp8Tensor *codes) {
-    for (size_t i = 0; !layers->formats.count && i < layers->legacy_markers.count; i++) {
-        const char *name = layers->legacy_markers.items[i];
-        if (strncmp(codes->name, name, strlen(name) - strlen(FP8_COMFY_LEGACY_MARKER)) == 0)
-            return codes->shape.rank == 2;
-    }
-    return false;
+    return legacy_marker_of(layers, codes->name) && codes->shape.rank == 2;
 }
 
 bool fp8_comfy_apply(Fp8Weight *weight, const char *format, Fp8Error *error) {

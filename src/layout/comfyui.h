@@ -11,8 +11,9 @@
 
 // Empty when zeroed.
 typedef struct {
-    Fp8Names formats; // by module; "convrot" for any rotated layer
-    Fp8Strings legacy_markers;
+    Fp8Names formats;        // by module; "convrot" for any rotated layer
+    Fp8Names full_precision; // the modules that must not multiply in FP8 or FP4
+    FP8_LIST(const Fp8Tensor *) legacy_markers;
 } Fp8ComfyLayers;
 
 // Reads all of a small tensor.
@@ -27,6 +28,7 @@ static inline bool fp8_comfy_has_layers(const Fp8ComfyLayers *layers) {
 }
 
 const char *fp8_comfy_format_of(const Fp8ComfyLayers *layers, const char *name); // NULL if unlisted
+const char *fp8_comfy_marks_of(const Fp8ComfyLayers *layers, const char *name);  // or NULL
 bool fp8_comfy_expects_scale(const Fp8ComfyLayers *layers, const Fp8Tensor *codes);
 
 // Arranges the planes of a weight as that format has them.

@@ -227,6 +227,8 @@ static bool finish(Detector *self) {
                               "ComfyUI's metadata does not list it, so ComfyUI will not apply its "
                               "scale; quantize it again"))
             return false;
+        if (scales)
+            weight->marks = fp8_comfy_marks_of(&self->comfy, weight->name);
         if (weight->layout && !weight->original)
             weight->original = contents->config.dtype ? contents->config.dtype
                                : scales && scales->dtype->bits == 16 && scales->dtype->format
@@ -259,7 +261,8 @@ static bool gather(Detector *self, Fp8TensorReader *read) {
                 return false;
         }
     }
-    self->contents->fuses_layers = !fp8_comfy_has_layers(&self->comfy);
+    self->contents->fuses_layers =
+        !fp8_comfy_has_layers(&self->comfy) && self->contents->config.layout != &fp8_sdnq;
     return true;
 }
 

@@ -4,9 +4,17 @@
 
 #include "base/checked.h"
 
-const Fp8Layout *const fp8_layouts[] = {
-    &fp8_block_fp8, &fp8_compressed_tensors, &fp8_comfyui, &fp8_native, &fp8_mxfp8,
-    &fp8_fbgemm,    &fp8_modelopt,           &fp8_gpt_oss, NULL};
+const Fp8Layout *const fp8_layouts[] = {&fp8_block_fp8,
+                                        &fp8_compressed_tensors,
+                                        &fp8_comfyui,
+                                        &fp8_native,
+                                        &fp8_mxfp8,
+                                        &fp8_fbgemm,
+                                        &fp8_modelopt,
+                                        &fp8_gpt_oss,
+                                        &fp8_sdnq,
+                                        &fp8_bfl,
+                                        NULL};
 
 const Fp8Layout *fp8_layout_named(const char *name) {
     for (const Fp8Layout *const *layout = fp8_layouts; *layout; layout++)
@@ -49,6 +57,10 @@ bool fp8_layout_fits_shape(const Fp8Layout *layout, const Fp8Recipe *recipe,
            (!layout->for_tensor_cores || (shape->rank == 2 && shape->dims[0] % group == 0));
 }
 
+size_t fp8_layout_scale_stem(const Fp8Layout *layout, const char *name) {
+    return layout->scale_follows_module ? fp8_module_length(name) : strlen(name);
+}
+
 bool fp8_layout_arrange(Fp8Weight *weight, Fp8Storage *storage, Fp8Arena *arena,
                         const Fp8Layout *layout, const Fp8Recipe *recipe) {
     const Fp8Scheme *scheme = recipe->scheme;
@@ -70,13 +82,16 @@ bool fp8_layout_arrange(Fp8Weight *weight, Fp8Storage *storage, Fp8Arena *arena,
         .codes = {.name = weight->name,
                   .dtype = fp8_dtype_of(scheme->element),
                   .shape = weight->shape},
-        .scales = {.name = fp8_arena_join(arena, weight->name, strlen(weight->name),
+        .scales = {.name = fp8_arena_join(arena, weight->name,
+                                          fp8_layout_scale_stem(layout, weight->name),
                                           layout->scale_suffix),
                    .dtype = recipe->scale_format == FP8_E8M0 ? bytes
                                                              : fp8_dtype_of(recipe->scale_format),
                    .shape =
                        recipe->block.rows == FP8_ALL ? scalar : fp8_weight_scale_shape(weight)},
         .global = {.dtype = fp8_dtype_of(FP8_F32), .shape = scalar}};
+    if (layout->scales_are_vector && storage->scales.shape.rank > 1)
+        storage->scales.shape.rank--;
     if (storage->codes.dtype->bits != 8) {
         Fp8Shape *shape = &storage->codes.shape;
         shape->rank = (uint32_t)fp8_max(shape->rank, 1);

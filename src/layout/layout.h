@@ -53,11 +53,14 @@ struct Fp8Layout {
 
     // Its tensors.
     const char *packed_suffix, *scale_suffix, *global_suffix, *marker_suffix;
+    bool scale_follows_module; // its suffix takes the place of ".weight"
+    bool scales_are_vector;    // [rows], not [rows, 1]
     bool global_divides;
     bool for_tensor_cores; // swapped nibbles, tiled scales, and whole groups down columns too
 
     // How its loaders behave.
     Fp8Engines engines;
+    const char *caveat;      // what they need to load it, as a sentence that lacks its subject
     bool for_engines;        // they find linear layers by the config, and want a tensor per expert
     bool lists_wide;         // the config must name the linear layers that are not quantized
     bool has_groups;         // the config has targets with a format each, and takes patterns
@@ -78,7 +81,7 @@ struct Fp8Layout {
 };
 
 extern const Fp8Layout fp8_compressed_tensors, fp8_block_fp8, fp8_comfyui, fp8_native, fp8_mxfp8,
-    fp8_fbgemm, fp8_modelopt, fp8_gpt_oss;
+    fp8_fbgemm, fp8_modelopt, fp8_gpt_oss, fp8_sdnq, fp8_bfl;
 extern const Fp8Layout *const fp8_layouts[]; // ends with NULL
 
 const Fp8Layout *fp8_layout_named(const char *name); // NULL unless fp8conv writes such a layout
@@ -89,6 +92,9 @@ Fp8Label fp8_recipe_key(const Fp8Layout *layout, const Fp8Recipe *recipe);
 // Parts of the recipe that are not chosen yet always fit.
 bool fp8_layout_holds(const Fp8Layout *layout, const Fp8Recipe *recipe);
 bool fp8_layout_fits_shape(const Fp8Layout *layout, const Fp8Recipe *recipe, const Fp8Shape *shape);
+
+// The length of the part of a weight's name that its scale's name starts with.
+size_t fp8_layout_scale_stem(const Fp8Layout *layout, const char *name);
 
 // Names, types and shapes only. The global scale's name is NULL if there is none.
 typedef struct {

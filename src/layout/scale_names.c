@@ -66,8 +66,9 @@ static bool check_like(const Fp8Tensor *actual, const Fp8Tensor *expected, Fp8Er
 
 bool fp8_find_own_scales(Fp8Weight *weight, Fp8Arena *arena, const Fp8Names *tensors,
                          const Fp8OwnEntry *entry) {
-    const Fp8Tensor *scales = fp8_names_get_joined(tensors, weight->name, strlen(weight->name),
-                                                   entry->layout->scale_suffix);
+    const Fp8Tensor *scales = fp8_names_get_joined(
+        tensors, weight->name, fp8_layout_scale_stem(entry->layout, weight->name),
+        entry->layout->scale_suffix);
     Fp8Recipe recipe = entry->recipe;
     if (!recipe.scale_format)
         recipe.scale_format =

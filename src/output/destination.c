@@ -27,7 +27,8 @@ static const Fp8Container *default_container(const Fp8Request *request, const Fp
 static bool derive(Fp8Destination *destination, Fp8Arena *arena, const Fp8Request *request,
                    const char *input, const Fp8Container *container, bool is_folder,
                    const char *tag) {
-    const bool one_file = !is_folder || request->container || request->gzip;
+    const bool one_file =
+        !is_folder || request->container || request->gzip || request->engines == 1U << FP8_COMFYUI;
     const Fp8Container *by_name = is_folder ? NULL : fp8_container_for_path(input);
     const size_t stem = is_folder ? strlen(input) : fp8_container_stem_length(input);
     const bool gzip_name = !is_folder && fp8_has_extension(input, ".gz");

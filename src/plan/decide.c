@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "arch/diffusion_limits.h"
 #include "base/checked.h"
 #include "plan/patterns.h"
 #include "plan/recipes.h"
@@ -45,7 +46,9 @@ static bool engine_needs_wide(const Decider *self, const Fp8Description *layer) 
     const Fp8Architecture *architecture = &self->descriptions->architectures[layer->checkpoint];
     bool needed = layer->is_expert && target->experts == FP8_EXPERTS_WIDE;
     FP8_EACH_ENGINE (engine, layer->type ? target->engines & target->layout->engines : 0)
-        needed |= fp8_engine_needs_wide(architecture, engine, self->key.text, layer->type);
+        needed |= fp8_engine_needs_wide(architecture, engine, self->key.text, layer->type) ||
+                  fp8_diffusion_needs_wide(architecture, engine, layer->weight->name,
+                                           target->recipe.scheme);
     return needed;
 }
 

@@ -1,6 +1,7 @@
 #include "plan/engine_advice.h"
 
 #include "base/checked.h"
+#include "plan/diffusion_advice.h"
 #include "plan/target.h"
 
 bool fp8_note_doubts(Fp8Findings *notes, const Fp8Planning *planning, const Fp8Verdicts *verdicts) {
@@ -24,20 +25,15 @@ bool fp8_note_doubts(Fp8Findings *notes, const Fp8Planning *planning, const Fp8V
     return true;
 }
 
-// A diffusion model is usually meant for ComfyUI, which takes one file.
-static Fp8Label diffusion_remedy(const Fp8Planning *planning) {
-    return fp8_label("use --for comfyui%s, or --for diffusers",
-                     planning->input->model.checkpoints.count > 1 ? " on one component" : "");
-}
-
 static bool note_failure(Fp8Plan *plan, const Fp8Planning *planning, const Fp8Verdicts *verdicts,
                          Fp8Engines engines, const char *reason) {
     Fp8Proposal other = {0};
-    const bool is_diffusion = verdicts->usage.architecture->is_diffusion;
+    const bool is_diffusion =
+        verdicts->usage.architecture->is_diffusion || engines & FP8_DIFFUSION_ENGINES;
     if (!is_diffusion && !fp8_propose_any(&other, planning, &plan->layers, engines))
         return false;
     const Fp8Label remedy =
-        is_diffusion ? diffusion_remedy(planning)
+        is_diffusion ? fp8_diffusion_pointer(verdicts, engines)
         : other.target.layout
             ? fp8_label("%s %s", other.is_tested ? "use" : "try", other.options.text)
         : verdicts->usage.forced_name ? fp8_label("leave it wide, or use --layout native")
@@ -54,7 +50,7 @@ static bool note_failures(Fp8Plan *plan, const Fp8Planning *planning, const Fp8V
     Fp8Engines left = fp8_verdicts_failing(verdicts);
     // A bare file is only a part of a model, and a diffusion model is for one engine or the other.
     if (usage->architecture->is_diffusion
-            ? left != verdicts->engines
+            ? left != verdicts->engines || usage->layout->engines & FP8_DIFFUSION_ENGINES
             : !usage->is_folder || !usage->architecture->contents->checkpoint->config.json)
         left &= usage->layout->engines & FP8_DIFFUSION_ENGINES;
     FP8_EACH_ENGINE (engine, left) {
@@ -101,9 +97,11 @@ bool fp8_advise_on_engines(Fp8Plan *plan, const Fp8Planning *planning) {
     bool ok = plan->verdicts;
     for (size_t i = 0; ok && i < planning->input->model.checkpoints.count; i++) {
         const Fp8Verdicts *verdicts = &plan->verdicts[i];
-        ok = !verdicts->engines || (note_failures(plan, planning, verdicts) &&
-                                    fp8_note_doubts(&plan->choices.notes, planning, verdicts) &&
-                                    note_wide_experts(plan, planning, verdicts, i));
+        ok = !verdicts->engines
+                 ? fp8_note_wide_encoder(&plan->choices, planning->arena, verdicts, i)
+                 : (note_failures(plan, planning, verdicts) &&
+                    fp8_note_doubts(&plan->choices.notes, planning, verdicts) &&
+                    note_wide_experts(plan, planning, verdicts, i));
     }
     return ok;
 }

@@ -1,6 +1,7 @@
 #include "plan/target.h"
 
 #include "base/checked.h"
+#include "plan/diffusion_advice.h"
 #include "plan/recipes.h"
 
 enum { MOST_CANDIDATES = 96 };
@@ -128,12 +129,13 @@ static void spell_options(Fp8Proposal *proposal) {
     const Fp8Recipe *recipe = &target->recipe;
     const bool names_layout =
         target->layout->engines & FP8_LANGUAGE_ENGINES && !target->layout->has_groups;
-    const Fp8Label rest = names_layout ? fp8_label(" --layout %s", target->layout->name)
-                          : recipe->scheme->group || recipe->scheme->element != FP8_E4M3
-                              ? fp8_label(" --format %s", recipe->scheme->name)
-                          : target->layout->has_groups
-                              ? fp8_label(" --scale %s", fp8_block_label(recipe->block).text)
-                              : (Fp8Label){""};
+    const Fp8Label rest =
+        names_layout ? fp8_label(" --layout %s", target->layout->name)
+        : recipe->scheme->group || recipe->scheme->element != FP8_E4M3
+            ? fp8_label(" --format %s", recipe->scheme->name)
+        : target->layout->has_groups ? fp8_label(" --scale %s", fp8_block_label(recipe->block).text)
+        : target->engines >> FP8_DIFFUSERS & 1 ? fp8_label(" --format e4m3 --scale row")
+                                               : (Fp8Label){""};
     proposal->options = fp8_label("--for %s%s", fp8_engines_keys(target->engines).text, rest.text);
 }
 
@@ -189,10 +191,12 @@ static bool refuse(const Fp8Planning *planning, const Fp8Descriptions *layers, F
     for (size_t i = 0; i < planning->input->model.checkpoints.count; i++)
         FP8_EACH_ENGINE (engine, fp8_verdicts_failing(&verdicts[i])) {
             const Fp8Engines like = fp8_verdicts_like(&verdicts[i], engine);
+            const char *cure = other.target.layout ? NULL : fp8_diffusion_cure(&verdicts[i], like);
             return FP8_FAIL_USAGE(
                        error, "%s %s; %s%s", fp8_engines_label(like).text,
                        verdicts[i].by_engine[engine].reason.text,
                        other.target.layout ? (other.is_tested ? "use " : "try ")
+                       : cure              ? cure
                        : like == engines
                            ? "no other recipe would do better"
                            : "no one recipe suits all of these engines, so write for one at a time",

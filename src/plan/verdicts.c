@@ -1,5 +1,7 @@
 #include "plan/verdicts.h"
 
+#include "arch/diffusion.h"
+
 static Fp8Verdicts *start(const Fp8Planning *planning, const Fp8Descriptions *layers,
                           bool is_folder) {
     const size_t count = planning->input->model.checkpoints.count;
@@ -99,8 +101,9 @@ Fp8Verdicts *fp8_verdicts_on_input(const Fp8Planning *planning, const Fp8Descrip
         if (recipe.scheme && !usage->layout) {
             const Fp8Layout *declared = usage->architecture->contents->config.layout;
             const Fp8Layout *stored = fp8_layout_named(weight->layout);
-            usage->layout = declared                                              ? declared
+            usage->layout = declared && declared != &fp8_native                   ? declared
                             : stored && !(stored->engines & FP8_LANGUAGE_ENGINES) ? stored
+                            : fp8_looks_like_bfl(weight)                          ? &fp8_bfl
                                                                                   : NULL;
         }
     }

@@ -4,6 +4,7 @@
 #include "arch/fusion.h"
 #include "arch/statement_audit.h"
 #include "plan/checks.h"
+#include "plan/diffusion_advice.h"
 #include "plan/engine_advice.h"
 #include "plan/patterns.h"
 
@@ -134,11 +135,13 @@ static bool judge_engines(Fp8Findings *findings, const Fp8Planning *planning,
     FP8_EACH_ENGINE (engine, left) {
         const Fp8Engines like = fp8_verdicts_like(verdicts, engine);
         left &= ~like;
-        if (!fp8_findings_add(
-                findings, planning->arena, FP8_FAULT, planning->input->model.path, NULL,
-                "%s %s; rewrite it with fp8conv quantize --for %s, best from the original model",
-                fp8_engines_label(like).text, verdicts->by_engine[engine].reason.text,
-                fp8_engines_keys(like).text))
+        const char *cure = fp8_diffusion_cure(verdicts, like);
+        const Fp8Label rewrite =
+            fp8_label("rewrite it with fp8conv quantize --for %s, best from the original model",
+                      fp8_engines_keys(like).text);
+        if (!fp8_findings_add(findings, planning->arena, FP8_FAULT, planning->input->model.path,
+                              NULL, "%s %s; %s", fp8_engines_label(like).text,
+                              verdicts->by_engine[engine].reason.text, cure ? cure : rewrite.text))
             return false;
     }
     return fp8_note_doubts(findings, planning, verdicts);
