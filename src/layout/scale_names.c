@@ -185,6 +185,9 @@ bool fp8_find_foreign_scales(Fp8Weight *weight, Fp8Arena *arena, const Fp8Names 
     if (!spelling)
         return !comfy_format || fail_missing(weight->name, "_scale", error);
     weight->layout = *method && !spelling->in_blocks ? method : spelling->label;
+    // It has no method of its own, since no loader takes it from a folder.
+    if (fp8_equal(fp8_json_get_string(config->quantization, "fp8conv_layout"), fp8_bfl.name))
+        weight->layout = fp8_bfl.name;
     if (!read_formats(weight, spelling, error) ||
         (comfy_format && !fp8_comfy_apply(weight, comfy_format, error)))
         return false;
