@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tests.engines import catalog, tables
 from tests.engines.catalog import Profile
+from tests.engines.diffusion.start import ENGINES, run_diffusion
 from tests.engines.folders import CACHE, ZOOS, in_zoo_process
 from tests.engines.pool import Answer, run_cases
 
@@ -23,7 +24,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/engines", description=__doc__)
     add = parser.add_argument
     add("command", choices=("derive", "check"))
-    add("--engine", action="append", choices=ZOOS, help="may be repeated; default: all")
+    add("--engine", action="append", choices=[*ZOOS, *ENGINES], help="may be repeated; default: all")
     add("--case", action="append", metavar="GLOB", help="such as 'served/qwen3*'; default: all")
     add("--recipes", default=RECIPES, help="to check; default: %(default)s")
     add("--jobs", type=int, default=len(os.sched_getaffinity(0)), help="processes")
@@ -61,6 +62,8 @@ def save(engine: str, answers: dict[str, Answer]) -> None:
 
 def run_engine(engine: str, options: argparse.Namespace, cache: Path) -> int:
     """Returns the number of faults."""
+    if engine in ENGINES:
+        return run_diffusion(options.command, engine, options.case)
     answers: dict[str, Answer] = {}
 
     def show(case: str, answer: Answer) -> None:
@@ -87,7 +90,8 @@ def main() -> int:
     options = parse_arguments()
     with tempfile.TemporaryDirectory() as scratch:
         cache = CACHE / "outcomes" if options.reuse else Path(scratch)
-        faults = sum(run_engine(engine, options, cache) for engine in options.engine or ZOOS)
+        engines = options.engine or [*ZOOS, *(() if options.case else ENGINES)]
+        faults = sum(run_engine(engine, options, cache) for engine in engines)
     if options.command == "derive":
         tables.PAGE.write_text(tables.current_page())
     return int(faults > 0)

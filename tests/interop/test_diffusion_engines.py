@@ -1,4 +1,4 @@
-"""A sample of `python -m tests.engines.diffusion check`, which runs the engines' own loaders."""
+"""A sample of `scripts/engines check`, which runs the engines' own loaders."""
 
 import os
 import subprocess
@@ -21,7 +21,7 @@ NEEDS_COMFY = pytest.mark.skipif(not os.environ.get("COMFY"), reason="COMFY name
 def test_engine_loads_what_is_written_for_it(engine, cases):
     options = [f"--case={case}" for case in cases.split()]
     done = subprocess.run(
-        [sys.executable, "-m", "tests.engines.diffusion", "check", "--engine", engine, *options],
+        [sys.executable, "-m", "tests.engines", "check", "--engine", engine, *options],
         cwd=ROOT,
         capture_output=True,
         text=True,
