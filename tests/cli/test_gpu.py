@@ -6,7 +6,7 @@ import pytest
 from tests.support.casts import TYPE_NAMES
 from tests.support.dialects import all_dialects
 from tests.support.llama import random_tensors
-from tests.support.model_folder import fingerprint, read_model
+from tests.support.model_folder import fingerprint, read_model, write_folder
 from tests.support.report import assert_figures, figures_of
 from tests.support.samples import (
     RAGGED_SHAPES,
@@ -16,6 +16,7 @@ from tests.support.samples import (
     every_pattern,
     linear_layers,
 )
+from tests.support.selection import quantized_names
 from tests.support.tensor import WIDE_TYPES, Tensor, assert_same_tensors
 from tests.support.tiny_llama import TINY_LLAMA
 from tests.support.tool import assert_mentions, by_name, read_report
@@ -188,3 +189,19 @@ def test_pipes(tool, weights):
 def test_a_nonfinite_weight_is_an_error(tool):
     source = tool.write({"bad.weight": Tensor.of("BF16", [[1, np.nan]])})
     assert_mentions(tool.refuse("quantize", source, "--device=cuda"), "bad.weight", "--nonfinite")
+
+
+@pytest.mark.parametrize(
+    ("model_type", "options"),
+    [
+        ("qwen3_vl_moe", "--scale row --memory 256K"),
+        ("qwen3_vl_moe", "--format nvfp4"),
+        ("gpt_oss", "--format mxfp4"),
+    ],
+)
+def test_transposed_experts(tool, model_type, options):
+    experts = "model.layers.0.mlp.experts"
+    shapes = {f"{experts}.gate_up_proj": (3, 384, 1024), f"{experts}.down_proj": (3, 512, 384)}
+    model = write_folder(tool.cwd / "model", [random_tensors(shapes)], {"model_type": model_type})
+    output = on_both(tool, "quantize", model, "--for=vllm", *options.split())
+    assert quantized_names(output) == shapes.keys()
