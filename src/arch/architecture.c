@@ -67,13 +67,23 @@ Fp8LayerType *fp8_architecture_add(Fp8Architecture *architecture, Fp8Arena *aren
         !(type->pattern = fp8_arena_string(arena, pattern)))
         return NULL;
     type->index = architecture->types.count;
+    type->is_draft = fp8_matches_any(pattern, ".mtp.layers.#.* *.+.*");
+    architecture->has_draft |= type->is_draft;
     return FP8_APPEND(arena, architecture->types, type) &&
                    fp8_names_put(&architecture->types_by_pattern, arena, type->pattern, type)
                ? type
                : NULL;
 }
 
-// Lower is better: first by the layers that the profile does not know, then by how few it has.
+static bool has_experts(const Fp8Profile *profile) {
+    bool found = false;
+    for (size_t i = 0; i < profile->trials.count; i++)
+        found |= strchr(profile->trials.items[i].keys, '/') != NULL;
+    return found;
+}
+
+// Lower is better: first by the layers that the profile does not know, then by whether both have
+// experts, then by how few layers it has.
 static uint64_t misfit_of(const Fp8Architecture *architecture, const Fp8Profile *profile,
                           bool *knows_all) {
     uint64_t unknown = 0;
@@ -82,7 +92,8 @@ static uint64_t misfit_of(const Fp8Architecture *architecture, const Fp8Profile 
         unknown += type->is_linear && !fp8_matches_any(type->pattern, profile->linear);
     }
     *knows_all = !unknown && fp8_equal(profile->text_type, architecture->text_type);
-    return (2 * unknown + !*knows_all) << 24 | strlen(profile->linear);
+    const bool is_unlike = has_experts(profile) != !!architecture->usual_experts;
+    return (2 * (2 * unknown + !*knows_all) + is_unlike) << 24 | strlen(profile->linear);
 }
 
 // Returns through `exact` the engines whose profile knows every layer.
@@ -147,7 +158,11 @@ const Fp8RecipeTrial *fp8_architecture_trial(const Fp8Architecture *architecture
     const Fp8RecipeTrial *text = fp8_profile_trial(profiles[FP8_TEXT_PROFILE], key);
     const Fp8RecipeTrial *other =
         own || text ? text : fp8_profile_trial(profiles[FP8_GENERAL_PROFILE], key);
-    return other && other->loading != FP8_LOADS ? other : own;
+    static const Fp8RecipeTrial without_draft = {"", FP8_LOADS, ""};
+    const Fp8RecipeTrial *trial = other && other->loading != FP8_LOADS ? other : own;
+    return trial && trial->loading == FP8_MISREADS_DRAFT && !architecture->has_draft
+               ? &without_draft
+               : trial;
 }
 
 bool fp8_engine_needs_wide(const Fp8Architecture *architecture, Fp8Engine engine, const char *key,
@@ -158,6 +173,9 @@ bool fp8_engine_needs_wide(const Fp8Architecture *architecture, Fp8Engine engine
         // A model of this type without its experts has the same other layers.
         if (!trial && !architecture->usual_experts)
             trial = fp8_profile_trial(profile, fp8_label("%s/split", key).text);
+        // Wide experts are tried in few recipes, since they ask the same of the others in all.
+        if (!trial && fp8_ends_with(key, "/wide"))
+            trial = fp8_profile_trial(profile, "row/wide");
         if (trial && fp8_matches_any(type->pattern, trial->wide))
             return true;
     }
@@ -167,6 +185,11 @@ bool fp8_engine_needs_wide(const Fp8Architecture *architecture, Fp8Engine engine
 bool fp8_needs_early_decompression(const Fp8Architecture *architecture, const char *key) {
     return fp8_engine_needs_wide(architecture, FP8_TRANSFORMERS, key,
                                  &(Fp8LayerType){.pattern = "@dequantize"});
+}
+
+bool fp8_needs_quantized_draft(const Fp8Architecture *architecture, Fp8Engine engine,
+                               const char *key) {
+    return fp8_engine_needs_wide(architecture, engine, key, &(Fp8LayerType){.pattern = "@mtp"});
 }
 
 // Where a rule's first half ends if it matches whole parts of the name from `at` on; else NULL.
@@ -205,7 +228,9 @@ static bool apply_rule(Fp8Strings *names, Fp8Arena *arena, const Fp8Architecture
             }
         fp8_text_append(&text, rest, rule_end[-1] == '.' ? 0 : (size_t)(end - rest));
         const char *alias = fp8_text_finish(&text, arena);
-        return alias && FP8_APPEND(arena, *names, alias);
+        const size_t length = (size_t)(end - name);
+        return alias && ((strlen(alias) == length && strncmp(alias, name, length) == 0) ||
+                         FP8_APPEND(arena, *names, alias));
     }
     return true;
 }

@@ -10,6 +10,7 @@ typedef struct {
     const char *pattern;
     size_t index;
     bool is_linear; // by the rules on names
+    bool is_draft;  // in an MTP layer
 } Fp8LayerType;
 
 // Its own model type's, its text model's where that one leaves layers unknown, and any model's.
@@ -19,7 +20,7 @@ typedef struct {
     const Fp8Contents *contents;
     const char *name, *text_type; // "" if the config does not say
     uint64_t layer_count;         // likewise 0
-    bool is_diffusion;
+    bool is_diffusion, has_draft;
     Fp8ExpertForm usual_experts;
     FP8_LIST(Fp8LayerType *) types;
     Fp8Names types_by_pattern;
@@ -53,6 +54,10 @@ bool fp8_engine_needs_wide(const Fp8Architecture *architecture, Fp8Engine engine
 
 // Whether transformers must be told to decompress on loading, since generate() would miss that.
 bool fp8_needs_early_decompression(const Fp8Architecture *architecture, const char *key);
+
+// Whether the engine builds an MTP layer as it does the model's own, whatever the ignore list says.
+bool fp8_needs_quantized_draft(const Fp8Architecture *architecture, Fp8Engine engine,
+                               const char *key);
 
 // Adds the names that this engine wants on an ignore list for a module, if it does not go by the
 // module's own. One that ends in a dot stands for that module and all below it.

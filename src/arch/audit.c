@@ -143,6 +143,10 @@ static bool check_unstored(const Auditor *self) {
     return true;
 }
 
+static bool may_be_quantized(Fp8LayerKind kind) {
+    return fp8_layer_role(kind) != FP8_ROLE_NOT_LINEAR || fp8_layer_is_stack(kind);
+}
+
 static bool check_modules(const Auditor *self, const ModuleList *targets) {
     Fp8Findings *findings = self->findings;
     Fp8Arena *arena = self->arena;
@@ -154,7 +158,8 @@ static bool check_modules(const Auditor *self, const ModuleList *targets) {
         const bool is_wide = fp8_dtype_is_wide(weight->codes.tensor->dtype);
         bool listed = false;
         if (is_wide && targets_all && weight->shape.rank >= 2 &&
-            !fp8_ends_with(weight->name, "bias") && !check_other_names(&listed, self, weight))
+            may_be_quantized(fp8_layer_kind(contents, weight)) &&
+            !check_other_names(&listed, self, weight))
             return false;
         if (weight->shape.rank != 2 || !fp8_ends_with(weight->name, ".weight"))
             continue;

@@ -21,7 +21,7 @@ typedef enum {
 typedef struct {
     const char *keys; // globs on a recipe's key, with its form of experts
     Fp8Loading loading;
-    // Layers that must stay so for it to load, and "@dequantize" for that setting. Under a key for
+    // Layers that must stay so for it to load, and settings such as "@dequantize". Under a key for
     // excluded layers, those that must not.
     const char *wide;
 } Fp8RecipeTrial;

@@ -96,9 +96,10 @@ static void mark_hit(const Builder *self, const char *name, size_t length) {
 static bool other_names(Fp8Strings *names, const Builder *self, const char *name) {
     const size_t experts = fp8_experts_length(name);
     const bool is_later_expert = experts && name[experts + 1] >= '1' && name[experts + 1] <= '9';
+    const bool is_table = fp8_ends_with(name, "embed_tokens.weight");
     names->count = 0;
     const Fp8Architecture *architecture = self->model->architecture;
-    FP8_EACH_ENGINE (engine, is_later_expert ? 0 : self->model->engines)
+    FP8_EACH_ENGINE (engine, is_later_expert || is_table ? 0 : self->model->engines)
         if (!fp8_engine_names(names, self->arena, architecture, engine, name) ||
             (!architecture->profiles[engine][FP8_OWN_PROFILE] &&
              !fp8_names_by_rules(names, self->arena, architecture, USUAL_NAMES, name)))

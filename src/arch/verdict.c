@@ -34,9 +34,11 @@ static const struct {
      "error"},
     {FP8_SERVING_ENGINES, "block fp8", RAGGED_FUSED, FP8_RAISES,
      "will refuse fused layers whose sizes are no multiple of the block"},
-    {TRANSFORMERS, "mxfp8 mxfp4 nvfp4", NOT_BF16, FP8_LOADS,
-     "restores these weights as bfloat16 whatever the model's type; load it with dtype=bfloat16, "
-     "or use --format e4m3"},
+    {TRANSFORMERS, "mxfp8 mxfp4 nvfp4", NOT_BF16, FP8_RAISES_IN_FORWARD,
+     "will restore these weights as bfloat16, and fail to run them unless the model is loaded with "
+     "dtype=bfloat16"},
+    {1 << FP8_SGLANG, "mxfp4", NOT_BF16, FP8_RAISES,
+     "will refuse MXFP4 unless the model is loaded as bfloat16"},
     {TRANSFORMERS, "row tensor block group", OTHER_SCALE_TYPE, FP8_LOADS,
      "rounds these scales to the model's type, which adds a little error; give that type as "
      "--scale-type"},
@@ -49,13 +51,15 @@ static unsigned facts_of(const Fp8LayerUse *layer) {
     const uint64_t rows = layer->shape.rank > 1 ? layer->shape.dims[layer->shape.rank - 2] : 1;
     const bool has_blocks = block.cols != FP8_ALL && !recipe->scheme->group;
     const bool rows_ragged = rows % block.rows != 0;
+    // No block straddles two layers if only the last of a fused set is ragged, as in MLA.
+    const bool has_follower = layer->is_fused && !strstr(layer->name, ".kv_a_proj_with_mqa.");
     const bool inexact_scales = !recipe->scheme->group && !recipe->power_of_two &&
                                 recipe->scale_format != layer->original->format &&
                                 layer->original->bits == 16;
     return ((rows_ragged && rows > block.rows) || (cols % block.cols && cols > block.cols)
                 ? RAGGED_BLOCKS
                 : 0) |
-           (rows_ragged && block.rows != FP8_ALL && layer->is_fused ? RAGGED_FUSED : 0) |
+           (rows_ragged && block.rows != FP8_ALL && has_follower ? RAGGED_FUSED : 0) |
            (has_blocks && block.rows != 1 && !fp8_block_equal(block, FP8_USUAL_BLOCK)
                 ? UNUSUAL_BLOCKS
                 : 0) |
@@ -234,6 +238,17 @@ static Fp8Verdict judge_by_catalog(const Fp8Usage *usage, Fp8Engine engine) {
                                 fp8_label("will refuse or misread %.160s, which it takes only wide",
                                           type->pattern + 1),
                                 NULL};
+        if (usage->layout->only_stacks &&
+            usage->uses[i] == (USED_WIDE | USED_QUANTIZED | USED_BY_EXPERTS))
+            return (Fp8Verdict){FP8_MISREADS,
+                                {"will take the wide experts for quantized ones in this layout"},
+                                NULL};
+        if (usage->uses[i] & USED_WIDE && type->is_draft && known && !needs_wide &&
+            fp8_needs_quantized_draft(architecture, engine, key.text))
+            return (Fp8Verdict){
+                FP8_MISREADS_DRAFT,
+                {"will refuse or misread a wide MTP layer for speculative decoding"},
+                NULL};
         if (usage->uses[i] & USED_QUANTIZED && fp8_ends_with(type->pattern, ".lm_head"))
             worst = worse_of(worst, judge_head(usage, engine));
         else if (usage->uses[i] & USED_QUANTIZED && !known)
@@ -253,6 +268,9 @@ static Fp8Verdict judge_by_catalog(const Fp8Usage *usage, Fp8Engine engine) {
     if (unknown)
         return (Fp8Verdict){FP8_UNTESTED, fp8_label("went untested with %.160s quantized", unknown),
                             NULL};
+    if (usage->has_activation_scales)
+        return (Fp8Verdict){
+            FP8_UNTESTED, {"went untested with stored scales for activations"}, NULL};
     if (!trial || usage->facts & UNUSUAL_BLOCKS)
         return (Fp8Verdict){FP8_UNTESTED, {"went untested with this model in this recipe"}, NULL};
     return worst;

@@ -52,6 +52,16 @@ static bool engine_needs_wide(const Decider *self, const Fp8Description *layer) 
     return needed;
 }
 
+// Only a named engine changes what becomes of an MTP layer.
+static bool engine_needs_quantized(const Decider *self, const Fp8Description *layer) {
+    bool needed = false;
+    FP8_EACH_ENGINE (
+        engine, layer->kind == FP8_LAYER_MTP && layer->type->is_draft ? self->request->engines : 0)
+        needed |= fp8_needs_quantized_draft(&self->descriptions->architectures[layer->checkpoint],
+                                            engine, self->key.text);
+    return needed && layer->weight->shape.rank == 2;
+}
+
 static bool decide_quantize(const Decider *self, Fp8Decision *decision, const Fp8Description *layer,
                             Fp8Selection selection) {
     const Fp8Weight *weight = decision->weight;
@@ -70,6 +80,14 @@ static bool decide_quantize(const Decider *self, Fp8Decision *decision, const Fp
     if (!weight->codes.tensor->file->lone)
         decision->kind = fp8_layer_kind_in(layout, layer->kind, has_config(self, decision),
                                            decision->stack.projections);
+    if (engine_needs_quantized(self, layer))
+        decision->kind = FP8_LAYER_LINEAR;
+    if (selection.included && layout->only_stacks && !decision->stack.projections &&
+        shape.rank == 2 &&
+        !fp8_findings_add(&self->choices->notes, self->arena, FP8_NOTE, NULL, weight->name,
+                          "it stays wide despite --include, since the layout %s holds only experts",
+                          layout->name))
+        return false;
     decision->action = weight->layout ? FP8_REQUANTIZED : FP8_QUANTIZED;
     if (selection.excluded)
         leave_wide(decision, FP8_REASON_EXCLUDED);

@@ -173,7 +173,18 @@ bool fp8_propose_any(Fp8Proposal *proposal, const Fp8Planning *planning,
     return ok;
 }
 
-// Says why the first layout that these engines read will not do.
+// Where the recipe is not the cause. NULL if there is none.
+static const char *cure_for(const Fp8Verdicts *verdicts, Fp8Engines engines) {
+    const char *cure = fp8_diffusion_cure(verdicts, engines);
+    return cure                          ? cure
+           : verdicts->usage.forced_name ? "leave it wide"
+           : engines & FP8_LANGUAGE_ENGINES && !verdicts->usage.is_folder &&
+                   !verdicts->usage.architecture->is_diffusion
+               ? "give a model folder as the input, and a folder as the output"
+               : NULL;
+}
+
+// Says why the target, or the first layout that these engines read, will not do, if it will not.
 static bool refuse(const Fp8Planning *planning, const Fp8Descriptions *layers, Fp8Target *target) {
     const Fp8Engines engines = planning->request->engines;
     Fp8Error *error = planning->arena->error;
@@ -191,7 +202,7 @@ static bool refuse(const Fp8Planning *planning, const Fp8Descriptions *layers, F
     for (size_t i = 0; i < planning->input->model.checkpoints.count; i++)
         FP8_EACH_ENGINE (engine, fp8_verdicts_failing(&verdicts[i])) {
             const Fp8Engines like = fp8_verdicts_like(&verdicts[i], engine);
-            const char *cure = other.target.layout ? NULL : fp8_diffusion_cure(&verdicts[i], like);
+            const char *cure = other.target.layout ? NULL : cure_for(&verdicts[i], like);
             return FP8_FAIL_USAGE(
                        error, "%s %s; %s%s", fp8_engines_label(like).text,
                        verdicts[i].by_engine[engine].reason.text,
@@ -203,7 +214,7 @@ static bool refuse(const Fp8Planning *planning, const Fp8Descriptions *layers, F
                        other.options.text) ||
                    FP8_LOCATE(error, planning->input->model.path, NULL);
         }
-    return true; // nothing is quantized, which is told later
+    return true; // if nothing is quantized, that is told later
 }
 
 bool fp8_choose_target(Fp8Target *target, const Fp8Planning *planning,
@@ -216,11 +227,15 @@ bool fp8_choose_target(Fp8Target *target, const Fp8Planning *planning,
         target->engines = target->layout && !is_bare_file ? target->layout->engines : 0;
         return true;
     }
+    // --keep-above measured its errors in the target that is chosen without it.
+    Fp8Request unlimited = *request;
+    unlimited.kept_wide = NULL;
     Fp8Proposal proposal;
-    if (!fp8_propose(&proposal, planning, layers, request->engines))
+    if (!fp8_propose(&proposal, &(Fp8Planning){planning->arena, planning->input, &unlimited},
+                     layers, request->engines))
         return false;
     if (!proposal.target.layout)
         return refuse(planning, layers, target);
     *target = proposal.target;
-    return true;
+    return !request->kept_wide || refuse(planning, layers, target);
 }

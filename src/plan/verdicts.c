@@ -92,7 +92,13 @@ Fp8Verdicts *fp8_verdicts_on_input(const Fp8Planning *planning, const Fp8Descrip
         // Names can mislead, so only what no engine quantizes counts against other people's files.
         const bool is_surely_wide =
             layer->kind == FP8_LAYER_NORM || layer->kind == FP8_LAYER_BIAS ||
-            layer->kind == FP8_LAYER_CONV1D || layer->kind == FP8_LAYER_CONVOLUTION;
+            layer->kind == FP8_LAYER_CONV1D || layer->kind == FP8_LAYER_CONVOLUTION ||
+            (!(planning->request->engines & FP8_DIFFUSION_ENGINES) &&
+             fp8_matches_any(weight->name,
+                             "*.embed_tokens.weight *.mlp.gate.weight *_moe.gate.weight"));
+        usage->has_activation_scales |=
+            !(planning->request->engines & FP8_DIFFUSION_ENGINES) &&
+            fp8_matches_any(weight->name, "*.input_scale *.input_global_scale");
         Fp8LayerUse use = use_of(layer, is_surely_wide ? layer->kind : FP8_LAYER_LINEAR);
         use.recipe = recipe.scheme ? &recipe : NULL;
         use.shape = weight->shape;

@@ -6,7 +6,8 @@ static bool add_advice(Fp8Report *report, Fp8InputReport *entry, const Fp8Verdic
     const Fp8Usage *usage = &verdicts->usage;
     const Fp8Engines serving =
         verdicts->engines & FP8_SERVING_ENGINES & ~fp8_verdicts_failing(verdicts);
-    if (!usage->most_gpus || !serving)
+    // Engines pad the experts of gpt-oss to whole groups.
+    if (!usage->most_gpus || !serving || usage->layout->only_stacks)
         return true;
     const char *advice =
         fp8_arena_print(report->arena,

@@ -9,7 +9,7 @@ from tests.support.model_folder import read_config, read_folder, write_folder
 from tests.support.oracle import Recipe
 from tests.support.selection import ignored_by, quantized_names
 from tests.support.tensor import Tensor, assert_same_tensors
-from tests.support.tool import MISUSE, assert_mentions, read_report
+from tests.support.tool import CHECK_FAILED, MISUSE, assert_mentions, read_report
 
 LAYER = "model.layers.0"
 ATTENTION = f"{LAYER}.self_attn.o_proj"
@@ -139,3 +139,47 @@ def test_gpt_oss_gets_its_own_layout(tool, engine):
         turned = {"w": Tensor("BF16", np.ascontiguousarray(stack.stored.swapaxes(1, 2)))}
         expected = oracle.round_trip(turned, ["w"], Recipe(format="mxfp4"))["w"]
         assert np.array_equal(restored[name].stored, expected.stored.swapaxes(1, 2))
+
+
+def gpt_oss(tool):
+    tensors = weights(ATTENTION)
+    for layer in "model.layers.0", "model.layers.1":
+        names = f"{layer}.mlp.experts.gate_up_proj", f"{layer}.mlp.experts.down_proj"
+        tensors |= stacks((2, 96, 128), (2, 64, 96), names)
+    return folder_of(tool, "gpt_oss", tensors)
+
+
+def test_gpt_oss_cannot_have_some_experts_wide(tool):
+    arguments = "quantize", gpt_oss(tool), "--layout=gpt-oss", "--format=mxfp4", "--for=sglang"
+    message = tool.refuse(*arguments, f"--exclude={EXPERTS}.*", status=MISUSE)
+    assert_mentions(message, "SGLang", "wide experts")
+
+
+def test_a_limit_on_the_error_holds_in_the_recipe_that_is_chosen(tool):
+    output = tool.quantize(gpt_oss(tool), "--for=vllm", "--keep-above=0.001")
+    assert not quantized_names(output)
+
+
+def test_the_last_of_a_fused_set_may_be_ragged(tool):
+    down = weights(f"{LAYER}.self_attn.q_a_proj")
+    down |= weights(f"{LAYER}.self_attn.kv_a_proj_with_mqa", (576, 128))
+    model = folder_of(tool, "deepseek_v3", down)
+    output = tool.quantize(model, "--layout=fp8", "--include=*")
+    tool.run("verify", output, "--for=vllm,sglang")
+
+
+def test_a_draft_is_quantized_for_an_engine_that_builds_it_so(tool):
+    main, draft = f"{EXPERTS}.0.down_proj", "mtp.layers.0.mlp.experts.0.down_proj"
+    model = folder_of(tool, "qwen3_next", weights(f"{main} {draft}"))
+    assert len(quantized_names(tool.quantize(model, "--for=sglang", to="named"))) == 2
+    output = tool.quantize(model)
+    assert_mentions(warnings_of(output), "SGLang", "MTP")
+    assert ignored_by(output, draft)
+    assert not ignored_by(output, main)
+
+
+@pytest.mark.parametrize("module", ["model.embed_tokens", f"{LAYER}.mlp.gate"])
+def test_verify_finds_what_is_quantized_but_no_linear_layer(tool, module):
+    model = folder_of(tool, "qwen3_moe", weights(f"{ATTENTION} {module}"))
+    output = tool.quantize(model, "--include", f"{module}.weight")
+    assert_mentions(tool.run("verify", output, "--for=vllm", status=CHECK_FAILED).stdout, module)

@@ -24,7 +24,9 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/engines", description=__doc__)
     add = parser.add_argument
     add("command", choices=("derive", "check"))
-    add("--engine", action="append", choices=[*ZOOS, *ENGINES], help="may be repeated; default: all")
+    add(
+        "--engine", action="append", choices=[*ZOOS, *ENGINES], help="may be repeated; default: all"
+    )
     add("--case", action="append", metavar="GLOB", help="such as 'served/qwen3*'; default: all")
     add("--recipes", default=RECIPES, help="to check; default: %(default)s")
     add("--jobs", type=int, default=len(os.sched_getaffinity(0)), help="processes")

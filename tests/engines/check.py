@@ -10,6 +10,10 @@ from tests.engines.tables import NAMES
 from tests.engines.trial import RECIPES, Output, Trials, run
 from tests.support.tool import CHECK_FAILED
 
+# Published FP8 models quantize these too.
+AS_PUBLISHED = re.compile(
+    r"\.(q_a_proj|kv_a_proj_with_mqa)\.weight$|^mtp\.layers\..*_proj\.weight$"
+)
 ADVICE = re.compile(r"(?:use|;) --for ([a-z,]+)((?: --[a-z]+ [\w:-]+)*)")
 
 
@@ -23,8 +27,10 @@ class Check:
     advised: set[tuple[str, ...]] = field(default_factory=set)
 
     def fault(self, options: Sequence[str], text: str) -> None:
-        shown = [option for option in options if not option.startswith("--exclude")]
-        excluded = " with layers excluded" * (len(shown) < len(options))
+        shown = [
+            option for option in options if not option.startswith(("--exclude=", "--include="))
+        ]
+        excluded = " with chosen layers" * (len(shown) < len(options))
         self.faults.append(f"{' '.join(shown) or 'by default'}{excluded}: {text}")
 
     def attempt(self, options: Sequence[str]) -> Output:
@@ -62,6 +68,9 @@ class Check:
                 for of_experts in (False, True):
                     for more in exclusions(self.trials.model, output.quantized, of_experts):
                         self.attempt([*options, *more])
+        published = [name for name in self.trials.model.tensors if AS_PUBLISHED.search(name)]
+        if published:
+            self.attempt(["--layout", "fp8", *(f"--include={name}" for name in published)])
         for advice in sorted(self.advised):
             output = self.attempt(advice)
             if output.status or output.verdict(self.engine) != "loads":

@@ -15,7 +15,7 @@ FORMS = "/split", "/stacked", "/wide"
 FAMILIES = {"8-bit": ("row", "block", "tensor"), "4-bit": ("nvfp4", "mxfp4"), "fp8": ("fp8",)}
 LEAST_SHARE = 1 / 3  # of the quantized elements that a way round must leave quantized
 MOST_ROUNDS = 6
-EARLY_DECOMPRESSION = "@dequantize"
+EARLY_DECOMPRESSION, QUANTIZED_DRAFT = "@dequantize", "@mtp"
 
 # Errors that no choice of layers avoided. After a few models, the search is not repeated for them.
 _hopeless: Counter[tuple[str, str]] = Counter()
@@ -140,6 +140,12 @@ class Derivation:
         first = self.trials.load(output)
         if first.failure == "generate":
             self.settings = {EARLY_DECOMPRESSION}
+        elif first.failure and any(name.startswith("mtp.layers.") for name in self.model.tensors):
+            self.settings = {QUANTIZED_DRAFT}
+            if not self.attempt(key, frozenset())[0].failure:
+                self.profile.loads[key] = self.globs(frozenset())
+                return
+            self.settings = set()
         quantized = self.way_round(key, first, everything) if first.failure else everything
         if self.elements(quantized) >= LEAST_SHARE * self.elements(everything):
             wide = self.patterns(everything) - self.patterns(quantized)
@@ -154,7 +160,7 @@ class Derivation:
     def recall(self, key: str) -> frozenset[str]:
         """Takes up the settings with which this key loads, and returns the wide layers."""
         globs = self.profile.loads[key]
-        self.settings = globs & {EARLY_DECOMPRESSION}
+        self.settings = globs & {EARLY_DECOMPRESSION, QUANTIZED_DRAFT}
         return frozenset(p for p in self.linear if any(p.endswith(g.lstrip("*")) for g in globs))
 
     def derive_head(self, recipe: str) -> None:
