@@ -173,9 +173,9 @@ bool fp8_engine_needs_wide(const Fp8Architecture *architecture, Fp8Engine engine
         // A model of this type without its experts has the same other layers.
         if (!trial && !architecture->usual_experts)
             trial = fp8_profile_trial(profile, fp8_label("%s/split", key).text);
-        // Wide experts are tried in few recipes, since they ask the same of the others in all.
+        // Wide experts are tried in one recipe of each width, since they ask the same in all.
         if (!trial && fp8_ends_with(key, "/wide"))
-            trial = fp8_profile_trial(profile, "row/wide");
+            trial = fp8_profile_trial(profile, strstr(key, "fp4") ? "mxfp4/wide" : "row/wide");
         if (trial && fp8_matches_any(type->pattern, trial->wide))
             return true;
     }

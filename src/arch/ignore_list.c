@@ -6,6 +6,7 @@
 #include "arch/fusion.h"
 #include "base/checked.h"
 
+#define EMBEDDING_TABLES "embed_tokens.weight *.embed_tokens.weight"
 #define WRAPPERS "model.* language_model.* transformer.* bert.* roberta.* distilbert.*"
 
 // For architectures that the catalog lacks: heads that are tied to an embedding, and so in no file,
@@ -96,7 +97,7 @@ static void mark_hit(const Builder *self, const char *name, size_t length) {
 static bool other_names(Fp8Strings *names, const Builder *self, const char *name) {
     const size_t experts = fp8_experts_length(name);
     const bool is_later_expert = experts && name[experts + 1] >= '1' && name[experts + 1] <= '9';
-    const bool is_table = fp8_ends_with(name, "embed_tokens.weight");
+    const bool is_table = fp8_matches_any(name, EMBEDDING_TABLES);
     names->count = 0;
     const Fp8Architecture *architecture = self->model->architecture;
     FP8_EACH_ENGINE (engine, is_later_expert || is_table ? 0 : self->model->engines)
@@ -122,7 +123,7 @@ static bool add_stored(Builder *self, const Fp8WideWeight *wide) {
     if (experts)
         return add_pattern(self, name, experts, (Pattern){.covers_children = true});
     // No loader takes an embedding table for a linear layer, or renames a top-level head.
-    return !is_module || fp8_matches_any(name, "lm_head.weight *embed_tokens.weight") ||
+    return !is_module || fp8_matches_any(name, "lm_head.weight " EMBEDDING_TABLES) ||
            add_pattern(self, name, module, (Pattern){0});
 }
 

@@ -40,6 +40,7 @@ static const Kind kinds[] = {
     [FP8_LAYER_MTP] = {"MTP layer", .globs = "*.mtp.* *.mtp_* *.eh_proj.*"},
     [FP8_LAYER_MLA_DOWN] = {"MLA down-projection",
         .globs = "*.q_a_proj.* *.kv_a_proj_with_mqa.* *.indexer.weights_proj.*"},
+    [FP8_LAYER_INDEXER_KEY] = {"fused with a wide layer by engines", .globs = "*.indexer.wk.*"},
     [FP8_LAYER_COMPRESSOR] = {"attention compressor", .globs = "*attn*.compressor.*"},
     [FP8_LAYER_CONV1D] = {"Conv1D, which loaders do not take for a linear layer",
         FP8_ROLE_NOT_LINEAR, "*.c_attn.* *.c_proj.* *.c_fc.* *.q_attn.*",
@@ -118,6 +119,7 @@ Fp8LayerKind fp8_layer_kind_in(const Fp8Layout *layout, Fp8LayerKind kind, bool 
     const bool for_loader = layout->for_engines ? has_config : layout->engines != 0;
     const bool is_linear =
         kind == FP8_LAYER_KEPT_IN_F32    ? !layout->skips_f32_modules
+        : kind == FP8_LAYER_INDEXER_KEY  ? !layout->has_groups || !has_config
         : kind == FP8_LAYER_COMPRESSOR   ? !layout->for_engines || !has_config
         : kind == FP8_LAYER_MODULE_STACK ? takes_stack
         : kind == FP8_LAYER_STACK

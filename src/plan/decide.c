@@ -80,7 +80,10 @@ static bool decide_quantize(const Decider *self, Fp8Decision *decision, const Fp
     if (!weight->codes.tensor->file->lone)
         decision->kind = fp8_layer_kind_in(layout, layer->kind, has_config(self, decision),
                                            decision->stack.projections);
-    if (engine_needs_quantized(self, layer))
+    // Blocks are what every version of the engines can undo to fuse an indexer's key.
+    if (engine_needs_quantized(self, layer) ||
+        (decision->kind == FP8_LAYER_INDEXER_KEY &&
+         fp8_block_equal(self->choices->target.recipe.block, FP8_USUAL_BLOCK)))
         decision->kind = FP8_LAYER_LINEAR;
     if (selection.included && layout->only_stacks && !decision->stack.projections &&
         shape.rank == 2 &&

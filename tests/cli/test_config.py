@@ -135,7 +135,7 @@ def test_a_null_member_is_replaced(tool):
 @pytest.mark.parametrize(
     ("layout", "key", "expected"),
     [
-        ("compressed-tensors", "ignore", {"a.block_sparse_moe.experts", r"re:(.*\.)?mlp\.router$"}),
+        ("compressed-tensors", "ignore", {"a.block_sparse_moe.experts", "b.mlp.router"}),
         ("fp8", "ignored_layers", {"a.block_sparse_moe.experts"}),
     ],
 )

@@ -60,6 +60,8 @@ def test_a_layer_that_an_engine_builds_wide_stays_so(tool):
     key = f"{LAYER}.self_attn.indexer.wk"
     model = folder_of(tool, "deepseek_v32", weights(f"{ATTENTION} {key}"))
     assert quantized_names(tool.quantize(model, "--format=nvfp4")) == {f"{ATTENTION}.weight"}
+    assert len(quantized_names(tool.quantize(model, to="rows"))) == 1
+    assert len(quantized_names(tool.quantize(model, "--scale=block", to="blocks"))) == 2
     forced = "--format=nvfp4", "--include=*.wk.weight"
     assert_mentions(warnings_of(tool.quantize(model, *forced, to="forced")), "vLLM", "indexer.wk")
     assert_mentions(tool.refuse("quantize", model, *forced, "--for=vllm", status=MISUSE), "wk")
@@ -97,7 +99,7 @@ def test_experts_are_not_split_for_a_loader_that_cannot_join_them(tool):
 
 
 def test_generate_finds_decompressed_weights(tool):
-    model = folder_of(tool, "t5", weights("encoder.block.0.layer.0.SelfAttention.o"))
+    model = folder_of(tool, "t5", weights("decoder.block.0.layer.1.EncDecAttention.o"))
     assert read_config(tool.quantize(model))["quantization_config"]["dequantize"] is True
 
 

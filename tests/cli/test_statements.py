@@ -195,7 +195,7 @@ def test_expert_dtype_changes_only_with_the_experts(tool):
 )
 def test_members_that_engines_follow_stay_only_if_true(tool, before, after):
     model = wide_model(tool, before, ATTENTION, EXPERT, "layers.0.self_attn.indexer.wk", "mtp.fc")
-    config = read_config(tool.quantize(model))
+    config = read_config(tool.quantize(model, "--include=*.wk.weight"))
     del config["quantization_config"]
     assert config == after
 

@@ -83,7 +83,9 @@ def run_engine(engine: str, options: argparse.Namespace, cache: Path) -> int:
     if options.command == "derive":
         save(engine, answers)
     else:
-        counts = sum((Counter(answer.get("counts", {})) for answer in answers.values()), Counter())
+        counts: Counter[str] = Counter()
+        for answer in answers.values():
+            counts.update(answer.get("counts", {}))
         print(f"{engine}: {len(answers)} models, {dict(counts)}, {faults} faults")
     return faults
 

@@ -106,6 +106,6 @@ def general(engine: str, profiles: list[Profile]) -> Profile:
     result = Profile(ANY_MODEL, engine)
     for key, count in tried.items():
         failures = Counter(profile.fails[key] for profile in profiles if key in profile.fails)
-        if count >= 8 and failures.total() >= 2 / 3 * count:
+        if count >= 8 and failures.total() > count / 2:
             result.fails[key] = failures.most_common(1)[0][0]
     return result

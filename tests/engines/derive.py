@@ -55,7 +55,12 @@ class Derivation:
         catalog = self.trials.scratch / "catalog.jsonl"
         catalog.write_text(profile.line() + "\n")
         options = ["--for", profile.engine, *RECIPES[recipe].split(), *more]
-        return self.trials.quantize(options, catalog)
+        output = self.trials.quantize(options, catalog)
+        if "no multiple of the block" in output.messages:
+            # That is a fault of the sizes. The other layers still tell of the architecture.
+            excluded = [f"--exclude={name}" for name in self.model.ragged]
+            output = self.trials.quantize([*options, *excluded], catalog)
+        return output
 
     def attempt(self, key: str, wide: frozenset[str]) -> tuple[Outcome, list[str]]:
         output = self.quantize(key, wide)

@@ -50,6 +50,14 @@ class Model:
     def head(self) -> str | None:
         return next((name for name in self.tensors if name.endswith("lm_head.weight")), None)
 
+    @cached_property
+    def ragged(self) -> list[str]:
+        """The matrices whose last block is partial, and not their only one."""
+        sizes = {
+            name: tensor.shape[-2:] for name, tensor in self.tensors.items() if tensor.ndim > 1
+        }
+        return [name for name, shape in sizes.items() if any(n > 128 and n % 128 for n in shape)]
+
     def pattern_of(self, name: str) -> str:
         """As src/arch/architecture.c makes it."""
         module = module_of(name)

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from os.path import commonprefix
 
 from tests.engines.adapter import Structure
 from tests.engines.catalog import Profile
@@ -12,11 +11,12 @@ from tests.engines.provenance import Provenance
 
 EMBEDDING = re.compile(r"(embed\w*|shared|wte)\.weight$")
 # Such a rule says nothing of a deeper model, and its other name may be that of every layer.
-FOR_ONE_LAYER = re.compile(r"(model\.)?layers\.\d")
+FOR_ONE_LAYER = re.compile(r"((model\.)?layers\.)?\d")
 
 
 def _shared_start(a: list[str], b: list[str]) -> int:
-    return len(commonprefix([a, b]))
+    pairs = list(zip(a, b, strict=False))
+    return next((index for index, (x, y) in enumerate(pairs) if x != y), len(pairs))
 
 
 def rule_for(model: Model, stored: str, listed: str) -> str:
