@@ -13,6 +13,8 @@ from tests.engines.trial import RECIPES, Outcome, Output, Trials
 FORMS = "/split", "/stacked", "/wide"
 # Wide layers are tried in one recipe of each family, since the ignore list works alike in all.
 FAMILIES = {"8-bit": ("row", "block", "tensor"), "4-bit": ("nvfp4", "mxfp4"), "fp8": ("fp8",)}
+# With one block to a row, such scales pass for those of rows, which loaders handle otherwise.
+SMALLER_BLOCKS = {"block/split": "block:64x64", "group/split": "group:64"}
 LEAST_SHARE = 1 / 3  # of the quantized elements that a way round must leave quantized
 MOST_ROUNDS = 6
 EARLY_DECOMPRESSION, QUANTIZED_DRAFT = "@dequantize", "@mtp"
@@ -55,6 +57,8 @@ class Derivation:
         catalog = self.trials.scratch / "catalog.jsonl"
         catalog.write_text(profile.line() + "\n")
         options = ["--for", profile.engine, *RECIPES[recipe].split(), *more]
+        if key in SMALLER_BLOCKS and self.model.has_narrow_experts:
+            options += "--scale", SMALLER_BLOCKS[key]
         output = self.trials.quantize(options, catalog)
         if "no multiple of the block" in output.messages:
             # That is a fault of the sizes. The other layers still tell of the architecture.

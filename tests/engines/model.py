@@ -58,6 +58,11 @@ class Model:
         }
         return [name for name, shape in sizes.items() if any(n > 128 and n % 128 for n in shape)]
 
+    @cached_property
+    def has_narrow_experts(self) -> bool:
+        experts = [t for name, t in self.tensors.items() if t.ndim > 1 and self.is_expert(name)]
+        return any(min(t.shape[-2:]) <= 128 for t in experts) and self.case.startswith("tiny/")
+
     def pattern_of(self, name: str) -> str:
         """As src/arch/architecture.c makes it."""
         module = module_of(name)
