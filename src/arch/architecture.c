@@ -9,9 +9,11 @@
 enum { LONGEST_PATTERN = 512, MOST_NUMBERS = 8 };
 
 // The words of a list that is separated by spaces.
-#define EACH_WORD(word, length, list)                                \
-    for (const char *word = (list); ((length) = strcspn(word, " ")); \
-         (word) += (length) + ((word)[length] != '\0')) /* NOLINT(bugprone-macro-parentheses) */
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define EACH_WORD(word, length, list)                              \
+    for (const char *word = (list); (length = strcspn(word, " ")); \
+         word += length + (word[length] != '\0'))
+// NOLINTEND(bugprone-macro-parentheses)
 
 bool fp8_architecture_start(Fp8Architecture *architecture, Fp8Arena *arena,
                             const Fp8Contents *contents) {

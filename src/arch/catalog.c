@@ -13,7 +13,9 @@ static const char *const failures[] = {
 };
 
 static bool add_trials(Fp8Profile *profile, Fp8Arena *arena, const cJSON *json, bool failed) {
-    FP8_JSON_EACH (member, cJSON_IsObject(json) ? json : NULL) {
+    if (!cJSON_IsObject(json))
+        return true;
+    FP8_JSON_EACH (member, json) {
         const char *value = cJSON_IsString(member) ? member->valuestring : "";
         Fp8RecipeTrial trial = {fp8_arena_string(arena, member->string),
                                 failed ? FP8_MISREADS : FP8_LOADS,

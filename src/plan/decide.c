@@ -236,7 +236,7 @@ static bool decide_in(Decider *self, Fp8Target target) {
     for (size_t i = 0, first = 0; i < self->input->model.checkpoints.count; i++) {
         Fp8Decisions own = {.items = decisions->items + first,
                             .count = self->input->contents[i].weights.count};
-        if (target.layout)
+        if (self->request->command == FP8_QUANTIZE)
             self->key = fp8_trial_key(
                 target.layout, &target.recipe,
                 fp8_experts_in(&self->descriptions->architectures[i], target.experts));
