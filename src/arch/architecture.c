@@ -153,10 +153,20 @@ Fp8Label fp8_trial_key(const Fp8Layout *layout, const Fp8Recipe *recipe, Fp8Expe
     return fp8_label("%s%s", fp8_recipe_key(layout, recipe).text, forms[experts]);
 }
 
+// Wide experts are tried in one recipe of each width, since they ask the same in all.
+static const Fp8RecipeTrial *stand_in_for(const Fp8Profile *profile, const char *key) {
+    return fp8_ends_with(key, "/wide")
+               ? fp8_profile_trial(profile, strstr(key, "fp4") ? "mxfp4/wide" : "row/wide")
+               : NULL;
+}
+
 const Fp8RecipeTrial *fp8_architecture_trial(const Fp8Architecture *architecture, Fp8Engine engine,
                                              const char *key) {
     const Fp8Profile *const *profiles = architecture->profiles[engine];
     const Fp8RecipeTrial *own = fp8_profile_trial(profiles[FP8_OWN_PROFILE], key);
+    const Fp8RecipeTrial *stand_in = stand_in_for(profiles[FP8_OWN_PROFILE], key);
+    if (!own && stand_in && stand_in->loading != FP8_LOADS)
+        own = stand_in;
     const Fp8RecipeTrial *text = fp8_profile_trial(profiles[FP8_TEXT_PROFILE], key);
     const Fp8RecipeTrial *other =
         own || text ? text : fp8_profile_trial(profiles[FP8_GENERAL_PROFILE], key);
@@ -175,9 +185,8 @@ bool fp8_engine_needs_wide(const Fp8Architecture *architecture, Fp8Engine engine
         // A model of this type without its experts has the same other layers.
         if (!trial && !architecture->usual_experts)
             trial = fp8_profile_trial(profile, fp8_label("%s/split", key).text);
-        // Wide experts are tried in one recipe of each width, since they ask the same in all.
-        if (!trial && fp8_ends_with(key, "/wide"))
-            trial = fp8_profile_trial(profile, strstr(key, "fp4") ? "mxfp4/wide" : "row/wide");
+        if (!trial)
+            trial = stand_in_for(profile, key);
         if (trial && fp8_matches_any(type->pattern, trial->wide))
             return true;
     }
