@@ -143,8 +143,11 @@ static bool check_unstored(const Auditor *self) {
     return true;
 }
 
-static bool may_be_quantized(Fp8LayerKind kind) {
-    return fp8_layer_role(kind) != FP8_ROLE_NOT_LINEAR || fp8_layer_is_stack(kind);
+// Engines build the rest wide without a look at the ignore list.
+static bool may_be_quantized(const Fp8Contents *contents, const Fp8Weight *weight) {
+    const Fp8LayerKind kind = fp8_layer_kind(contents, weight);
+    return (fp8_layer_role(kind) != FP8_ROLE_NOT_LINEAR || fp8_layer_is_stack(kind)) &&
+           !strstr(weight->name, ".indexer.weights_proj.");
 }
 
 static bool check_modules(const Auditor *self, const ModuleList *targets) {
@@ -158,8 +161,7 @@ static bool check_modules(const Auditor *self, const ModuleList *targets) {
         const bool is_wide = fp8_dtype_is_wide(weight->codes.tensor->dtype);
         bool listed = false;
         if (is_wide && targets_all && weight->shape.rank >= 2 &&
-            may_be_quantized(fp8_layer_kind(contents, weight)) &&
-            !check_other_names(&listed, self, weight))
+            may_be_quantized(contents, weight) && !check_other_names(&listed, self, weight))
             return false;
         if (weight->shape.rank != 2 || !fp8_ends_with(weight->name, ".weight"))
             continue;

@@ -141,3 +141,18 @@ def test_the_catalog_is_wide_enough(engine, least):
 
 def test_the_manual_follows_the_catalog():
     assert tables.generated() in tables.PAGE.read_text()
+
+
+def test_verify_asks_no_other_name_for_what_engines_build_wide(tool):
+    draft = "model.layers.1"
+    wide = f"{draft}.mlp.gate", f"{draft}.self_attn.indexer.weights_proj"
+    shapes = {f"{name}.weight": (128, 128) for name in (*wide, f"{draft}.self_attn.o_proj")}
+    config = {"model_type": "deepseek_v32", "num_hidden_layers": 1}
+    model = write_folder(tool.cwd / "m", [random_tensors(shapes)], config)
+    output = tool.quantize(model, "--layout=fp8")
+    config = read_config(output)
+    for key in "ignored_layers", "modules_to_not_convert":
+        assert "model.decoder.mlp.gate" in config["quantization_config"][key]
+        config["quantization_config"][key] = wide
+    write_json(output / "config.json", config)
+    tool.run("verify", output, "--for=sglang")
