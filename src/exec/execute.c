@@ -229,7 +229,8 @@ static bool run_workers(Executor *executor, size_t count) {
 
 // A stream would else keep these bytes, in case they are asked for later.
 static bool release_dropped(const Fp8Decisions *decisions, Fp8Error *error) {
-    for (const Fp8Decision *at = decisions->items; at < decisions->items + decisions->count; at++) {
+    for (size_t k = 0; k < decisions->count; k++) {
+        const Fp8Decision *at = &decisions->items[k];
         const Fp8Tensor *tensors[] = {at->weight->codes.tensor, at->weight->scales.tensor,
                                       at->weight->global.tensor};
         const bool unread = at->action == FP8_DROPPED && at->reason != FP8_REASON_SECOND_OPERAND;
@@ -260,7 +261,7 @@ static bool prepare(Executor *executor, Fp8Arena *arena, const Fp8Plan *plan, si
             const Fp8Task *task = output->tasks.items[k];
             if (!fp8_scale_pass_attach(schedule->scale_passes, task, arena, fp8_pool_room(pool)))
                 return false;
-            for (int n = 0; n < FP8_MAX_OPERANDS && task->operands[n].weight; n++)
+            for (int n = 0; n < FP8_MAX_OPERANDS && (!n || task->operands[n].weight); n++)
                 schedule->reads_stream |=
                     fp8_source_is_stream(task->operands[n].weight->codes.tensor->file->source);
             endless |= task->endless;

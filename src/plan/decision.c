@@ -8,9 +8,11 @@ Fp8Decision fp8_decision_for(const Fp8Weight *weight, size_t checkpoint) {
 }
 
 bool fp8_any_stays_quantized(const Fp8Decisions *decisions, size_t checkpoint) {
-    for (const Fp8Decision *at = decisions->items; at < decisions->items + decisions->count; at++)
+    for (size_t i = 0; i < decisions->count; i++) {
+        const Fp8Decision *at = &decisions->items[i];
         if (at->checkpoint == checkpoint && at->action == FP8_COPIED && at->weight->scales.tensor)
             return true;
+    }
     return false;
 }
 

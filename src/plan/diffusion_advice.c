@@ -55,11 +55,13 @@ bool fp8_note_wide_encoder(Fp8Choices *choices, Fp8Arena *arena, const Fp8Verdic
     if (!(choices->target.engines >> FP8_DIFFUSERS & 1) ||
         !fp8_is_transformers_model(verdicts->usage.architecture->contents))
         return true;
-    for (const Fp8Decision *at = decisions->items; at < decisions->items + decisions->count; at++)
+    for (size_t i = 0; i < decisions->count; i++) {
+        const Fp8Decision *at = &decisions->items[i];
         if (at->checkpoint == checkpoint && at->reason == FP8_REASON_ENGINE)
             return fp8_findings_add(&choices->notes, arena, FP8_NOTE, verdicts->component, NULL,
                                     "it stays wide, since transformers loads it and reads other "
                                     "layouts than diffusers; to shrink it too, quantize its folder "
                                     "with --for transformers and put the result in its place");
+    }
     return true;
 }

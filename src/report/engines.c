@@ -49,8 +49,8 @@ void fp8_report_spell_engines(Fp8Text *text, const Fp8InputReport *entry) {
     Fp8Engines untested = 0;
     Fp8Engines failing = 0;
     const char *unknown = NULL;
-    for (const Fp8EngineReport *row = entry->engines.items;
-         row < entry->engines.items + entry->engines.count; row++) {
+    for (size_t i = 0; i < entry->engines.count; i++) {
+        const Fp8EngineReport *row = &entry->engines.items[i];
         judged |= 1U << row->engine;
         untested |= (Fp8Engines)(row->loading == FP8_UNTESTED) << row->engine;
         failing |= (Fp8Engines)fp8_loading_fails(row->loading) << row->engine;
