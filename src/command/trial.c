@@ -1,6 +1,7 @@
 #include "command/trial.h"
 
 #include "base/checked.h"
+#include "plan/recipes.h"
 
 static const struct {
     const char *format, *scale;
@@ -55,11 +56,7 @@ bool fp8_trial_formats(const Fp8Invocation *invocation, const Fp8Input *input,
     for (size_t i = 0; ok && i < FP8_COUNT(main_recipes); i++) {
         Fp8Request other = *request;
         Fp8Recipe *recipe = &other.recipe;
-        recipe->scheme = fp8_scheme_named(main_recipes[i].format);
-        recipe->block = (Fp8Block){1, recipe->scheme->group};
-        recipe->scale_format = recipe->scheme->scale_format;
-        recipe->power_of_two = false;
-        recipe->layout = NULL;
+        *recipe = fp8_recipe_with_format(*recipe, main_recipes[i].format);
         other.has_format = true;
         other.kept_wide = NULL;
         if (main_recipes[i].scale)

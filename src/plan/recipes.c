@@ -80,3 +80,12 @@ bool fp8_assign_recipes(Fp8Decisions *decisions, Fp8Arena *arena,
         }
     return sets;
 }
+
+Fp8Recipe fp8_recipe_with_format(Fp8Recipe recipe, const char *format) {
+    recipe.scheme = fp8_scheme_named(format);
+    recipe.block = recipe.scheme->group ? (Fp8Block){1, recipe.scheme->group} : (Fp8Block){0, 0};
+    recipe.scale_format = recipe.scheme->scale_format;
+    recipe.power_of_two = false;
+    recipe.layout = NULL;
+    return recipe;
+}

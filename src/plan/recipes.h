@@ -15,3 +15,6 @@ Fp8Recipe fp8_recipe_in(const Fp8Layout *layout, const Fp8Recipe *wanted,
 bool fp8_assign_recipes(Fp8Decisions *decisions, Fp8Arena *arena,
                         const Fp8Descriptions *descriptions, const Fp8Layout *layout,
                         Fp8Recipe *recipe);
+
+// The same rounding and search in another format, with its scales and layout left open.
+Fp8Recipe fp8_recipe_with_format(Fp8Recipe recipe, const char *format);

@@ -54,15 +54,6 @@ static void add_candidates(Search *self, const Fp8Layout *layout, Fp8Recipe reci
                 (Candidate){target, score_of(self, &target, needs_trial || layout->only_stacks)};
 }
 
-static Fp8Recipe with_format(Fp8Recipe recipe, const char *format) {
-    recipe.scheme = fp8_scheme_named(format);
-    recipe.block = recipe.scheme->group ? (Fp8Block){1, recipe.scheme->group} : (Fp8Block){0, 0};
-    recipe.scale_format = recipe.scheme->scale_format;
-    recipe.power_of_two = false;
-    recipe.layout = NULL;
-    return recipe;
-}
-
 // The layout that is usual comes first, and in each layout the blocks that are.
 static void list_candidates(Search *self, Fp8Recipe recipe, bool has_format) {
     const Fp8Layout *named = recipe.layout ? fp8_layout_named(recipe.layout) : NULL;
@@ -77,7 +68,8 @@ static void list_candidates(Search *self, Fp8Recipe recipe, bool has_format) {
                                *layout == &fp8_block_fp8 && recipe.block.rows == 1);
     }
     if (!has_format && !named && !blocks[0].rows && !recipe.scale_format)
-        add_candidates(self, &fp8_gpt_oss, with_format(recipe, fp8_gpt_oss.formats), true);
+        add_candidates(self, &fp8_gpt_oss, fp8_recipe_with_format(recipe, fp8_gpt_oss.formats),
+                       true);
 }
 
 // Decides for it, since sizes and patterns can rule out what the catalog allows.
@@ -165,7 +157,7 @@ bool fp8_propose_any(Fp8Proposal *proposal, const Fp8Planning *planning,
                        (!proposal->target.layout || (has_experts && !proposal->quantizes_experts));
          i++) {
         Fp8Proposal other = {0};
-        ok = search(&other, &self, with_format(*recipe, formats[is_small][i]), true);
+        ok = search(&other, &self, fp8_recipe_with_format(*recipe, formats[is_small][i]), true);
         if (other.target.layout && (!proposal->target.layout || other.quantizes_experts))
             *proposal = other;
     }
