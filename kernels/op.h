@@ -2,6 +2,7 @@
 // scale, optionally SwiGLU, find the output scale, encode, measure.
 #pragma once
 
+#include "kernels/exact_sum.h"
 #include "kernels/minifloat.h"
 
 enum {
@@ -76,7 +77,8 @@ typedef struct {
     Fp8Swiglu swiglu;
     Fp8ScaleChoice choice;
     Fp8Overflow overflow;
-    bool measure; // without it, only `nonfinite` is sure to be counted
+    bool measure;      // without it, only `nonfinite` is sure to be counted
+    bool sums_exactly; // fills the result's `exact`; CPU only
     bool stochastic;
     uint64_t noise_key;
     uint64_t first_index, index_pitch; // element (r, c) has the noise of first + r * pitch + c
@@ -94,7 +96,12 @@ typedef struct {
 } Fp8Stats;
 
 typedef struct {
+    Fp8ExactSum error_squares, signal_squares;
+} Fp8ExactStats;
+
+typedef struct {
     Fp8Stats stats;
+    Fp8ExactStats exact;
     uint32_t amax_bits; // FP8_OP_SCAN: of the finite values
     uint64_t flagged;   // FP8_OP_SCAN: values that are not positive; the host: bytes that differ
     uint64_t candidate_errors[FP8_MAX_CANDIDATES]; // FP8_OP_SEARCH

@@ -2,8 +2,8 @@ error_library = static_library('error', 'base/error.c', include_directories: inc
 subdir('backend')
 
 sources = files(
-  'base/arena.c', 'base/json.c', 'base/json_edit.c', 'base/json_writer.c', 'base/names.c',
-  'base/parallel.c', 'base/system.c', 'base/text.c',
+  'base/arena.c', 'base/host_state.c', 'base/json.c', 'base/json_edit.c', 'base/json_writer.c',
+  'base/names.c', 'base/parallel.c', 'base/system.c', 'base/text.c',
   'core/dtype.c', 'core/engine.c', 'core/findings.c', 'core/recipe.c', 'core/tensor.c',
   'core/weight.c',
   'io/deflater.c', 'io/descriptor.c', 'io/digest.c', 'io/files.c', 'io/inflater.c', 'io/mapping.c',
@@ -34,7 +34,7 @@ sources = files(
   'command/batch.c', 'command/compare.c', 'command/convert.c', 'command/help.c',
   'command/inspect.c', 'command/invocation.c', 'command/job.c', 'command/options.c',
   'command/parse.c', 'command/report_files.c', 'command/report_guard.c', 'command/trial.c',
-  'command/validate.c', 'command/verify.c',
+  'command/keep_above.c', 'command/validate.c', 'command/verify.c',
 )
 
 catalog = ''

@@ -43,7 +43,8 @@ FP8_PUBLIC Fp8Job *fp8_job_create(int count, const char *const *arguments);
 FP8_PUBLIC void fp8_job_set_progress(Fp8Job *job, Fp8Progress *callback, void *context);
 
 // Call once. Prints nothing; stdin and stdout are used only where the arguments name "-".
-// A caller that writes to a pipe should ignore SIGPIPE.
+// A caller that writes to a pipe should ignore SIGPIPE. The caller's locale, floating-point modes
+// and CUDA contexts have no effect on the job, and are left as they were.
 FP8_PUBLIC Fp8Status fp8_job_run(Fp8Job *job);
 
 // Makes fp8_job_run remove what is unfinished and fail. Safe in a signal handler or on another

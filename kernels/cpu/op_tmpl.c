@@ -67,8 +67,8 @@ static void walk(Fp8OpResult *result, Tile *tile, const Fp8Op *op, Region region
                 scan(result, tile, op, span);
             else if (op->kind == FP8_OP_COMPARE)
                 compare(&result->stats, tile, op, span);
-            else if (!store_pairs(&result->stats, tile, op, span))
-                store(&result->stats, tile, op, span);
+            else if (op->sums_exactly || !store_pairs(&result->stats, tile, op, span))
+                store(result, tile, op, span);
         }
 }
 

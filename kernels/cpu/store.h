@@ -99,27 +99,42 @@ static Fp8Stats measure_exactly(const Tile *tile, const Fp8Op *op, const float *
         return stats;
     }
     const Fp8Double *originals = doubles_at(&op->in, span);
-    const bool to_f32 = op->out.codec.format == FP8_F32;
+
     for (size_t i = 0; i < span.count; i++) {
         fp8_measure_exactly(&stats, originals[i], tile->others[i]);
-        stats.saturated += to_f32 & fp8_overflows_f32(originals[i]);
+        stats.saturated += fp8_overflows_f32(originals[i]) &&
+                           !fp8_saturates(&op->out.codec, values[i], values[i] / tile->scales[i]);
     }
     return stats;
 }
 
-static void store(Fp8Stats *total, Tile *tile, const Fp8Op *op, Span span) {
+static void sum_exactly(Fp8ExactStats *sums, const Tile *tile, const Fp8Op *op, const float *values,
+                        Span span) {
+    for (size_t i = 0; i < span.count; i++) {
+        Fp8Stats own = {0};
+        fp8_measure_exactly(&own,
+                            fp8_measures_doubles(op) ? doubles_at(&op->in, span)[i] : values[i],
+                            tile->others[i]);
+        fp8_exact_sum_add(&sums->error_squares, own.error_squares);
+        fp8_exact_sum_add(&sums->signal_squares, own.signal_squares);
+    }
+}
+
+static void store(Fp8OpResult *result, Tile *tile, const Fp8Op *op, Span span) {
     const Fp8View *out = &op->out;
     const float *values = load(tile, op, span);
     Fp8Stats stats = encode(tile, op, values, span);
     const bool all_zeros = stats.signal_squares == 0 && stats.max_error == 0 &&
                            largest_magnitude(values, span.count) == 0;
     if (!(all_zeros || fp8_fast_sums_hold(&stats)) || fp8_measures_doubles(op) ||
-        (stats.saturated && op->overflow == FP8_OVERFLOW_NONFINITE)) {
+        op->sums_exactly || (stats.saturated && op->overflow == FP8_OVERFLOW_NONFINITE)) {
         const uint64_t saturated = stats.saturated - count_nonfinite(values, span.count);
         WITH_FAMILY(out->codec.family, encode_specials, tile, op, values, span.count);
         stats = measure_exactly(tile, op, values, span);
         stats.saturated += saturated;
     }
+    if (op->sums_exactly)
+        sum_exactly(&result->exact, tile, op, values, span);
     pack(output_at(out, span), tile->codes, span.count, out->codec.width, out->high_first);
-    fp8_stats_merge(total, &stats);
+    fp8_stats_merge(&result->stats, &stats);
 }

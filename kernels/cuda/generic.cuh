@@ -63,8 +63,7 @@ FP8_INLINE uint32_t encode_at(Fp8Stats &stats, const Fp8Op &op, uint32_t row, ui
 
     const double original = fp8_measures_doubles(&op) ? double_at(op.in, row, col) : value;
     fp8_measure_exactly(&stats, original, fp8_decode(&codec, codec.family, code) * scale);
-    stats.saturated += fp8_saturates(&codec, value, quotient) +
-                       (codec.format == FP8_F32 && fp8_overflows_f32(original));
+    stats.saturated += fp8_saturates(&codec, value, quotient) || fp8_overflows_f32(original);
     return code;
 }
 

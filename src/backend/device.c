@@ -50,10 +50,8 @@ static bool find_device(Fp8Gpu *gpu, int ordinal, Fp8Error *error) {
 static bool start(Fp8Gpu *gpu, Fp8Error *error) {
     const Fp8Driver *driver = &gpu->driver;
     // Waits are too short to sleep through, but their cores may have reading or writing to do.
-    // This fails, harmlessly, in a process that already uses the GPU.
-    driver->context_flags(gpu->device, FP8_CUDA_SCHEDULE_YIELD);
-    int code = driver->context_retain(&gpu->context, gpu->device);
-    code = code ? code : driver->context_use(gpu->context);
+    // The context is our own, since the device's primary one may be a host program's.
+    const int code = driver->context_create(&gpu->context, FP8_CUDA_SCHEDULE_YIELD, gpu->device);
     return fp8_driver_check(driver, code, "start", error) &&
            fp8_driver_check(driver, driver->module_load(&gpu->module, fp8_gpu_image),
                             "load its kernels", error);
@@ -106,9 +104,7 @@ int fp8_gpu_function(Fp8Handle *function, Fp8Gpu *gpu, uint32_t kernel) {
 void fp8_gpu_close(Fp8Gpu *gpu) {
     if (!gpu)
         return;
-    if (gpu->module && gpu->driver.context_use(gpu->context) == 0)
-        gpu->driver.module_unload(gpu->module);
     if (gpu->context)
-        gpu->driver.context_release(gpu->device);
+        gpu->driver.context_destroy(gpu->context);
     free(gpu);
 }

@@ -31,12 +31,10 @@ enum {
     X(device, cuDeviceGet, (int *device, int ordinal))                                             \
     X(device_name, cuDeviceGetName, (char *name, int size, int device))                            \
     X(device_attribute, cuDeviceGetAttribute, (int *value, int attribute, int device))             \
-    X(context_flags, cuDevicePrimaryCtxSetFlags_v2, (int device, unsigned flags))                  \
-    X(context_retain, cuDevicePrimaryCtxRetain, (Fp8Handle *context, int device))                  \
-    X(context_release, cuDevicePrimaryCtxRelease_v2, (int device))                                 \
+    X(context_create, cuCtxCreate_v2, (Fp8Handle *context, unsigned flags, int device))            \
+    X(context_destroy, cuCtxDestroy_v2, (Fp8Handle context))                                       \
     X(context_use, cuCtxSetCurrent, (Fp8Handle context))                                           \
     X(module_load, cuModuleLoadData, (Fp8Handle *module, const void *image))                       \
-    X(module_unload, cuModuleUnload, (Fp8Handle module))                                           \
     X(module_function, cuModuleGetFunction,                                                        \
       (Fp8Handle *function, Fp8Handle module, const char *name))                                   \
     X(device_alloc, cuMemAlloc_v2, (void **address, size_t bytes))                                 \

@@ -1,4 +1,5 @@
 // One input's way from its headers to a published output.
+#include "command/keep_above.h"
 #include "command/trial.h"
 #include "io/files.h"
 #include "output/guard.h"
@@ -81,7 +82,7 @@ static bool make_plan(Conversion *self) {
         !fp8_staging_open(&self->staging, &self->arena, &self->destination, &settings->output))
         return false;
     if ((settings->has_keep_above &&
-         !fp8_trial_kept_wide(request, invocation, &self->arena, &self->input)) ||
+         !fp8_find_kept_wide(request, invocation, &self->arena, &self->input, self->staging)) ||
         !fp8_plan_conversion(&self->plan, &self->arena, &self->input, request))
         return FP8_LOCATE(self->arena.error, self->entry->output, NULL);
     invocation->report->recipe = self->entry->recipe = self->plan.choices.target.recipe;

@@ -1,7 +1,8 @@
 // The public interface.
-#include <locale.h>
+
 #include <stdlib.h>
 
+#include "base/host_state.h"
 #include "command/options.h"
 #include "command/report_files.h"
 #include "report/display.h"
@@ -186,9 +187,7 @@ Fp8Status fp8_job_run(Fp8Job *job) {
     if (job->ran)
         return job->status;
     job->ran = true;
-    // Numbers in options and reports have a decimal point, whatever locale the caller has set.
-    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    locale_t previous = uselocale(plain);
+    const Fp8HostState host = fp8_host_state_set_aside();
     Fp8Intent intent;
     if (!fp8_parse_arguments(&job->settings, &intent, &job->arena, &job->arguments))
         note_failure(job);
@@ -206,9 +205,7 @@ Fp8Status fp8_job_run(Fp8Job *job) {
         job->messages.failed = true;
         job->status = FP8_FAILED;
     }
-    uselocale(previous);
-    if (plain)
-        freelocale(plain);
+    fp8_host_state_restore(&host);
     return job->status;
 }
 
@@ -221,13 +218,10 @@ const char *fp8_job_messages(const Fp8Job *job) {
 }
 
 const char *fp8_job_report(Fp8Job *job) {
-    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    locale_t previous = uselocale(plain);
+    const Fp8HostState host = fp8_host_state_set_aside();
     if (!job->json.size)
         fp8_report_write_json(&job->json, &job->report);
-    uselocale(previous);
-    if (plain)
-        freelocale(plain);
+    fp8_host_state_restore(&host);
     return job->json.failed ? "" : fp8_text_string(&job->json);
 }
 

@@ -1,6 +1,7 @@
 #include "command/trial.h"
 
 #include "base/checked.h"
+#include "command/keep_above.h"
 #include "plan/recipes.h"
 
 static const struct {
@@ -14,26 +15,6 @@ static bool run_trial(Fp8Results *results, const Fp8Invocation *invocation, Fp8A
                       const Fp8Plan *plan) {
     return fp8_results_start(results, arena, plan) &&
            fp8_execute(results, &invocation->runner, arena, plan, NULL);
-}
-
-bool fp8_trial_kept_wide(Fp8Request *request, const Fp8Invocation *invocation, Fp8Arena *arena,
-                         const Fp8Input *input) {
-    Fp8Arena trial = {.error = arena->error};
-    Fp8Names *kept = FP8_NEW(arena, Fp8Names, input->model.checkpoints.count);
-    Fp8Plan plan;
-    Fp8Results results;
-    bool ok = kept && fp8_plan_conversion(&plan, &trial, input, request) &&
-              run_trial(&results, invocation, &trial, &plan);
-    for (size_t i = 0; ok && i < plan.choices.decisions.count; i++) {
-        const Fp8Decision *decision = &plan.choices.decisions.items[i];
-        const Fp8Stats stats = fp8_results_of(&results, &plan, i).stats;
-        if (!decision->left_wide && fp8_relative_error(&stats) > invocation->settings->keep_above)
-            ok =
-                fp8_names_put(&kept[decision->checkpoint], arena, decision->name, decision->weight);
-    }
-    fp8_arena_free(&trial);
-    request->kept_wide = kept;
-    return ok;
 }
 
 static bool add_measurement(Fp8Report *report, const Fp8Plan *plan, const Fp8Results *results) {
@@ -70,7 +51,7 @@ bool fp8_trial_formats(const Fp8Invocation *invocation, const Fp8Input *input,
         // A format that this model's shapes rule out has no row.
         if (fp8_plan_conversion(&plan, &trial, input, &other))
             ok = (!invocation->settings->has_keep_above ||
-                  (fp8_trial_kept_wide(&other, invocation, &trial, input) &&
+                  (fp8_find_kept_wide(&other, invocation, &trial, input, NULL) &&
                    fp8_plan_conversion(&plan, &trial, input, &other))) &&
                  run_trial(&results, invocation, &trial, &plan) &&
                  add_measurement(invocation->report, &plan, &results);

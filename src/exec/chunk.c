@@ -16,7 +16,8 @@ size_t fp8_chunk_region_bytes(const Fp8Region *region) {
 }
 
 bool fp8_chunk_is_for_device(const Fp8Chunk *chunk) {
-    return chunk->phase != FP8_PHASE_AMAX && fp8_task_converts(chunk->task);
+    return chunk->phase != FP8_PHASE_AMAX && fp8_task_converts(chunk->task) &&
+           !(chunk->phase == FP8_PHASE_MAIN && chunk->task->sums_exactly);
 }
 
 bool fp8_chunk_writes(const Fp8Chunk *chunk, int region) {

@@ -130,6 +130,8 @@ static bool account(Worker *worker) {
             continue;
         }
         fp8_stats_merge(&sum->stats, &result->stats);
+        fp8_exact_sum_merge(&sum->exact.error_squares, result->exact.error_squares);
+        fp8_exact_sum_merge(&sum->exact.signal_squares, result->exact.signal_squares);
         sum->amax_bits = fp8_max31(sum->amax_bits, result->amax_bits);
         sum->flagged += result->flagged;
         sum->elements += (uint64_t)chunk->rows * chunk->cols;

@@ -86,6 +86,7 @@ void fp8_operation_for(Fp8Op *op, const Fp8Chunk *chunk) {
                                 &regions[FP8_IN_SCALES], chunk->global_scales[0]),
                   .overflow = task->transform.overflow,
                   .measure = chunk->phase == FP8_PHASE_MAIN,
+                  .sums_exactly = chunk->phase == FP8_PHASE_MAIN && task->sums_exactly,
                   .stochastic = task->transform.stochastic,
                   .noise_key = task->transform.noise_key,
                   .first_index = chunk->at.row * task->cols + chunk->at.col,

@@ -128,9 +128,16 @@ static void join_helper(Fp8Pool *pool) {
     pool->has_helper = false;
 }
 
+// On another thread, so that the caller's keeps its current context.
+static void release_gpus(Fp8Pool *pool) {
+    pool->has_helper = pool->gpus[0] && pthread_create(&pool->helper, NULL, close_gpus, pool) == 0;
+}
+
 void fp8_pool_close(Fp8Pool *pool) {
     if (!pool)
         return;
+    join_helper(pool);
+    release_gpus(pool);
     join_helper(pool);
     close_gpus(pool);
     if (pool->mapping)
@@ -271,5 +278,5 @@ void fp8_pool_finish(Fp8PoolSummary *summary, Fp8Pool *pool) {
     }
     if (pool->options.device == FP8_DEVICE_AUTO && pool->was_ready && pool->state == GPU_FAILED)
         summary->failure = summary->reason;
-    pool->has_helper = pool->gpus[0] && pthread_create(&pool->helper, NULL, close_gpus, pool) == 0;
+    release_gpus(pool);
 }

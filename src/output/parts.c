@@ -7,12 +7,13 @@
 static int largest_first(const void *a, const void *b) {
     const Fp8Output *x = **(Fp8Output * *const *)a;
     const Fp8Output *y = **(Fp8Output * *const *)b;
-    if (x->framing.bytes != y->framing.bytes)
-        return x->framing.bytes > y->framing.bytes ? -1 : 1;
+    if (x->input_bytes != y->input_bytes)
+        return x->input_bytes > y->input_bytes ? -1 : 1;
     return strcmp(x->file.name, y->file.name);
 }
 
-// Each shard goes to the part that has the least so far.
+// Each shard goes to the part that has the least to read so far. Output sizes would not do: under
+// --keep-above a part knows only its own.
 bool fp8_parts_assign(Fp8Results *results, Fp8Arena *arena, const Fp8Plan *plan, uint64_t part,
                       uint64_t parts) {
     const size_t count = plan->outputs.count;
@@ -29,7 +30,7 @@ bool fp8_parts_assign(Fp8Results *results, Fp8Arena *arena, const Fp8Plan *plan,
         size_t lightest = 0;
         for (size_t k = 1; k < busy_parts; k++)
             lightest = bytes[k] < bytes[lightest] ? k : lightest;
-        bytes[lightest] += output->is_shard ? output->framing.bytes : 0;
+        bytes[lightest] += output->input_bytes;
         if (output->is_shard && lightest + 1 == part)
             continue;
         results->outputs[places[i] - plan->outputs.items] = FP8_OUTPUT_SKIPPED;

@@ -126,9 +126,10 @@ bool fp8_resume_restore(Fp8Results *results, const Fp8Output *output, const char
                         const char *shard_path, const Fp8Cancel *cancel) {
     const size_t size = record_bytes(output);
     Record *record = calloc(1, size);
-    const bool matches = record && read_record(record, size, path) &&
-                         record->fingerprint == fingerprint_of(output) &&
-                         shard_matches(shard_path, output->framing.bytes, record->digest, cancel);
+    const bool matches =
+        record && read_record(record, size, path) &&
+        record->fingerprint == fingerprint_of(output) &&
+        (!shard_path || shard_matches(shard_path, output->framing.bytes, record->digest, cancel));
     for (size_t i = 0; matches && i < output->tasks.count; i++)
         results->tasks[output->tasks.items[i]->index].stats = record->stats[i];
     free(record);

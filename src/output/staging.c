@@ -143,7 +143,12 @@ bool fp8_staging_open(Fp8Staging **staging, Fp8Arena *arena, const Fp8Destinatio
     if (options->parts)
         return true;
     fp8_publish_recover(target, inside(self, "old").text);
-    return clear(self, options->resume ? "lock *.data *.record" : "lock");
+    return clear(self, options->resume ? "lock *.data *.record *.trial" : "lock");
+}
+
+const char *fp8_staging_trial_path(const Fp8Staging *staging, Fp8Arena *arena,
+                                   const Fp8Output *output) {
+    return staging->folder ? fp8_arena_string(arena, path_of(staging, output, "trial").text) : NULL;
 }
 
 static bool keeps_record(const Fp8Staging *staging, const Fp8Output *output) {

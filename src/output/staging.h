@@ -12,6 +12,10 @@ typedef struct Fp8Staging Fp8Staging;
 bool fp8_staging_open(Fp8Staging **staging, Fp8Arena *arena, const Fp8Destination *destination,
                       const Fp8OutputOptions *options);
 
+// Where the figures of a trial run of this output are kept, as a record. NULL for a stream.
+const char *fp8_staging_trial_path(const Fp8Staging *staging, Fp8Arena *arena,
+                                   const Fp8Output *output);
+
 // Marks the outputs that are another part's or finished already, and checks the free space. Returns
 // the sinks for the others, or NULL.
 Fp8SinkSet *fp8_staging_prepare(Fp8Staging *staging, const Fp8Plan *plan, Fp8Results *results,

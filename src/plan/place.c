@@ -110,6 +110,7 @@ static bool add_shard(Placer *self, Fp8File *const *files, size_t count, bool un
                decisions->items[self->next].weight->codes.tensor->file == files[i];
              self->next++) {
             const Fp8Product *product = &self->plan->products.items[self->next];
+            output->input_bytes += fp8_weight_bytes(decisions->items[self->next].weight);
             if (!place_product(output, self->arena, product) ||
                 !claim_names(self, product, decisions->items[self->next].weight) ||
                 !fp8_weights_extend(&quantized, self->arena, &product->quantized))

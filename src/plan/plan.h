@@ -11,6 +11,7 @@ typedef struct {
     Fp8Framing framing;
     Fp8Tasks tasks;
     bool is_shard;
+    uint64_t input_bytes; // of the tensors that a shard is made from, whatever becomes of them
 } Fp8Output;
 
 typedef FP8_LIST(Fp8Output *) Fp8Outputs;

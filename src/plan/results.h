@@ -5,6 +5,7 @@
 
 typedef struct {
     Fp8Stats stats;
+    Fp8ExactStats exact; // if the task sums exactly
     uint32_t amax_bits;
     uint64_t flagged; // values that a scan found not positive, or bytes that differ
     uint64_t elements;

@@ -66,6 +66,7 @@ typedef struct Fp8Task {
     const Fp8Weight *subject; // for messages
     size_t index;             // of its result
     bool rereads;             // other tasks read the same bytes
+    bool sums_exactly;        // on the CPU, so that its errors are the same everywhere
     bool endless;             // `cols` is only a bound
 } Fp8Task;
 

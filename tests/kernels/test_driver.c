@@ -52,7 +52,7 @@ static void every_driver_call_may_fail(void **state) {
     (void)state;
     const char *const calls[] = {
         "cuInit",           "cuDeviceGetCount",       "cuDeviceGet",
-        "cuDeviceGetName",  "cuDeviceGetAttribute:1", "cuDevicePrimaryCtxRetain",
+        "cuDeviceGetName",  "cuDeviceGetAttribute:1", "cuCtxCreate",
         "cuModuleLoadData", "cuModuleGetFunction",    "cuMemAlloc",
         "cuMemHostAlloc",   "cuMemHostRegister",      "cuStreamCreate",
         "cuEventCreate:2",  "cuMemsetD8Async",        "cuMemcpyHtoDAsync",

@@ -144,17 +144,13 @@ int cuDeviceGetAttribute(int *value, int attribute, int device) {
     return injected_failure(__func__);
 }
 
-int cuDevicePrimaryCtxSetFlags_v2(int device, unsigned flags) {
-    return 0;
-}
-
-int cuDevicePrimaryCtxRetain(Fp8Handle *context, int device) {
+int cuCtxCreate_v2(Fp8Handle *context, unsigned flags, int device) {
     const int code = injected_failure(__func__);
-    *context = code ? NULL : &devices[device];
+    *context = current = code ? NULL : &devices[device];
     return code;
 }
 
-int cuDevicePrimaryCtxRelease_v2(int device) {
+int cuCtxDestroy_v2(Fp8Handle context) {
     return 0;
 }
 
@@ -164,11 +160,8 @@ int cuCtxSetCurrent(Fp8Handle context) {
 }
 
 int cuModuleLoadData(Fp8Handle *module, const void *image) {
-    return allocate(__func__, module, 1);
-}
-
-int cuModuleUnload(Fp8Handle module) {
-    return release(module);
+    *module = current;
+    return status_in_context(__func__);
 }
 
 int cuModuleGetFunction(Fp8Handle *function, Fp8Handle module, const char *name) {
