@@ -6,9 +6,6 @@
 #include "arch/fusion.h"
 #include "base/checked.h"
 
-#define EMBEDDING_TABLES "embed_tokens.weight *.embed_tokens.weight"
-#define WRAPPERS "model.* language_model.* transformer.* bert.* roberta.* distilbert.*"
-
 // For architectures that the catalog lacks: heads that are tied to an embedding, and so in no file,
 // by a tensor that betrays them.
 static const struct {
@@ -23,10 +20,6 @@ static const struct {
     {"vocab_transform.*", "vocab_projector"},
     {"model.encoder.conv1.*", "proj_out"},
 };
-
-// Likewise, the other names that engines usually have for these modules.
-#define USUAL_NAMES \
-    "block_sparse_moe.gate>mlp.router block_sparse_moe.input_linear>block_sparse_moe.experts."
 
 // The end of a module's name, or with `covers_children` of its parent's.
 typedef struct Pattern {
@@ -56,8 +49,7 @@ static bool add_name(Builder *self, const char *name, size_t length) {
 // NULL if memory ran out.
 static const Pattern *add_pattern(Builder *self, const char *name, size_t length, Pattern kind) {
     const char *end = name + length;
-    while (fp8_matches_any(name, WRAPPERS) && strchr(name, '.') < end)
-        name = strchr(name, '.') + 1;
+    name = fp8_without_wrappers(name, length);
     Pattern *pattern =
         fp8_names_get_joined(&self->patterns_by_tail, name, (size_t)(end - name), "");
     if (pattern)
@@ -93,21 +85,6 @@ static void mark_hit(const Builder *self, const char *name, size_t length) {
     }
 }
 
-// All experts of a layer have the same other names, and there can be tens of thousands.
-static bool other_names(Fp8Strings *names, const Builder *self, const char *name) {
-    const size_t experts = fp8_experts_length(name);
-    const bool is_later_expert = experts && name[experts + 1] >= '1' && name[experts + 1] <= '9';
-    const bool is_table = fp8_matches_any(name, EMBEDDING_TABLES);
-    names->count = 0;
-    const Fp8Architecture *architecture = self->model->architecture;
-    FP8_EACH_ENGINE (engine, is_later_expert || is_table ? 0 : self->model->engines)
-        if (!fp8_engine_names(names, self->arena, architecture, engine, name) ||
-            (!architecture->profiles[engine][FP8_OWN_PROFILE] &&
-             !fp8_names_by_rules(names, self->arena, architecture, USUAL_NAMES, name)))
-            return false;
-    return true;
-}
-
 static bool add_stored(Builder *self, const Fp8WideWeight *wide) {
     const char *name = wide->weight->name;
     const size_t module = fp8_module_length(name);
@@ -123,7 +100,7 @@ static bool add_stored(Builder *self, const Fp8WideWeight *wide) {
     if (experts)
         return add_pattern(self, name, experts, (Pattern){.covers_children = true});
     // No loader takes an embedding table for a linear layer, or renames a top-level head.
-    return !is_module || fp8_matches_any(name, "lm_head.weight " EMBEDDING_TABLES) ||
+    return !is_module || fp8_matches_any(name, "lm_head.weight " FP8_EMBEDDING_TABLES) ||
            add_pattern(self, name, module, (Pattern){0});
 }
 
@@ -167,7 +144,8 @@ static bool find_quantized(Builder *self, Fp8Strings *all) {
     Fp8Strings names = {0};
     for (size_t i = 0; i < self->model->quantized.count; i++) {
         const char *stored = self->model->quantized.items[i]->name;
-        if (!other_names(&names, self, stored) || !FP8_APPEND(self->arena, names, stored))
+        if (!fp8_other_names(&names, self->arena, self->model, stored) ||
+            !FP8_APPEND(self->arena, names, stored))
             return false;
         for (size_t k = 0; k < names.count; k++) {
             const char *name = names.items[k];
@@ -184,15 +162,6 @@ static bool find_quantized(Builder *self, Fp8Strings *all) {
     return true;
 }
 
-static const char *spell(Fp8Arena *arena, const Pattern *pattern) {
-    Fp8Text text = {0};
-    fp8_text_add(&text, "re:(.*\\.)?");
-    for (const char *at = pattern->tail; *at; at++)
-        fp8_text_print(&text, "%s%c", strchr(".^$*+?()[]{}|\\", *at) ? "\\" : "", *at);
-    fp8_text_add(&text, pattern->covers_children ? "\\..*" : "$");
-    return fp8_text_finish(&text, arena);
-}
-
 bool fp8_ignore_list(Fp8Strings *ignored, Fp8Arena *arena, const Fp8QuantizedModel *model) {
     Builder self = {.arena = arena, .model = model, .ignored = ignored};
     Fp8Strings quantized = {0};
@@ -200,7 +169,7 @@ bool fp8_ignore_list(Fp8Strings *ignored, Fp8Arena *arena, const Fp8QuantizedMod
     bool ok = find_quantized(&self, &quantized);
     for (size_t i = 0; ok && i < model->wide.count; i++) {
         ok = add_stored(&self, &model->wide.items[i]) &&
-             other_names(&names, &self, model->wide.items[i].weight->name);
+             fp8_other_names(&names, arena, model, model->wide.items[i].weight->name);
         for (size_t k = 0; ok && k < names.count; k++)
             ok = add_other_name(&self, names.items[k]);
     }
@@ -215,7 +184,7 @@ bool fp8_ignore_list(Fp8Strings *ignored, Fp8Arena *arena, const Fp8QuantizedMod
         const Pattern *pattern = self.patterns.items[i];
         if (pattern->hits_quantized || (pattern->parent && !pattern->parent->hits_quantized))
             continue;
-        const char *text = spell(arena, pattern);
+        const char *text = fp8_module_pattern(arena, pattern->tail, true, pattern->covers_children);
         if (!text || !FP8_APPEND(arena, *ignored, text))
             return false;
     }

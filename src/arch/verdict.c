@@ -103,8 +103,7 @@ void fp8_usage_add(Fp8Usage *usage, const Fp8LayerUse *layer) {
         return;
     if (!usage->recipe.scheme)
         usage->recipe = *recipe;
-    if (recipe->scheme != usage->recipe.scheme ||
-        !fp8_block_equal(recipe->block, usage->recipe.block))
+    if (!fp8_recipes_alike(recipe, &usage->recipe))
         usage->facts |= MIXED_RECIPES;
     usage->facts |= facts_of(layer);
     if (layer->role == FP8_ROLE_NOT_LINEAR)

@@ -52,6 +52,11 @@ static inline bool fp8_block_is_group(Fp8Block block) {
     return block.rows == 1 && block.cols != FP8_ALL;
 }
 
+// Whether a reader sees no difference, but for the type of wide scales.
+static inline bool fp8_recipes_alike(const Fp8Recipe *a, const Fp8Recipe *b) {
+    return a->scheme == b->scheme && fp8_block_equal(a->block, b->block);
+}
+
 Fp8Label fp8_recipe_label(const Fp8Recipe *recipe);
 void fp8_recipe_write_members(Fp8JsonWriter *json, const Fp8Recipe *recipe);
 

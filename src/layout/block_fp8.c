@@ -1,9 +1,9 @@
 // FP8 in blocks, as DeepSeek and Qwen publish it. AutoFP8 and MXFP8 configs have the same keys.
 #include "layout/config.h"
 
-static void write_config(Fp8JsonWriter *json, const Fp8Weights *weights,
+static void write_config(Fp8JsonWriter *json, const Fp8ConfigGroups *groups,
                          const Fp8Strings *ignored) {
-    const Fp8Recipe *recipe = weights->items[0]->recipe;
+    const Fp8Recipe *recipe = groups->items[0].weights.items[0]->recipe;
     fp8_json_string(json, "quant_method", "fp8");
     fp8_json_string(json, "activation_scheme", "dynamic");
     fp8_json_string(json, "fmt", "e4m3");

@@ -130,6 +130,7 @@ const Fp8Layout fp8_comfyui = {
     .holds = "e4m3 and e5m2 with --scale tensor and f32 scales, mxfp8 and nvfp4",
     .usual_block = {FP8_ALL, FP8_ALL},
     .whole_groups = true,
+    .mixes_recipes = true,
     .packed_suffix = "",
     .scale_suffix = "_scale",
     .global_suffix = "_scale_2",

@@ -40,27 +40,34 @@ static void write_activations(Fp8JsonWriter *json, const Fp8Weights *weights, Fp
     fp8_json_close(json, '}');
 }
 
-static void write_config(Fp8JsonWriter *json, const Fp8Weights *weights,
-                         const Fp8Strings *ignored) {
+static size_t row_of(const Fp8ConfigGroup *group) {
+    const char *scheme = group->weights.items[0]->recipe->scheme->name;
+    size_t row = 0;
+    while (fixed_schemes[row].scheme && !fp8_equal(fixed_schemes[row].scheme, scheme))
+        row++;
+    return row;
+}
+
+static void write_group(Fp8JsonWriter *json, const Fp8ConfigGroup *group) {
+    const Fp8Weights *weights = &group->weights;
     const Fp8Recipe *recipe = weights->items[0]->recipe;
     const Fp8Block block = recipe->block;
-    size_t row = 0;
-    while (fixed_schemes[row].scheme && !fp8_equal(fixed_schemes[row].scheme, recipe->scheme->name))
-        row++;
+    const size_t row = row_of(group);
+
     const char *strategy = fixed_schemes[row].strategy ? fixed_schemes[row].strategy
                            : block.cols == FP8_ALL     ? (block.rows == 1 ? "channel" : "tensor")
                            : block.rows == 1           ? "group"
                                                        : "block";
-    fp8_json_string(json, "quant_method", "compressed-tensors");
-    fp8_json_string(json, "format", fixed_schemes[row].format);
-    fp8_json_string(json, "quantization_status", "compressed");
-    fp8_json_open(json, "config_groups", '{');
-    fp8_json_open(json, "group_0", '{');
+
     // vLLM's head is no Linear.
     bool has_head = false;
     for (size_t i = 0; i < weights->count; i++)
         has_head |= fp8_matches_any(weights->items[i]->name, "lm_head.weight *.lm_head.weight");
-    fp8_json_raw(json, "targets", has_head ? "[\"Linear\", \"re:.*lm_head$\"]" : "[\"Linear\"]");
+    if (group->targets.count)
+        fp8_json_strings(json, "targets", &group->targets);
+    else
+        fp8_json_raw(json, "targets",
+                     has_head ? "[\"Linear\", \"re:.*lm_head$\"]" : "[\"Linear\"]");
     fp8_json_string(json, "format", fixed_schemes[row].format);
     open_arguments(json, "weights", fp8_dtype_of(recipe->scheme->element)->bits, false, strategy);
     if (fp8_block_is_group(block))
@@ -71,7 +78,23 @@ static void write_config(Fp8JsonWriter *json, const Fp8Weights *weights,
         fp8_json_string(json, "scale_dtype", fixed_schemes[row].scale_dtype);
     fp8_json_close(json, '}');
     write_activations(json, weights, block);
-    fp8_json_close(json, '}');
+}
+
+static void write_config(Fp8JsonWriter *json, const Fp8ConfigGroups *groups,
+                         const Fp8Strings *ignored) {
+    const char *format = fixed_schemes[row_of(&groups->items[0])].format;
+    for (size_t i = 1; i < groups->count; i++)
+        if (!fp8_equal(format, fixed_schemes[row_of(&groups->items[i])].format))
+            format = "mixed-precision";
+    fp8_json_string(json, "quant_method", "compressed-tensors");
+    fp8_json_string(json, "format", format);
+    fp8_json_string(json, "quantization_status", "compressed");
+    fp8_json_open(json, "config_groups", '{');
+    for (size_t i = 0; i < groups->count; i++) {
+        fp8_json_open(json, fp8_label("group_%zu", i).text, '{');
+        write_group(json, &groups->items[i]);
+        fp8_json_close(json, '}');
+    }
     fp8_json_close(json, '}');
     fp8_json_strings(json, "ignore", ignored);
 }
@@ -108,6 +131,7 @@ const Fp8Layout fp8_compressed_tensors = {
     .holds = "e4m3, mxfp8, mxfp4 and nvfp4",
     .usual_block = {1, FP8_ALL},
     .whole_groups = true,
+    .mixes_recipes = true,
     .packed_suffix = FP8_PACKED_SUFFIX,
     .scale_suffix = "_scale",
     .global_suffix = "_global_scale",

@@ -122,13 +122,13 @@ bool fp8_config_read(Fp8Config *config, Fp8Findings *findings, Fp8Arena *arena,
            fp8_findings_add_error(findings, arena, FP8_OBSCURED);
 }
 
-const char *fp8_config_write(Fp8Arena *arena, const Fp8Layout *layout, const Fp8Weights *weights,
-                             const Fp8Strings *ignored) {
+const char *fp8_config_write(Fp8Arena *arena, const Fp8Layout *layout,
+                             const Fp8ConfigGroups *groups, const Fp8Strings *ignored) {
     Fp8Text text = {0};
     Fp8JsonWriter json = {.text = &text, .indented_levels = 4};
     fp8_json_open(&json, NULL, '{');
     if (layout->write_config) {
-        layout->write_config(&json, weights, ignored);
+        layout->write_config(&json, groups, ignored);
     } else {
         // transformers fails without a quant_method. With one that it does not know, it would load
         // the codes without their scales.

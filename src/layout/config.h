@@ -9,8 +9,8 @@ bool fp8_config_read(Fp8Config *config, Fp8Findings *findings, Fp8Arena *arena,
                      const Fp8Checkpoint *checkpoint);
 
 // The value of quantization_config for these weights. NULL if memory ran out.
-const char *fp8_config_write(Fp8Arena *arena, const Fp8Layout *layout, const Fp8Weights *weights,
-                             const Fp8Strings *ignored);
+const char *fp8_config_write(Fp8Arena *arena, const Fp8Layout *layout,
+                             const Fp8ConfigGroups *groups, const Fp8Strings *ignored);
 
 // config.json's text with `quantization` as its only quantization config, or with none if that is
 // NULL. Returns NULL if memory ran out.

@@ -2,9 +2,9 @@
 #include "layout/layout.h"
 
 // Loaders quantize only the experts whatever this says, but published models have the list.
-static void write_config(Fp8JsonWriter *json, const Fp8Weights *weights,
+static void write_config(Fp8JsonWriter *json, const Fp8ConfigGroups *groups,
                          const Fp8Strings *ignored) {
-    (void)weights, (void)ignored;
+    (void)groups, (void)ignored;
     fp8_json_string(json, "quant_method", "mxfp4");
     fp8_json_raw(json, "modules_to_not_convert",
                  "[\"model.layers.*.self_attn\", \"model.layers.*.mlp.router\", "

@@ -37,6 +37,14 @@ typedef struct {
     bool transposed;
 } Fp8Spelling;
 
+// Weights of one recipe, and the config's entries that name their modules.
+typedef struct {
+    Fp8Weights weights;
+    Fp8Strings targets; // none stands for all linear layers
+} Fp8ConfigGroup;
+
+typedef FP8_LIST(Fp8ConfigGroup) Fp8ConfigGroups;
+
 enum { FP8_MAX_SPELLINGS = 2 };
 
 // Any function may be NULL.
@@ -48,6 +56,7 @@ struct Fp8Layout {
     const char *holds;                          // the same in words
     Fp8Block usual_block;
     bool whole_groups; // along each row
+    bool mixes_recipes;
     bool holds_stacks; // of experts, as one tensor
     bool only_stacks;  // transposed ones, with their codes as [..., groups, 16 bytes]
 
@@ -75,7 +84,8 @@ struct Fp8Layout {
     Fp8Spelling spellings[FP8_MAX_SPELLINGS];
 
     // Writing. The weights have their recipes.
-    void (*write_config)(Fp8JsonWriter *json, const Fp8Weights *weights, const Fp8Strings *ignored);
+    void (*write_config)(Fp8JsonWriter *json, const Fp8ConfigGroups *groups,
+                         const Fp8Strings *ignored);
     bool (*write_metadata)(Fp8Pairs *metadata, Fp8Arena *arena, const Fp8Weights *weights);
     Fp8Label (*marker)(const Fp8Weight *weight); // the contents of a tensor beside each weight
 };

@@ -1,29 +1,37 @@
 #include "layout/metadata.h"
 
-#include <assert.h>
-
 #include "layout/comfyui.h"
 
-enum { STORED_VERSION = 1 };
+enum { ONE_RECIPE_VERSION = 1, STORED_VERSION = 2 };
 
-static const char *write_own(Fp8Arena *arena, const Fp8Weights *weights) {
-    // This version has one recipe for a file. A default type of scales may vary, so it is left out.
-    Fp8Recipe recipe = *weights->items[0]->recipe;
+// A default type of scales may vary, so it is left out.
+static void write_recipe(Fp8JsonWriter *json, Fp8Recipe recipe) {
     if (recipe.scale_format_is_default)
         recipe.scale_format = FP8_NO_FORMAT;
+    fp8_recipe_write_members(json, &recipe);
+}
+
+static const char *write_own(Fp8Arena *arena, const Fp8Weights *weights) {
+    const Fp8Recipe *first = weights->items[0]->recipe;
+    bool is_mixed = false;
+    for (size_t i = 0; i < weights->count; i++)
+        is_mixed |= !fp8_recipes_alike(weights->items[i]->recipe, first);
     Fp8Text text = {0};
     Fp8JsonWriter json = {.text = &text};
     fp8_json_open(&json, NULL, '{');
-    fp8_json_count(&json, "version", STORED_VERSION);
-    fp8_recipe_write_members(&json, &recipe);
+    fp8_json_count(&json, "version", is_mixed ? STORED_VERSION : ONE_RECIPE_VERSION);
+    write_recipe(&json, *first);
     fp8_json_open(&json, "tensors", '{');
     for (size_t i = 0; i < weights->count; i++) {
         const Fp8Weight *weight = weights->items[i];
-        assert(weight->recipe->scheme == recipe.scheme &&
-               fp8_block_equal(weight->recipe->block, recipe.block));
+
         fp8_json_open(&json, weight->name, '{');
         fp8_json_string(&json, "dtype", weight->original->name);
         fp8_json_counts(&json, "shape", weight->shape.dims, weight->shape.rank);
+        if (!fp8_recipes_alike(weight->recipe, first)) {
+            fp8_json_string(&json, "format", weight->recipe->scheme->name);
+            fp8_json_string(&json, "scale", fp8_block_label(weight->recipe->block).text);
+        }
         fp8_json_close(&json, '}');
     }
     fp8_json_close(&json, '}');
@@ -50,6 +58,23 @@ static bool fail_damaged(Fp8Error *error) {
     return FP8_FAIL(error, "its fp8conv metadata is damaged; quantize the original again");
 }
 
+// Leaves out the type of wide scales, which each scale tensor tells.
+static const Fp8Recipe *read_recipe(Fp8Arena *arena, const Fp8Layout *layout, const cJSON *json) {
+    Fp8Recipe *recipe = FP8_NEW(arena, Fp8Recipe, 1);
+    if (!recipe)
+        return NULL;
+    const Fp8Scheme *scheme = recipe->scheme =
+        fp8_scheme_named(fp8_json_get_string(json, "format"));
+    if (!scheme || !fp8_block_parse(&recipe->block, fp8_json_get_string(json, "scale")) ||
+        !fp8_layout_holds(layout, recipe) ||
+        (scheme->group && !fp8_block_equal(recipe->block, (Fp8Block){1, scheme->group}))) {
+        (void)fail_damaged(arena->error);
+        return NULL;
+    }
+    recipe->scale_format = scheme->scale_format;
+    return recipe;
+}
+
 static bool read_own(Fp8OwnEntry *entry, Fp8Arena *arena, const cJSON *json) {
     uint64_t version;
     if (!fp8_json_size(&version, fp8_json_get(json, "version")) || !version)
@@ -58,19 +83,19 @@ static bool read_own(Fp8OwnEntry *entry, Fp8Arena *arena, const cJSON *json) {
         return FP8_FAIL(arena->error,
                         "it was written in format version %llu by a newer fp8conv; upgrade fp8conv",
                         (unsigned long long)version);
-    Fp8Recipe *recipe = &entry->recipe;
     entry->layout = fp8_layout_named(fp8_json_get_string(json, "layout"));
-    recipe->scheme = fp8_scheme_named(fp8_json_get_string(json, "format"));
     const cJSON *tensors = fp8_json_get(json, "tensors");
-    if (!entry->layout || entry->layout->only_stacks || !recipe->scheme ||
-        !cJSON_IsObject(tensors) ||
-        !fp8_block_parse(&recipe->block, fp8_json_get_string(json, "scale")) ||
-        !fp8_layout_holds(entry->layout, recipe) ||
-        (recipe->scheme->group &&
-         !fp8_block_equal(recipe->block, (Fp8Block){1, recipe->scheme->group})))
+    if (!entry->layout || entry->layout->only_stacks || !cJSON_IsObject(tensors))
         return fail_damaged(arena->error);
-    recipe->scale_format = recipe->scheme->scale_format;
+    const Fp8Recipe *usual = read_recipe(arena, entry->layout, json);
+    if (!usual)
+        return false;
     FP8_JSON_EACH (item, tensors) {
+        const Fp8Recipe *recipe = version > ONE_RECIPE_VERSION && fp8_json_get(item, "format")
+                                      ? read_recipe(arena, entry->layout, item)
+                                      : usual;
+        if (!recipe)
+            return false;
         Fp8Tensor dense = {.dtype = fp8_dtype_named(fp8_json_get_string(item, "dtype"))};
         if (!dense.dtype || !fp8_dtype_is_wide(dense.dtype) ||
             !fp8_shape_from_json(&dense.shape, fp8_json_get(item, "shape"), arena->error) ||
@@ -81,6 +106,7 @@ static bool read_own(Fp8OwnEntry *entry, Fp8Arena *arena, const cJSON *json) {
         if (!weight || !(weight->name = fp8_arena_string(arena, item->string)) ||
             !FP8_APPEND(arena, entry->weights, weight))
             return false;
+        weight->recipe = recipe;
         weight->shape = dense.shape;
         weight->original = dense.dtype;
     }

@@ -12,8 +12,7 @@ bool fp8_metadata_is_on_quantization(const char *key);
 
 typedef struct {
     const Fp8Layout *layout;
-    Fp8Recipe recipe;   // without the type of wide scales, which each scale tensor tells
-    Fp8Weights weights; // names, shapes and original types only
+    Fp8Weights weights; // names, shapes, original types and recipes only
 } Fp8OwnEntry;
 
 bool fp8_own_entry_parse(Fp8OwnEntry *entry, Fp8Arena *arena, const char *text);

@@ -8,6 +8,7 @@ const Fp8Layout fp8_native = {
     .scale_types = "*",
     .holds = "every recipe",
     .usual_block = {1, FP8_ALL},
+    .mixes_recipes = true,
     .holds_stacks = true,
     .packed_suffix = "",
     .scale_suffix = "_scale",

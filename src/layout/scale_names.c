@@ -69,7 +69,8 @@ bool fp8_find_own_scales(Fp8Weight *weight, Fp8Arena *arena, const Fp8Names *ten
     const Fp8Tensor *scales = fp8_names_get_joined(
         tensors, weight->name, fp8_layout_scale_stem(entry->layout, weight->name),
         entry->layout->scale_suffix);
-    Fp8Recipe recipe = entry->recipe;
+    Fp8Recipe recipe = *weight->recipe;
+    weight->recipe = NULL;
     if (!recipe.scale_format)
         recipe.scale_format =
             scales && fp8_dtype_is_usual_float(scales->dtype) ? scales->dtype->format : FP8_F32;

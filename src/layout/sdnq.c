@@ -6,9 +6,9 @@
 
 #define WIDE_LIST "modules_to_not_convert"
 
-static void write_config(Fp8JsonWriter *json, const Fp8Weights *weights,
+static void write_config(Fp8JsonWriter *json, const Fp8ConfigGroups *groups,
                          const Fp8Strings *ignored) {
-    const bool is_e5m2 = weights->items[0]->recipe->scheme->element == FP8_E5M2;
+    const bool is_e5m2 = groups->items[0].weights.items[0]->recipe->scheme->element == FP8_E5M2;
     fp8_json_string(json, "quant_method", "sdnq");
     fp8_json_string(json, "weights_dtype", is_e5m2 ? "float8_e5m2" : "float8_e4m3fn");
     fp8_json_raw(json, "group_size", "-1");

@@ -4,6 +4,7 @@
 
 #include "arch/diffusion_limits.h"
 #include "base/checked.h"
+#include "plan/partners.h"
 #include "plan/patterns.h"
 #include "plan/recipes.h"
 #include "plan/swiglu.h"
@@ -19,12 +20,6 @@ typedef struct {
 
 static bool has_config(const Decider *self, const Fp8Decision *decision) {
     return self->input->contents[decision->checkpoint].checkpoint->config.json;
-}
-
-static void leave_wide(Fp8Decision *decision, Fp8Reason reason) {
-    decision->action = decision->weight->layout ? FP8_DEQUANTIZED : FP8_COPIED;
-    decision->reason = reason;
-    decision->left_wide = true;
 }
 
 static void choose_stack_form(const Decider *self, Fp8Decision *decision, const Fp8Stack *stack) {
@@ -93,20 +88,20 @@ static bool decide_quantize(const Decider *self, Fp8Decision *decision, const Fp
         return false;
     decision->action = weight->layout ? FP8_REQUANTIZED : FP8_QUANTIZED;
     if (selection.excluded)
-        leave_wide(decision, FP8_REASON_EXCLUDED);
+        fp8_keep_codes(decision, &self->choices->target, FP8_REASON_EXCLUDED);
     else if (!selection.included && decision->kind != FP8_LAYER_LINEAR)
-        leave_wide(decision, FP8_REASON_LAYER_KIND);
+        fp8_leave_wide(decision, FP8_REASON_LAYER_KIND);
     else if (!selection.included && layer->tied)
-        leave_wide(decision, FP8_REASON_TIED);
+        fp8_leave_wide(decision, FP8_REASON_TIED);
     else if ((layout->only_stacks && !decision->stack.projections) ||
              (!selection.included && engine_needs_wide(self, layer)))
-        leave_wide(decision, FP8_REASON_ENGINE);
+        fp8_leave_wide(decision, FP8_REASON_ENGINE);
     else if (!weight->codes.tensor->bytes)
-        leave_wide(decision, FP8_REASON_EMPTY);
+        fp8_leave_wide(decision, FP8_REASON_EMPTY);
     else if (!fp8_layout_fits_shape(layout, &self->choices->target.recipe, &shape))
-        leave_wide(decision, FP8_REASON_MISFIT);
+        fp8_leave_wide(decision, FP8_REASON_MISFIT);
     else if (kept_wide && fp8_names_get(&kept_wide[decision->checkpoint], weight->name))
-        leave_wide(decision, FP8_REASON_OVER_LIMIT);
+        fp8_leave_wide(decision, FP8_REASON_OVER_LIMIT);
     return true;
 }
 
@@ -188,32 +183,6 @@ static bool decide_alone(const Decider *self, Fp8Decision *decision, const Fp8De
            FP8_LOCATE_WEIGHT(error, weight);
 }
 
-// Engines fuse some layers, and fail or misread a mixture. A wide member makes its partners wide.
-static bool widen_partners(const Decider *self) {
-    Fp8Choices *choices = self->choices;
-    const Fp8Description *layers = self->descriptions->items;
-    Fp8Decision *decisions = choices->decisions.items;
-    const Fp8Decision **wide = FP8_NEW(self->arena, const Fp8Decision *, choices->decisions.count);
-    for (size_t i = choices->decisions.count; wide && i-- > 0;)
-        if (decisions[i].left_wide && fp8_layer_role(decisions[i].kind) != FP8_ROLE_NOT_LINEAR)
-            wide[layers[i].uniform_set] = &decisions[i];
-    for (size_t i = 0; wide && i < choices->decisions.count; i++) {
-        const Fp8Decision *partner = wide[layers[i].uniform_set];
-        if (!partner ||
-            (decisions[i].action != FP8_QUANTIZED && decisions[i].action != FP8_REQUANTIZED))
-            continue;
-        if (!decisions[i].by_user || partner->reason == FP8_REASON_OVER_LIMIT)
-            leave_wide(&decisions[i], FP8_REASON_WIDE_PARTNER);
-        else if (choices->target.layout->for_engines &&
-                 !fp8_findings_add(&choices->notes, self->arena, FP8_NOTE, NULL, decisions[i].name,
-                                   "its fused partner %s stays wide, and vLLM refuses such a "
-                                   "mixture; --include both, or neither",
-                                   partner->name))
-            return false;
-    }
-    return wide;
-}
-
 // `own` is the checkpoint's part of the decisions.
 static bool decide_together(const Decider *self, Fp8Decisions *own, size_t checkpoint) {
     if (self->request->command == FP8_SWIGLU)
@@ -246,7 +215,8 @@ static bool decide_in(Decider *self, Fp8Target target) {
         if (!decide_together(self, &own, i))
             return false;
     }
-    return self->request->command != FP8_QUANTIZE || widen_partners(self);
+    return self->request->command != FP8_QUANTIZE ||
+           fp8_align_partners(choices, self->arena, self->descriptions);
 }
 
 // One that the layout cannot hold, and that no config would list as wide.

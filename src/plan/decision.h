@@ -26,24 +26,25 @@ typedef enum {
         FP8_ACTION_COUNT
 } Fp8Action;
 
-#define FP8_REASON_LIST(X)                                    \
-    X(EXCLUDED, "--exclude")                                  \
-    X(NOT_LISTED, "--only")                                   \
-    X(NOT_FLOAT, "not a float")                               \
-    X(TIED, "tied to another tensor")                         \
-    X(EMPTY, "empty")                                         \
-    X(ENGINE, "an engine takes it only wide")                 \
-    X(MISFIT, "a dimension is no multiple of the group")      \
-    X(OVER_LIMIT, "error above --keep-above")                 \
-    X(WIDE_PARTNER, "fused with a tensor that stays wide")    \
-    X(NOT_QUANTIZED, "not quantized")                         \
-    X(NO_TYPE, "no --to")                                     \
-    X(SAME_TYPE, "has that type already")                     \
-    X(COMPANION, "belongs to a quantized weight")             \
-    X(STALE_COMPANION, "belongs to the input's quantization") \
-    X(SECOND_OPERAND, "the up of swiglu")                     \
-    X(NO_OPERAND, "neither gate nor up")                      \
-    X(ONLY_IN_FIRST, "the second input lacks it")             \
+#define FP8_REASON_LIST(X)                                      \
+    X(EXCLUDED, "--exclude")                                    \
+    X(NOT_LISTED, "--only")                                     \
+    X(NOT_FLOAT, "not a float")                                 \
+    X(TIED, "tied to another tensor")                           \
+    X(EMPTY, "empty")                                           \
+    X(ENGINE, "an engine takes it only wide")                   \
+    X(MISFIT, "a dimension is no multiple of the group")        \
+    X(OVER_LIMIT, "error above --keep-above")                   \
+    X(WIDE_PARTNER, "fused with a tensor that stays wide")      \
+    X(KEPT_PARTNER, "fused with a tensor that keeps its codes") \
+    X(NOT_QUANTIZED, "not quantized")                           \
+    X(NO_TYPE, "no --to")                                       \
+    X(SAME_TYPE, "has that type already")                       \
+    X(COMPANION, "belongs to a quantized weight")               \
+    X(STALE_COMPANION, "belongs to the input's quantization")   \
+    X(SECOND_OPERAND, "the up of swiglu")                       \
+    X(NO_OPERAND, "neither gate nor up")                        \
+    X(ONLY_IN_FIRST, "the second input lacks it")               \
     X(ONLY_IN_SECOND, "the first input lacks it")
 
 typedef enum {

@@ -69,7 +69,8 @@ static bool find_sets(const Fp8Descriptions *all, size_t first, const Fp8Archite
     const bool for_engines =
         !recipe->scheme || (recipe->layout ? fp8_layout_named(recipe->layout)->for_engines
                                            : fp8_layout_holds(&fp8_compressed_tensors, recipe));
-    const bool compares_scales = recipe->scheme && recipe->scheme->has_global && for_engines;
+    const bool compares_scales =
+        recipe->scheme && (recipe->scheme->has_global || request->patterns.count);
     // What is only stored does not change with what engines fuse.
     Fp8Strings usual = {0};
     const Fp8Strings *fused_sets = for_engines ? &architecture->fused_sets : &usual;
@@ -79,9 +80,8 @@ static bool find_sets(const Fp8Descriptions *all, size_t first, const Fp8Archite
     for (Fp8Description *layer = all->items + first; layer < all->items + all->count; layer++) {
         const Fp8Weight *weight = layer->weight;
         const Fp8Selection selection = fp8_patterns_select(request, weight);
-        const Fp8Tensor *global = compares_scales && !selection.excluded && !selection.dropped
-                                      ? weight->global.tensor
-                                      : NULL;
+        const Fp8Tensor *global =
+            compares_scales && !selection.dropped ? weight->global.tensor : NULL;
         const Fp8FusionKey key = fp8_fusion_key(fused_sets, weight->name);
         const Fp8Description *fused = fp8_fusion_join(&sets, planning->arena, key, layer);
         const Fp8Description *uniform = fp8_fusion_join(

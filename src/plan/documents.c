@@ -1,5 +1,6 @@
 #include "plan/documents.h"
 
+#include "arch/groups.h"
 #include "arch/ignore_list.h"
 #include "arch/mistral.h"
 #include "base/json_edit.h"
@@ -23,12 +24,14 @@ static bool write_quantization(const char **text, Fp8Arena *arena, const Fp8Plan
     if (!model.quantized.count)
         return true;
     Fp8Strings ignored = {0};
+    Fp8ConfigGroups groups;
     const Fp8Label key = fp8_trial_key(target->layout, &target->recipe,
                                        fp8_experts_in(model.architecture, target->experts));
     const bool decompresses_early = target->engines >> FP8_TRANSFORMERS & 1 &&
                                     fp8_needs_early_decompression(model.architecture, key.text);
     return (!model.layout->lists_wide || fp8_ignore_list(&ignored, arena, &model)) &&
-           (*text = fp8_config_write(arena, model.layout, &model.quantized, &ignored)) &&
+           fp8_find_groups(&groups, arena, &model) &&
+           (*text = fp8_config_write(arena, model.layout, &groups, &ignored)) &&
            (!decompresses_early ||
             (*text = fp8_json_edit(arena, *text, NULL, "dequantize", "true")));
 }
@@ -65,7 +68,7 @@ static bool write_mistral_quantization(const char **text, const Writer *self,
                                        const Fp8Document *params) {
     const Fp8Plan *plan = self->plan;
     const Fp8Layout *layout = self->restating.layout;
-    Fp8Weights quantized = {0};
+    Fp8ConfigGroup all = {0};
     Fp8Strings ignored = {0};
     bool loads = layout->engines >> FP8_VLLM & 1;
     bool ok = FP8_APPEND(self->arena, ignored, "lm_head");
@@ -73,15 +76,18 @@ static bool write_mistral_quantization(const char **text, const Writer *self,
         const Fp8Decision *decision = &plan->choices.decisions.items[i];
         const Fp8Label module = fp8_mistral_module(decision->name);
         if (decision->recipe.scheme) {
-            loads = *module.text && fp8_mistral_takes(self->checkpoint, &decision->recipe);
-            ok = fp8_weights_extend(&quantized, self->arena, &plan->products.items[i].quantized);
+            loads = *module.text &&
+                    fp8_recipes_alike(&decision->recipe, &plan->choices.target.recipe) &&
+                    fp8_mistral_takes(self->checkpoint, &decision->recipe);
+            ok = fp8_weights_extend(&all.weights, self->arena, &plan->products.items[i].quantized);
         } else if (*module.text) {
             const char *name = fp8_arena_string(self->arena, module.text);
             ok = name && FP8_APPEND(self->arena, ignored, name);
         }
     }
     if (ok && loads)
-        return (*text = fp8_config_write(self->arena, layout, &quantized, &ignored));
+        return (*text = fp8_config_write(self->arena, layout, &(Fp8ConfigGroups){&all, 1, 1},
+                                         &ignored));
     return ok && fp8_findings_add(
                      self->restating.notes, self->arena, FP8_NOTE, params->path, NULL,
                      "it gets no quantization_config, so no engine will load the output: in "

@@ -29,6 +29,17 @@ Fp8Recipe fp8_recipe_in(const Fp8Layout *layout, const Fp8Recipe *wanted,
     return recipe;
 }
 
+Fp8Recipe fp8_recipe_of(const Fp8Weight *weight) {
+    if (!weight->scales.tensor || weight->obscured)
+        return (Fp8Recipe){0};
+    const Fp8Scheme *fixed =
+        fp8_scheme_fixing(weight->codes.format, weight->stated_block, weight->scales.format);
+    // Scales that were stored so lose nothing more on loading, for all that can be told.
+    return (Fp8Recipe){.scheme = fixed ? fixed : fp8_scheme_named(fp8_weight_dtype(weight)->name),
+                       .block = weight->stated_block,
+                       .scale_format = weight->original->format};
+}
+
 static bool is_to_quantize(const Fp8Decision *decision) {
     return decision->action == FP8_QUANTIZED || decision->action == FP8_REQUANTIZED ||
            (decision->formula && fp8_shape_elements(&decision->shape));
@@ -74,7 +85,7 @@ bool fp8_assign_recipes(Fp8Decisions *decisions, Fp8Arena *arena,
         set->global_scales_differ |= set->first->global_scale_bits != layer->global_scale_bits;
     }
     for (size_t i = 0; sets && i < decisions->count; i++)
-        if (decisions->items[i].recipe.scheme) {
+        if (is_to_quantize(&decisions->items[i])) {
             assign(&decisions->items[i], &sets[descriptions->items[i].fused_set], layout);
             *recipe = decisions->items[i].recipe;
         }

@@ -10,6 +10,9 @@ const Fp8Layout *fp8_layout_for(const Fp8Request *request); // NULL if it has no
 Fp8Recipe fp8_recipe_in(const Fp8Layout *layout, const Fp8Recipe *wanted,
                         const Fp8Descriptions *descriptions);
 
+// What a weight is quantized with. It has no scheme if the weight has no scales.
+Fp8Recipe fp8_recipe_of(const Fp8Weight *weight);
+
 // Gives each weight that is to be quantized a complete recipe, and finds which can keep their codes
 // and which share a scale. The type of scales can vary by weight; `recipe` gets the last one's.
 bool fp8_assign_recipes(Fp8Decisions *decisions, Fp8Arena *arena,

@@ -1,6 +1,7 @@
 #include "plan/verdicts.h"
 
 #include "arch/diffusion.h"
+#include "plan/recipes.h"
 
 static Fp8Verdicts *start(const Fp8Planning *planning, const Fp8Descriptions *layers,
                           bool is_folder) {
@@ -70,25 +71,13 @@ Fp8Verdicts *fp8_verdicts_on(const Fp8Planning *planning, const Fp8Descriptions 
     return all;
 }
 
-// It has no scheme if the weight has no scales.
-static Fp8Recipe recipe_of(const Fp8Weight *weight) {
-    if (!weight->scales.tensor || weight->obscured)
-        return (Fp8Recipe){0};
-    const Fp8Scheme *fixed =
-        fp8_scheme_fixing(weight->codes.format, weight->stated_block, weight->scales.format);
-    // Scales that were stored so lose nothing more on loading, for all that can be told.
-    return (Fp8Recipe){.scheme = fixed ? fixed : fp8_scheme_named(fp8_weight_dtype(weight)->name),
-                       .block = weight->stated_block,
-                       .scale_format = weight->original->format};
-}
-
 Fp8Verdicts *fp8_verdicts_on_input(const Fp8Planning *planning, const Fp8Descriptions *layers) {
     Fp8Verdicts *all = start(planning, layers, planning->input->model.is_folder);
     for (size_t i = 0; all && i < layers->count; i++) {
         const Fp8Description *layer = &layers->items[i];
         const Fp8Weight *weight = layer->weight;
         Fp8Usage *usage = &all[layer->checkpoint].usage;
-        const Fp8Recipe recipe = recipe_of(weight);
+        const Fp8Recipe recipe = fp8_recipe_of(weight);
         // Names can mislead, so only what no engine quantizes counts against other people's files.
         const bool is_surely_wide =
             layer->kind == FP8_LAYER_NORM || layer->kind == FP8_LAYER_BIAS ||

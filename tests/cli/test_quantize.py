@@ -212,3 +212,11 @@ def test_fused_partners_of_different_types_share_a_scale(tool, dtypes):
         for seed, (part, dtype) in enumerate(zip("qkv", dtypes.split(), strict=True))
     }
     check_both_ways(tool, tensors, Recipe(scale="tensor"))
+
+
+@pytest.mark.parametrize("options", ["", "--format nvfp4", "--scale tensor"])
+def test_f64_beyond_f32_is_counted_as_saturated(tool, options):
+    values = np.ones((2, 16))
+    values[0, :3] = 1e300, -1e39, 4e38
+    output = tool.quantize(tool.write({"w.weight": Tensor("F64", values)}), *options.split())
+    assert read_report(output)["tensors"][0]["saturated"] == 3

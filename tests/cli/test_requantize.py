@@ -122,15 +122,6 @@ def test_one_pass_equals_two_through_f32(tool):
     assert {tensor.dtype for tensor in restored.values()} == {"BF16"}
 
 
-def test_an_excluded_weight_does_not_stay_in_the_old_layout(tool):
-    blocks = tool.quantize(TINY_LLAMA, "--layout=fp8", to="blocks")
-    output = tool.quantize(blocks, "--format=mxfp4", "--exclude", WEIGHT)
-    assert_same_tensor(
-        read_folder(output)[WEIGHT], read_folder(tool.dequantize(blocks))[WEIGHT], WEIGHT
-    )
-    tool.run("verify", output)
-
-
 @pytest.mark.parametrize("scale", ["tensor", "block:40x64", "block:100x64"])
 @pytest.mark.parametrize("memory", ["256K", "64M"])
 def test_a_stack_with_ragged_blocks_takes_other_blocks(tool, scale, memory):

@@ -155,7 +155,7 @@ def test_large_and_deep_configs_take_linear_time(tool):
         (["--layout=fp8"], "fp8"),
         (["--scale=row"], "fp8"),
         (["--layout=fp8", "--exclude=*experts*"], "fp8"),
-        (["--scale=row", "--exclude=*experts*"], None),
+        (["--scale=row", "--exclude=*experts*"], "fp4"),
     ],
 )
 def test_expert_dtype_follows_the_experts(tool, stated, options, expected):

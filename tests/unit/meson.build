@@ -9,4 +9,5 @@ foreach path : [
     kwargs: unit)
 endforeach
 test('command/test_job', executable('command_test_job', 'command/test_job.c',
-  include_directories: includes, dependencies: cmocka, link_with: public_library), kwargs: unit)
+  include_directories: includes, dependencies: [cmocka, math], link_with: public_library),
+  kwargs: unit)

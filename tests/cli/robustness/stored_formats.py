@@ -18,24 +18,12 @@ from tests.support.tool import Tool, default_executable
 
 SOURCE, DIGESTS = "source.safetensors", "restored.json"
 
+# Only a mix of recipes is written in version 2. The first options make the input, whose down
+# projection then keeps its codes.
 SAMPLES = {
-    "compressed-tensors-row": "",
-    "compressed-tensors-tensor.safetensors": "--scale tensor",
-    "compressed-tensors-mxfp8.safetensors": "--format mxfp8",
-    "compressed-tensors-mxfp4.safetensors": "--format mxfp4",
-    "compressed-tensors-nvfp4.safetensors": "--format nvfp4",
-    "fp8-block": "--layout fp8",
-    "comfyui-e5m2.safetensors": "--layout comfyui --format e5m2",
-    "comfyui-nvfp4.safetensors": "--layout comfyui --format nvfp4",
-    "native-e4m3fnuz.safetensors.gz": "--format e4m3fnuz --scale-type bf16",
-    "native-e5m2fnuz.safetensors": "--format e5m2fnuz --scale tensor --scale-type pow2",
-    "native-e4m7.safetensors": "--format e4m7 --scale group:24",
-    "native-e3m2.safetensors": "--format e3m2 --scale block:3x20 --scale-type f16",
-    "native-e2m3.safetensors": "--format e2m3",
-    "native-e2m1.safetensors": "--format e2m1 --scale group:7",
-    "native-mxfp6.safetensors": "--format mxfp6",
-    "native-nvfp4.safetensors": "--format nvfp4 --layout native",
-    "native-e4m3.npz": "",
+    "compressed-tensors": ("--format nvfp4", ""),
+    "comfyui.safetensors": ("--layout comfyui --format e5m2", "--layout comfyui"),
+    "native.safetensors": ("--format e3m2 --scale group:24", "--format mxfp6"),
 }
 
 
@@ -55,14 +43,14 @@ def write_samples(folder: Path, tool: Tool) -> None:
         "model.norm.weight": weights((8,), dtype="F16"),
         f"{layer}.gate_proj.weight": weights((4, 64), 1, "F16"),
         f"{layer}.up_proj.weight": weights((4, 64), 2, "F16"),
+        f"{layer}.down_proj.weight": weights((4, 64), 3, "F16"),
     }
     folder.mkdir(parents=True)
     source = write_file(folder / SOURCE, tensors)
     model = write_folder(tool.cwd / "model", [tensors], LLAMA.config() | {"torch_dtype": "float16"})
-    for name, options in SAMPLES.items():
-        tool.run(
-            "quantize", source if "." in name else model, "-o", folder / name, *options.split()
-        )
+    for name, (first, second) in SAMPLES.items():
+        tool.run("quantize", source if "." in name else model, "-o", name, *first.split())
+        tool.run("quantize", name, "-o", folder / name, *second.split(), "--exclude", "*down*")
     write_json(folder / DIGESTS, {name: digest(restore(tool, folder / name)) for name in SAMPLES})
 
 

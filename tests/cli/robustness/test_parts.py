@@ -1,14 +1,16 @@
 """--part spreads one model over processes."""
 
+import errno
 import shutil
 import subprocess
 from signal import SIGKILL
 
 import pytest
 
-from tests.cli.robustness.faults import pause_at, paused, signal_at
+from tests.cli.robustness.faults import fail, pause_at, paused, signal_at
 from tests.cli.robustness.scene import LLAMA, MIDWAY, SHARDS, weights
-from tests.support.model_folder import fingerprint, write_folder
+from tests.support.model_folder import fingerprint, read_folder, shard_name, write_folder
+from tests.support.tensor import Tensor
 from tests.support.tool import HANG_SECONDS, MISUSE, assert_mentions, parse_strictly, read_report
 
 
@@ -43,6 +45,29 @@ def test_shares_are_balanced_by_size(tool):
         assert sum(converted_by(tool.cwd / "out", part, 2).values()) == pytest.approx(
             60 * 1024 * 2, rel=0.1
         )
+
+
+def test_keep_above_measures_a_share_and_its_partners_only(tool, faults):
+    """Shards 1 and 2 are one fused set, in which only the up is over the limit."""
+    names = ["0.mlp.gate_proj", "0.mlp.up_proj", "0.mlp.down_proj", "1.mlp.down_proj"]
+    tensors = [weights((64, 1024), seed) for seed in range(4)]
+    tensors[1] = Tensor.of("BF16", [[448] + [272] * 1023] * 64)
+    shards = [{f"model.layers.{n}.weight": t} for n, t in zip(names, tensors, strict=True)]
+    source = write_folder(tool.cwd / "model", shards, LLAMA.config())
+    arguments = "quantize", source, "-o", "out", "--keep-above", "0.04"
+
+    def without(*numbers):
+        return faults.into(
+            tool, *(fail("read", errno.EIO, shard_name(n, 4), 9999) for n in numbers)
+        )
+
+    for part, unread in {1: (3, 4), 2: (3, 4), 3: (1, 2, 4), 4: (1, 2, 3)}.items():
+        without(*unread).run(*arguments, "--part", f"{part}/4")
+    without(1, 2, 3, 4).run(*arguments, "--resume")
+    whole = tool.quantize(source, "--keep-above", "0.04")
+    assert fingerprint(tool.cwd / "out") == fingerprint(whole)
+    assert [name for name in read_folder(whole) if "_scale" in name and "down" not in name] == []
+    assert "Input/output" in without(3).refuse(*arguments, "-f")
 
 
 @pytest.mark.skipif(not shutil.which("parallel"), reason="GNU parallel is not installed")

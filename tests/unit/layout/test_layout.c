@@ -57,9 +57,11 @@ static bool is_found_again(const Fp8Layout *layout, const Fp8Recipe *recipe, boo
     else if (layout->write_metadata)
         assert_true(layout->write_metadata(&file.metadata, &arena, &weights));
     else
-        checkpoint.config.json = cJSON_Parse(
-            fp8_arena_print(&arena, "{\"quantization_config\": %s}",
-                            fp8_config_write(&arena, layout, &weights, &(Fp8Strings){0})));
+        checkpoint.config.json = cJSON_Parse(fp8_arena_print(
+            &arena, "{\"quantization_config\": %s}",
+            fp8_config_write(&arena, layout,
+                             &(Fp8ConfigGroups){&(Fp8ConfigGroup){.weights = weights}, 1, 1},
+                             &(Fp8Strings){0})));
 
     Fp8Contents contents;
     Fp8Findings findings = {0};
