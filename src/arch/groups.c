@@ -2,6 +2,9 @@
 
 #include "arch/fusion.h"
 
+// SGLang looks up a fused module's parts only in the models that list them.
+#define FUSED_NAMES "q_proj>qkv_proj gate_proj>gate_up_proj q_a_proj>fused_qkv_a_proj_with_mqa"
+
 typedef struct {
     const char *name;
     Fp8ConfigGroup *group;
@@ -58,7 +61,9 @@ static bool find_modules(Builder *self, const Fp8ConfigGroups *groups,
         for (Fp8ConfigGroup *group = groups->items; group < groups->items + groups->count; group++)
             for (size_t i = 0; ok && i < group->weights.count; i++) {
                 const char *name = group->weights.items[i]->name;
-                ok = by_engines ? fp8_other_names(&names, self->arena, model, name)
+                ok = by_engines ? fp8_other_names(&names, self->arena, model, name) &&
+                                      fp8_names_by_rules(&names, self->arena, model->architecture,
+                                                         FUSED_NAMES, name)
                                 : add_module(self, group, name);
                 for (size_t k = 0; ok && k < names.count; k++)
                     ok = add_module(self, group, names.items[k]);

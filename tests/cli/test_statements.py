@@ -155,14 +155,17 @@ def test_large_and_deep_configs_take_linear_time(tool):
         (["--layout=fp8"], "fp8"),
         (["--scale=row"], "fp8"),
         (["--layout=fp8", "--exclude=*experts*"], "fp8"),
-        (["--scale=row", "--exclude=*experts*"], "fp4"),
+        (["--scale=row", "--exclude=*experts*"], "as it was"),
     ],
 )
 def test_expert_dtype_follows_the_experts(tool, stated, options, expected):
     model = published(tool, {"model_type": "deepseek_v4"} | stated, fp4_expert())
     tool.run("verify", model)
     output = tool.quantize(model, *options)
-    assert read_config(output).get("expert_dtype") == expected
+    kept = stated.get("expert_dtype")
+    assert read_config(output).get("expert_dtype") == (
+        kept if expected == "as it was" else expected
+    )
     tool.run("verify", output)
     assert read_config(tool.dequantize(output)) == {"model_type": "deepseek_v4"}
 

@@ -34,7 +34,9 @@ class Check:
         self.faults.append(f"{' '.join(shown) or 'by default'}{excluded}: {text}")
 
     def attempt(self, options: Sequence[str]) -> Output:
-        output = self.trials.quantize(options)
+        return self.judge(options, self.trials.quantize(options))
+
+    def judge(self, options: Sequence[str], output: Output) -> Output:
         for engines, rest in ADVICE.findall(output.messages):
             if self.engine in engines.split(","):
                 self.advised.add(("--for", engines, *rest.split()))
@@ -68,6 +70,10 @@ class Check:
                 for of_experts in (False, True):
                     for more in exclusions(self.trials.model, output.quantized, of_experts):
                         self.attempt([*options, *more])
+        first = self.trials.quantize([*named, "--format", "nvfp4"])
+        if not first.status:
+            kept = [*named, *RECIPES["row"].split(), "--exclude=*.mlp.*"]
+            self.judge(kept, self.trials.quantize_again(first, kept))
         published = [name for name in self.trials.model.tensors if AS_PUBLISHED.search(name)]
         if published:
             self.attempt(["--layout", "fp8", *(f"--include={name}" for name in published)])

@@ -115,6 +115,16 @@ class Trials:
         assert done.returncode in (0, 1, 2), done.stderr
         return Output(done.returncode, done.stderr, json.loads(done.stdout))
 
+    def quantize_again(self, first: Output, options: Sequence[str]) -> Output:
+        """The last output, once more. Its rows still name the model's own tensors."""
+        source = self.scratch / "first"
+        shutil.rmtree(source, ignore_errors=True)
+        done = run(
+            "quantize", self.folder.rename(source), "-o", self.folder, "--report=-", *options
+        )
+        report = json.loads(done.stdout) | {"tensors": first.report["tensors"]}
+        return Output(done.returncode, done.stderr, report)
+
     def load(self, output: Output) -> Outcome:
         """Of the last output."""
         digest = hashlib.sha256(self.model.case.encode())
