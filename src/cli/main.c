@@ -1,9 +1,11 @@
 // The command: signals, the terminal and the exit status. The library does the rest.
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "cli/progress.h"
@@ -45,13 +47,29 @@ static void occupy_standard_streams(void) {
             (void)open("/dev/null", fd == STDIN_FILENO ? O_WRONLY : O_RDONLY);
 }
 
+// Another process may have made the stream non-blocking, and stdio gives up on one that is full.
+static bool print(int fd, const char *text) {
+    for (size_t left = strlen(text); left;) {
+        const ssize_t count = write(fd, text, left);
+        if (count >= 0) {
+            text += count;
+            left -= (size_t)count;
+        } else if (errno == EAGAIN) {
+            (void)poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, -1);
+        } else if (errno != EINTR) {
+            return false;
+        }
+    }
+    return true;
+}
+
 int main(int argc, char **argv) {
     occupy_standard_streams();
     fp8_prepare_process();
     Fp8Job *job = fp8_job_create(argc - 1, (const char *const *)argv + 1);
     running = job;
     if (!job) {
-        fputs("fp8conv: out of memory\n", stderr);
+        (void)print(STDERR_FILENO, "fp8conv: out of memory\n");
         return FP8_FAILED;
     }
     ProgressBar bar = {0};
@@ -63,12 +81,16 @@ int main(int argc, char **argv) {
     handle_signals(SIG_DFL);
 
     progress_clear(&bar);
-    if (fputs(fp8_job_result(job), stdout) == EOF || fflush(stdout) != 0) {
-        if (errno != EPIPE)
-            perror("fp8conv: cannot write to standard output");
+    if (!print(STDOUT_FILENO, fp8_job_result(job))) {
+        const int code = errno;
+        char line[256];
+        snprintf(line, sizeof line, "fp8conv: cannot write to standard output: %s\n",
+                 strerror(code));
+        if (code != EPIPE)
+            (void)print(STDERR_FILENO, line);
         status = FP8_FAILED;
     }
-    fputs(fp8_job_messages(job), stderr);
+    (void)print(STDERR_FILENO, fp8_job_messages(job));
     if (caught && status != FP8_OK)
         end_by(caught);
     running = NULL;

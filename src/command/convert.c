@@ -171,17 +171,21 @@ bool fp8_invocation_convert(Fp8Invocation *invocation, Fp8InputReport *entry) {
     const bool ok = open_input(&self) && make_plan(&self) && execute(&self);
     invocation->output_refused |= !ok && error->kind == FP8_ERROR_OUTPUT_TAKEN;
     // Only what is not the input's own fault can go better next time.
-    const char *kept =
-        fp8_staging_close(self.staging, !ok && (fp8_error_is_transient(error) ||
-                                                invocation->settings->output.resume));
-    if (kept && !ok && !invocation->settings->output.parts) {
-        const Fp8Error cause = *error;
-        (void)fp8_findings_add(&invocation->report->warnings, invocation->report->arena, FP8_NOTE,
-                               kept, NULL,
+    const bool may_resume =
+        !ok && (fp8_error_is_transient(error) || invocation->settings->output.resume);
+    const Fp8Error cause = *error;
+    Fp8Report *report = invocation->report;
+    Fp8Error leftover;
+    const char *kept = fp8_staging_close(self.staging, may_resume, &leftover);
+    if (kept && !ok && !invocation->settings->output.parts)
+        (void)fp8_findings_add(&report->warnings, report->arena, FP8_NOTE, kept, NULL,
                                "finished shards are kept here; run again with --resume to use "
                                "them, or remove the folder");
-        *error = cause;
-    }
+    if (*leftover.message)
+        (void)fp8_findings_add(&report->warnings, report->arena, FP8_NOTE, leftover.file, NULL,
+                               "%s; it is no part of the output, so remove it when you can",
+                               leftover.message);
+    *error = cause;
     fp8_model_close(&self.input.model);
     fp8_arena_free(&self.arena);
     return ok;

@@ -162,6 +162,7 @@ static void tell(Fp8Job *job) {
 static void run_command(Fp8Job *job) {
     const double start_seconds = fp8_seconds();
     Fp8Settings *settings = &job->settings;
+    job->report.warnings = settings->warnings;
     const bool valid =
         fp8_validate_options(settings, &job->arena) && fp8_report_files_check(&job->invocation);
     job->report.command = settings->request.command;

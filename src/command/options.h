@@ -24,6 +24,9 @@ typedef struct {
 
 extern const Fp8Option fp8_options[]; // ends with a row without a name
 
+// Each use of these adds to the earlier ones. Of any other option the last value holds.
+#define FP8_REPEATABLE_OPTIONS "for include exclude only select"
+
 typedef enum { FP8_RUN_COMMAND, FP8_SHOW_HELP, FP8_SHOW_COMMAND_HELP, FP8_SHOW_VERSION } Fp8Intent;
 
 // The settings point into `arguments`.

@@ -1,46 +1,6 @@
-// Turns arguments into settings, and suggests what a mistyped word may have meant.
-#include <ctype.h>
-
-#include "base/checked.h"
+// Turns arguments into settings.
 #include "command/options.h"
-
-enum { LONGEST_WORD = 32 };
-
-// Edits that turn one word into the other, a swap of neighbours counting as one.
-static size_t distance(const char *a, size_t a_length, const char *b, size_t b_length) {
-    size_t costs[LONGEST_WORD + 1][LONGEST_WORD + 1] = {{0}};
-    a_length = fp8_min(a_length, LONGEST_WORD);
-    b_length = fp8_min(b_length, LONGEST_WORD);
-    for (size_t i = 0; i <= a_length; i++)
-        for (size_t k = 0; k <= b_length; k++) {
-            size_t cost = i + k;
-            if (i && k)
-                cost =
-                    fp8_min(fp8_min(costs[i - 1][k], costs[i][k - 1]) + 1,
-                            costs[i - 1][k - 1] + (tolower((unsigned char)a[i - 1]) != b[k - 1]));
-            if (i > 1 && k > 1 && a[i - 1] == b[k - 2] && a[i - 2] == b[k - 1])
-                cost = fp8_min(cost, costs[i - 2][k - 2] + 1);
-            costs[i][k] = cost;
-        }
-    return costs[a_length][b_length];
-}
-
-typedef struct {
-    const char *typed, *prefix;
-    size_t length, least;
-    Fp8Label hint; // empty unless something is near
-} Suggestion;
-
-static void consider(Suggestion *suggestion, const char *word, size_t length) {
-    const bool begins_it =
-        suggestion->length > 2 && strncmp(word, suggestion->typed, suggestion->length) == 0;
-    const size_t cost =
-        begins_it ? 1 : distance(suggestion->typed, suggestion->length, word, length);
-    if (cost > 1 + length / 4 || (*suggestion->hint.text && cost >= suggestion->least))
-        return;
-    suggestion->least = cost;
-    suggestion->hint = fp8_label("did you mean %s%.*s? ", suggestion->prefix, (int)length, word);
-}
+#include "command/spelling.h"
 
 static bool fail_value(const Fp8Option *option, const char *value, Fp8Error *error) {
     if (error->kind == FP8_ERROR_MEMORY)
@@ -48,10 +8,10 @@ static bool fail_value(const Fp8Option *option, const char *value, Fp8Error *err
     if (fp8_starts_with(option->expected, "a "))
         return FP8_FAIL_USAGE(error, "--%s takes %s, not '%s'", option->name, option->expected,
                               value);
-    Suggestion suggestion = {.typed = value, .prefix = "", .length = strlen(value)};
+    Fp8Suggestion suggestion = {.typed = value, .prefix = "", .length = strlen(value)};
     for (const char *word = option->expected; *word;) {
         const size_t length = strcspn(word, " ");
-        consider(&suggestion, word, length);
+        fp8_suggestion_consider(&suggestion, word, length);
         word += length + (word[length] != '\0');
     }
     return FP8_FAIL_USAGE(error, "--%s '%s' is unknown; %s%s takes: %s", option->name, value,
@@ -64,7 +24,42 @@ typedef struct {
     Fp8Arena *arena;
     const Fp8Strings *arguments;
     size_t next;
+    Fp8Names values;   // the latest of each option, by its name
+    Fp8Names patterns; // the option, --include or --exclude, that last gave each
 } Parser;
+
+// By what they set, so that "fp8" is "e4m3" and "1G" is "1024M". Both values are valid.
+static bool mean_the_same(const Fp8Option *option, Fp8Arena *arena, const char *a, const char *b) {
+    union {
+        Fp8Settings settings;
+        unsigned char bytes[sizeof(Fp8Settings)];
+    } results[2];
+    memset(results, 0, sizeof results);
+    return fp8_equal(a, b) || (option->apply(&results[0].settings, arena, a) &&
+                               option->apply(&results[1].settings, arena, b) &&
+                               memcmp(results[0].bytes, results[1].bytes, sizeof *results) == 0);
+}
+
+static bool note_override(Parser *parser, const Fp8Option *option, const char *value) {
+    Fp8Arena *arena = parser->arena;
+    Fp8Findings *warnings = &parser->settings->warnings;
+    if (fp8_matches_any(option->name, "include exclude")) {
+        const Fp8Option *other = fp8_names_get(&parser->patterns, value);
+        return fp8_names_put(&parser->patterns, arena, value, option) &&
+               (!other || other == option ||
+                fp8_findings_add(warnings, arena, FP8_NOTE, NULL, NULL,
+                                 "--%s %s overrides --%s %s, since the last match wins",
+                                 option->name, value, other->name, value));
+    }
+    if (fp8_matches_any(option->name, FP8_REPEATABLE_OPTIONS))
+        return true;
+    const char *earlier = fp8_names_get(&parser->values, option->name);
+    return fp8_names_put(&parser->values, arena, option->name, value) &&
+           (!earlier || mean_the_same(option, arena, earlier, value) ||
+            fp8_findings_add(warnings, arena, FP8_NOTE, NULL, NULL,
+                             "--%s %s overrides --%s %s, since one value holds for the whole run",
+                             option->name, value, option->name, earlier));
+}
 
 // `attached` is a value within the same argument, or NULL.
 static bool apply(Parser *parser, const Fp8Option *option, const char *attached) {
@@ -80,16 +75,18 @@ static bool apply(Parser *parser, const Fp8Option *option, const char *attached)
     const char *value = attached        ? attached
                         : option->value ? parser->arguments->items[parser->next++]
                                         : "";
-    return option->apply(parser->settings, parser->arena, value) ||
-           fail_value(option, value, error);
+    return fp8_check_pasted(value, error) &&
+           (option->apply(parser->settings, parser->arena, value) ||
+            fail_value(option, value, error)) &&
+           note_override(parser, option, value);
 }
 
 static bool fail_option(const char *argument, Fp8Error *error) {
     const char *name = argument + strspn(argument, "-");
-    Suggestion suggestion = {.typed = name, .prefix = "--", .length = strcspn(name, "=")};
+    Fp8Suggestion suggestion = {.typed = name, .prefix = "--", .length = strcspn(name, "=")};
     for (const Fp8Option *option = fp8_options; option->name; option++)
-        consider(&suggestion, option->name, strlen(option->name));
-    consider(&suggestion, "help", strlen("help"));
+        fp8_suggestion_consider(&suggestion, option->name, strlen(option->name));
+    fp8_suggestion_consider(&suggestion, "help", strlen("help"));
     return FP8_FAIL_USAGE(error, "unknown option %s; %s%s fp8conv --help", argument,
                           suggestion.hint.text, *suggestion.hint.text ? "See" : "see");
 }
@@ -123,12 +120,12 @@ static bool parse_letters(Parser *parser, const char *argument) {
 }
 
 static bool parse_command(Fp8Command *command, const char *word, Fp8Error *error) {
-    Suggestion suggestion = {.typed = word, .prefix = "", .length = strlen(word)};
+    Fp8Suggestion suggestion = {.typed = word, .prefix = "", .length = strlen(word)};
     for (int i = 0; i < FP8_COMMAND_COUNT; i++) {
         *command = (Fp8Command)i;
         if (fp8_equal(word, fp8_commands[i].name))
             return true;
-        consider(&suggestion, fp8_commands[i].name, strlen(fp8_commands[i].name));
+        fp8_suggestion_consider(&suggestion, fp8_commands[i].name, strlen(fp8_commands[i].name));
     }
     return FP8_FAIL_USAGE(error,
                           "unknown command %s; %s%s command comes first, as in fp8conv quantize "
@@ -152,11 +149,14 @@ bool fp8_parse_arguments(Fp8Settings *settings, Fp8Intent *intent, Fp8Arena *are
     }
     if (*intent != FP8_RUN_COMMAND)
         return true;
-    if (!parse_command(&settings->request.command, first, arena->error))
+    if (!fp8_check_pasted(first, arena->error) ||
+        !parse_command(&settings->request.command, first, arena->error))
         return false;
-    Parser parser = {settings, arena, arguments, 1};
+    Parser parser = {.settings = settings, .arena = arena, .arguments = arguments, .next = 1};
     for (bool options_ended = false; parser.next < arguments->count;) {
         const char *argument = arguments->items[parser.next++];
+        if (!options_ended && !fp8_check_pasted(argument, arena->error))
+            return false;
         if (options_ended || argument[0] != '-' || !argument[1]) {
             if (!FP8_APPEND(arena, settings->inputs, argument))
                 return false;

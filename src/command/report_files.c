@@ -7,6 +7,7 @@
 #include "io/files.h"
 #include "io/replace.h"
 #include "output/guard.h"
+#include "output/hub_cache.h"
 
 static bool check_path(const Fp8Settings *settings, Fp8Arena *arena, const char *path) {
     if (!path || fp8_is_written_in_place(path))
@@ -56,12 +57,16 @@ static bool give_way(const char **path, const Fp8Invocation *invocation) {
     for (size_t i = 0; !taken && i < settings->inputs.count; i++)
         if (!fp8_lies_on_input(&taken, report->arena, *path, settings->inputs.items[i]))
             return false;
+    const char *cached;
+    if (!fp8_hub_cache_name(&cached, report->arena, *path))
+        return false;
     const char *wanted = *path;
-    *path = taken ? NULL : wanted;
-    return !taken || report->outcome == FP8_OUTCOME_FAILED ||
+    *path = taken || cached ? NULL : wanted;
+    return *path || report->outcome == FP8_OUTCOME_FAILED ||
            fp8_findings_add(&report->warnings, report->arena, FP8_NOTE, wanted, NULL,
-                            "no report is written, since this path belongs to an input or to "
-                            "--html; name another with --report");
+                            "no report is written, since this path %s; name another with --report",
+                            taken ? "belongs to an input or to --html"
+                                  : "lies in the Hugging Face cache");
 }
 
 // Leaves `*path` NULL where there is no default.
@@ -85,11 +90,19 @@ static bool default_path(const char **path, const Fp8Invocation *invocation) {
         return false;
     const Fp8Label part =
         fp8_label(".part-%" PRIu64 "-of-%" PRIu64, settings->output.part, settings->output.parts);
+    // A batch may fill a folder, such as a volume, beside which nothing can be written.
+    const char *parent = fp8_path_parent(arena, output);
+    if (!parent)
+        return false;
+    const bool inside = batch && settings->output.path && access(parent, W_OK) != 0;
     const bool beside_first = batch && !settings->output.path;
     *path = fp8_arena_print(
         arena, "%.*s%s%s" FP8_REPORT_SUFFIX,
         (int)(beside_first ? (size_t)(fp8_base_name(output) - output) : strlen(output)), output,
-        beside_first ? "fp8conv" : "", settings->output.parts ? part.text : "");
+        beside_first ? "fp8conv"
+        : inside     ? "/fp8conv"
+                     : "",
+        settings->output.parts ? part.text : "");
     return *path && give_way(path, invocation);
 }
 

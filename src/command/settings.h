@@ -18,6 +18,7 @@ typedef struct {
 
     const char *report, *html; // NULL unless given
     bool no_report, json, quiet;
+    Fp8Findings warnings; // about the command line itself
 } Fp8Settings;
 
 // False for a dry run that headers alone can answer.

@@ -1,12 +1,16 @@
 #include "container/folder.h"
 
 #include "base/checked.h"
+#include "container/downloads.h"
+#include "container/saved_files.h"
 #include "container/shards.h"
 #include "io/files.h"
+#include "io/remove.h"
 
 enum { MAX_DEPTH = 16 };
 
 #define DUPLICATE "another copy of the weights"
+#define UNFINISHED "an unfinished file"
 #define WEIGHTS "*.safetensors *.pth *.pt *.ckpt *.bin"
 #define SIDE_CONFIGS \
     "*config*.json params.json quant*.json *config*.yaml *config*.yml *recipe*.yaml *recipe*.yml"
@@ -16,7 +20,10 @@ static const struct {
     bool beside_weights_only; // elsewhere such a file may be all that a small submodule has
 } unwanted[] = {
     {".git .cache", "not part of the model", false},
-    {"*.incomplete .*.partial", "an unfinished file", false},
+    {"lost+found .Trash-* .Trashes .Spotlight-V100 .fseventsd .TemporaryItems $RECYCLE.BIN "
+     "System*Volume*Information #recycle @eaDir .snapshot .snapshots .zfs " FP8_OPEN_BUT_REMOVED,
+     "the file system's own", false},
+    {"*.incomplete *.aria2 .*.partial .*.partial-*", UNFINISHED, false},
     {"*.gguf *.onnx *.onnx_data *.onnx.data *.tflite *.mlmodel *.mlpackage openvino_model* "
      "consolidated*.pth consolidated*.pt consolidated*.safetensors*",
      DUPLICATE, false},
@@ -69,7 +76,8 @@ static bool add_extra(Fp8Model *model, Fp8Checkpoint *subject, const char *name)
              fp8_matches_any(name, "*.json *.model") ? FP8_FAULT : FP8_NOTE, file->path, NULL,
              "it is a Git LFS pointer, not the file itself; fetch that with git lfs pull")))
         return false;
-    return fp8_source_size(file->source, &contents.shape.dims[0], arena->error) &&
+    return fp8_saved_check_bom(model, file, head) &&
+           fp8_source_size(file->source, &contents.shape.dims[0], arena->error) &&
            fp8_file_add_tensor(file, arena, &contents) && FP8_APPEND(arena, model->extras, file) &&
            (!subject || !is_side_config(name) || fp8_model_add_side_config(model, subject, file));
 }
@@ -98,10 +106,37 @@ static const char *reason_to_leave_out(const char *name, Role role) {
         if (fp8_matches_any(base, unwanted[i].globs) &&
             (role != HOLDS_OTHER || !unwanted[i].beside_weights_only))
             return unwanted[i].reason;
+    if (fp8_download_stem_length(name))
+        return UNFINISHED;
     if (role != HOLDS_OTHER && fp8_is_index_name(name))
         return "the index of another copy of the weights";
     const bool is_weights = fp8_matches_any(base, WEIGHTS);
     return is_weights && (role == HOLDS_COMPONENTS || role == HOLDS_DUPLICATES) ? DUPLICATE : NULL;
+}
+
+// A downloader's file matters where the model lacks what it was to become.
+static bool check_download(Fp8Model *model, const char *path, Role role) {
+    const size_t length = fp8_download_stem_length(path);
+    if (!length)
+        return true;
+    const char *wanted = fp8_arena_copy(model->arena, path, length);
+    if (!wanted)
+        return false;
+    return fp8_path_exists(wanted) || reason_to_leave_out(wanted, role) ||
+           (role == HOLDS_WEIGHTS && fp8_is_variant_name(wanted)) ||
+           !fp8_matches_any(wanted, "*.safetensors *.json *.model *.jinja") ||
+           fp8_findings_add(
+               &model->findings, model->arena, FP8_FAULT, path, NULL,
+               "this download is unfinished, so the folder lacks %s; download it again",
+               fp8_base_name(wanted));
+}
+
+// It is written under the name that loaders look for, `meant`.
+static bool read_config(Fp8Document *document, Fp8Model *model, const char *name,
+                        const char *meant) {
+    return fp8_model_read_document(document, model, name) && fp8_saved_drop_bom(document, model) &&
+           (document->name =
+                fp8_arena_join(model->arena, name, (size_t)(fp8_base_name(name) - name), meant));
 }
 
 static bool visit(Walk *walk, const char *folder, Role role, int depth);
@@ -112,12 +147,7 @@ static bool visit_entry(Walk *walk, Fp8Checkpoint *checkpoint, const char *name,
     const char *base = fp8_base_name(name);
     const char *reason = reason_to_leave_out(name, role);
     const char *path = fp8_path_join(model->arena, model->path, name);
-    if (!path)
-        return false;
-    if (role == HOLDS_OTHER && fp8_ends_with(name, ".safetensors.incomplete") &&
-        !fp8_findings_add(
-            &model->findings, model->arena, FP8_FAULT, path, NULL,
-            "this download is unfinished, so the folder lacks its weights; download it again"))
+    if (!path || !check_download(model, path, role))
         return false;
     if (reason || fp8_is_special_file(path))
         return leave_out(model, name, reason ? reason : "not a regular file");
@@ -130,10 +160,13 @@ static bool visit_entry(Walk *walk, Fp8Checkpoint *checkpoint, const char *name,
                                                 : HOLDS_OTHER,
                      depth + 1);
     }
-    if (checkpoint && fp8_equal(base, "config.json"))
-        return fp8_model_read_document(&checkpoint->config, model, name);
-    if (checkpoint && fp8_equal(base, "hf_quant_config.json"))
-        return fp8_model_read_document(&checkpoint->modelopt_config, model, name);
+    const char *meant = fp8_saved_name_meant(model, name);
+    if (!meant)
+        return false;
+    if (checkpoint && !checkpoint->config.name && fp8_equal(meant, "config.json"))
+        return read_config(&checkpoint->config, model, name, meant);
+    if (checkpoint && !checkpoint->modelopt_config.name && fp8_equal(meant, "hf_quant_config.json"))
+        return read_config(&checkpoint->modelopt_config, model, name, meant);
     if (checkpoint && fp8_has_extension(name, ".safetensors"))
         return add_stray(model, checkpoint, name);
     return add_extra(model, walk->subject, name);
@@ -144,7 +177,8 @@ static bool visit(Walk *walk, const char *folder, Role role, int depth) {
     Fp8Arena *arena = model->arena;
     const char *path = fp8_path_join(arena, model->path, folder);
     Fp8Strings names;
-    if (!path || !fp8_folder_list(&names, arena, path))
+    if (!path || !fp8_folder_list(&names, arena, path) ||
+        !fp8_download_check(&model->findings, arena, path, FP8_BROKEN))
         return false;
     if (depth > MAX_DEPTH)
         return FP8_FAIL(
@@ -159,7 +193,8 @@ static bool visit(Walk *walk, const char *folder, Role role, int depth) {
             role = HOLDS_COMPONENTS;
         has_weights |= is_shard_or_index(names.items[i]);
         has_own_subject |= role != HOLDS_DUPLICATES && fp8_matches_any(names.items[i], WEIGHTS);
-        if (!(names.items[i] = fp8_path_join(arena, folder, names.items[i])))
+        if (!(names.items[i] = fp8_path_join(arena, folder, names.items[i])) ||
+            !fp8_saved_check_name(model, names.items[i]))
             return false;
     }
     Fp8Checkpoint *checkpoint = NULL;
@@ -168,7 +203,8 @@ static bool visit(Walk *walk, const char *folder, Role role, int depth) {
     } else if (role == HOLDS_WEIGHTS) {
         checkpoint = fp8_model_add_checkpoint(model);
         if (!checkpoint ||
-            !fp8_shards_read(checkpoint, &walk->taken, model, folder, &names, walk->index_name))
+            !fp8_shards_read(checkpoint, &walk->taken, model, folder, &names, walk->index_name) ||
+            !fp8_saved_drop_bom(&checkpoint->index, model))
             return false;
         checkpoint->component = depth ? folder : NULL;
     }

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "container/downloads.h"
 #include "container/foreign.h"
 #include "io/files.h"
 
@@ -32,7 +33,11 @@ Fp8File *fp8_model_open_file(Fp8Model *model, const char *name) {
                FP8_LOCATE(arena->error, path, NULL));
         return NULL;
     }
-    return file;
+    const bool is_weights = !model->is_folder || fp8_has_extension(name, ".safetensors");
+    return fp8_equal(path, "-") || fp8_download_check(&model->findings, arena, path,
+                                                      is_weights ? FP8_BROKEN : FP8_FAULT)
+               ? file
+               : NULL;
 }
 
 Fp8Checkpoint *fp8_model_add_checkpoint(Fp8Model *model) {

@@ -254,8 +254,7 @@ const char *fp8_shards_rewrite_index(Fp8Arena *arena, const Fp8Document *index,
         fp8_json_string(&json, tensors->items[i]->name,
                         tensors->items[i]->file->name + folder_length);
     fp8_json_close(&json, '}');
-    // Starting at the brace drops a BOM, which loaders refuse. The map is emptied first, so that
-    // the other edits have little to pass over.
+    // The map is emptied first, so that the other edits have little to pass over.
     const char *edited =
         !text.failed || FP8_FAIL_MEMORY(arena->error)
             ? fp8_json_edit(arena, strchr(index->text, '{'), NULL, "weight_map", "{}")

@@ -2,7 +2,6 @@
 
 #include <dirent.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -95,6 +94,19 @@ bool fp8_is_special_file(const char *path) {
     return stat(path, &status) == 0 && !S_ISDIR(status.st_mode) && !S_ISREG(status.st_mode);
 }
 
+// Devices tell only of folders, since overlayfs gives a file its layer's, and miss a bind mount.
+bool fp8_is_mount_point(const char *path) {
+    struct statx details;
+    if (statx(AT_FDCWD, path, 0, 0, &details) == 0 &&
+        details.stx_attributes & STATX_ATTR_MOUNT_ROOT)
+        return true;
+    char parent[PATH_MAX];
+    struct stat own;
+    struct stat above;
+    return snprintf(parent, sizeof parent, "%s/..", path) < PATH_MAX && stat(path, &own) == 0 &&
+           stat(parent, &above) == 0 && own.st_dev != above.st_dev;
+}
+
 bool fp8_folder_list(Fp8Strings *names, Fp8Arena *arena, const char *path) {
     *names = (Fp8Strings){0};
     DIR *folder = opendir(path);
@@ -132,17 +144,6 @@ bool fp8_folder_make(const char *path, Fp8Error *error) {
                    FP8_LOCATE(error, partial, NULL);
     }
     return true;
-}
-
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk) {
-    (void)status, (void)kind, (void)walk;
-    (void)remove(path);
-    return 0;
-}
-
-bool fp8_remove_tree(const char *path) {
-    (void)nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
-    return !fp8_path_exists(path);
 }
 
 bool fp8_sync_path(const char *path, Fp8Error *error) {

@@ -29,6 +29,7 @@ bool fp8_is_written_in_place(const char *path);
 bool fp8_path_exists(const char *path); // a dangling link does
 bool fp8_is_folder(const char *path);
 bool fp8_is_special_file(const char *path); // a device, FIFO or socket
+bool fp8_is_mount_point(const char *path);
 
 static inline bool fp8_same_file(const struct stat *a, const struct stat *b) {
     return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
@@ -36,9 +37,6 @@ static inline bool fp8_same_file(const struct stat *a, const struct stat *b) {
 
 bool fp8_folder_list(Fp8Strings *names, Fp8Arena *arena, const char *path); // sorted
 bool fp8_folder_make(const char *path, Fp8Error *error);                    // parents too
-
-// Follows no link. True if nothing is left.
-bool fp8_remove_tree(const char *path);
 
 // Flushes a file, or a folder and all below it, to disk.
 bool fp8_sync_tree(Fp8Arena *arena, const char *path);

@@ -3,6 +3,7 @@
 #include "base/checked.h"
 #include "container/model.h"
 #include "io/files.h"
+#include "output/hub_cache.h"
 
 static const char *tag_for(const Fp8Request *request) {
     const Fp8Scheme *scheme = request->recipe.scheme;
@@ -50,6 +51,23 @@ static bool derive(Fp8Destination *destination, Fp8Arena *arena, const Fp8Reques
     return destination->path;
 }
 
+// Beside the input; for one in the Hub's cache, in the working directory.
+static bool name_by_default(Fp8Destination *destination, Fp8Arena *arena,
+                            const Fp8OutputOptions *options, const Fp8Request *request,
+                            const char *input, const Fp8Container *container) {
+    const char *cached;
+    bool held = false;
+    if (!fp8_hub_cache_name(&cached, arena, input) ||
+        (cached && !fp8_hub_cache_holds(&held, arena, ".")))
+        return false;
+    if (held && !options->dry_run)
+        return FP8_FAIL_USAGE(arena->error,
+                              "the output would land in the Hugging Face cache, whose tools "
+                              "would call it corrupted; give -o a place outside");
+    return derive(destination, arena, request, cached && !held ? cached : input, container,
+                  fp8_is_folder(input), tag_for(request));
+}
+
 static bool names_foreign_format(const char *path) {
     static const char *const extensions[] = {".gguf", ".pt", ".pth", ".ckpt", ".onnx", ".h5"};
     bool found = false;
@@ -72,7 +90,7 @@ bool fp8_destination_name(Fp8Destination *destination, Fp8Arena *arena,
         return false;
     const bool is_folder = !piped && fp8_is_folder(input);
     if (!output && !piped)
-        return derive(destination, arena, request, input, container, is_folder, tag_for(request));
+        return name_by_default(destination, arena, options, request, input, container);
     output = output ? output : "-";
     const bool standard = fp8_equal(output, "-");
     const bool names_folder = !standard && (fp8_ends_with(output, "/") || fp8_is_folder(output));

@@ -81,6 +81,30 @@ static bool looks_like_model(const char *path, const Fp8Strings *names, Fp8Arena
     return weights && (described || familiar);
 }
 
+// The output takes the place of what is there in one rename, so that nobody sees half of it.
+static bool check_replaceable(const char *path, Fp8Arena *arena) {
+    const char *salvage = fp8_path_join(arena, path, "lost+found");
+    const char *output = fp8_path_resolve(arena, path);
+    const char *current = fp8_path_resolve(arena, ".");
+    if (!salvage || !output || !current)
+        return false;
+    const bool is_folder = fp8_is_folder(path);
+    struct stat status;
+    const bool is_link = lstat(path, &status) == 0 && S_ISLNK(status.st_mode);
+    if (!is_folder)
+        return is_link || !fp8_is_mount_point(path) ||
+               FP8_FAIL(arena->error, "it is a mount point, which cannot be replaced; mount its "
+                                      "folder instead, or use -o - and redirect");
+    if (fp8_is_mount_point(path) || fp8_is_folder(salvage))
+        return FP8_FAIL(arena->error,
+                        "it is a mount point or a volume's root, which cannot be replaced; give "
+                        "-o a new folder inside it");
+    return !fp8_path_is_within(current, output) ||
+           FP8_FAIL(arena->error,
+                    "it is or holds the working directory, and replacing it would leave your shell "
+                    "in a deleted folder; give -o a new folder, or run this from outside");
+}
+
 static bool check_existing(const Fp8Destination *destination, Fp8Arena *arena,
                            const Fp8OutputOptions *options, const Fp8Model *input) {
     const char *path = destination->path;
@@ -91,6 +115,9 @@ static bool check_existing(const Fp8Destination *destination, Fp8Arena *arena,
     if (is_folder && destination->container)
         return FP8_FAIL(arena->error,
                         "it is a folder, and the output is one file; choose another -o");
+    const bool only_compares = options->resume && !options->force && (!is_folder || names.count);
+    if (!only_compares && !check_replaceable(path, arena))
+        return false;
     if (names.count && !looks_like_model(path, &names, arena, input))
         return FP8_FAIL(arena->error,
                         "the folder exists and is not a model, or holds more than one does, so "
@@ -101,15 +128,7 @@ static bool check_existing(const Fp8Destination *destination, Fp8Arena *arena,
     if (is_folder && !options->dry_run && access(path, W_OK) != 0 &&
         (options->force || !names.count))
         return FP8_FAIL_SYSTEM(arena->error, errno, "cannot replace it");
-    struct stat own;
-    struct stat above;
-    const char *parent = fp8_path_join(arena, path, "..");
-    if (parent && is_folder && stat(path, &own) == 0 && stat(parent, &above) == 0 &&
-        own.st_dev != above.st_dev)
-        return FP8_FAIL(
-            arena->error,
-            "it is a mount point, which cannot be replaced; give -o a folder inside it");
-    return parent;
+    return true;
 }
 
 static bool check_name(const char *path, Fp8Arena *arena, const Fp8OutputOptions *options) {

@@ -1,9 +1,12 @@
 #include "output/publish.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <stdio.h>
+#include <sys/vfs.h>
 
 #include "io/files.h"
+#include "io/remove.h"
 
 static bool fail_to_rename(int code, Fp8Error *error) {
     if (code == EEXIST || code == ENOTEMPTY)
@@ -12,14 +15,31 @@ static bool fail_to_rename(int code, Fp8Error *error) {
     return FP8_FAIL_SYSTEM(error, code, "cannot give the output its name");
 }
 
+static bool is_on_overlay(const char *path) {
+    struct statfs disk;
+    return statfs(path, &disk) == 0 && disk.f_type == OVERLAYFS_SUPER_MAGIC;
+}
+
 static bool exchange(const char *finished, const char *path, const char *aside, Fp8Error *error) {
     if (renameat2(AT_FDCWD, finished, AT_FDCWD, path, RENAME_EXCHANGE) == 0)
         return true;
-    if (rename(path, aside) == 0 && rename(finished, path) == 0)
+    if (rename(path, aside) != 0) {
+        // overlayfs cannot rename a folder of a lower layer, such as a container's image.
+        const int code = errno;
+        if (code != EXDEV || !is_on_overlay(path))
+            return fail_to_rename(code, error);
+        return fp8_remove_tree(path, error) &&
+               (rename(finished, path) == 0 || fail_to_rename(errno, error));
+    }
+    if (rename(finished, path) == 0)
         return true;
     const int code = errno;
-    fp8_publish_recover(path, aside);
-    return fail_to_rename(code, error);
+    return fp8_publish_recover(path, aside)
+               ? fail_to_rename(code, error)
+               : FP8_FAIL_SYSTEM(error, code,
+                                 "cannot give the output its name, nor put back the earlier one, "
+                                 "which lies in %s",
+                                 aside);
 }
 
 bool fp8_publish(const char *finished, const char *path, const char *aside, bool replace,
@@ -36,7 +56,6 @@ bool fp8_publish(const char *finished, const char *path, const char *aside, bool
     return rename(finished, path) == 0 || fail_to_rename(errno, error);
 }
 
-void fp8_publish_recover(const char *path, const char *aside) {
-    if (!fp8_path_exists(path))
-        (void)rename(aside, path);
+bool fp8_publish_recover(const char *path, const char *aside) {
+    return fp8_path_exists(path) || !fp8_path_exists(aside) || rename(aside, path) == 0;
 }

@@ -9,4 +9,5 @@ bool fp8_publish(const char *finished, const char *path, const char *aside, bool
                  Fp8Error *error);
 
 // Puts back what a run that was killed in the middle of fp8_publish had set aside.
-void fp8_publish_recover(const char *path, const char *aside);
+// False, with errno set, if that stays aside although `path` is free.
+bool fp8_publish_recover(const char *path, const char *aside);

@@ -2,9 +2,7 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
-#include <limits.h>
 #include <stdio.h>
-#include <sys/file.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
@@ -15,8 +13,7 @@
 #include "output/parts.h"
 #include "output/publish.h"
 #include "output/resume.h"
-
-enum { LONGEST_NAME = 200 };
+#include "output/work_folder.h"
 
 typedef struct {
     int fd; // -1 if it is not open
@@ -35,83 +32,32 @@ struct Fp8Staging {
     const Fp8Cancel *cancel;
     Fp8Destination destination;
     const char *target; // the destination, or the folder that it links to
-    const char *folder; // NULL until it is ours
-    int lock, part_lock;
+    Fp8WorkFolder work;
     bool published;
     atomic_bool has_shards;
 };
 
-typedef struct {
-    char text[PATH_MAX];
-} Path;
-
-static Path inside(const Fp8Staging *staging, const char *name) {
-    Path path;
-    snprintf(path.text, sizeof path.text, "%s/%s", staging->folder, name);
-    return path;
-}
-
-static Path path_of(const Fp8Staging *staging, const Fp8Output *output, const char *extension) {
+static Fp8Path path_of(const Fp8Staging *staging, const Fp8Output *output, const char *extension) {
     const char *name = output->file.name;
-    return inside(staging, fp8_label("%016" PRIx64 ".%s",
-                                     fp8_hash(FP8_HASH_START, name, strlen(name)), extension)
-                               .text);
+    const uint64_t hash = fp8_hash(FP8_HASH_START, name, strlen(name));
+    return fp8_work_path(&staging->work, fp8_label("%016" PRIx64 ".%s", hash, extension).text);
 }
 
-// A file system without locks is no reason to refuse the work.
-static bool take_lock(int *fd, const char *path, int kind, Fp8Error *error) {
-    *fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
-    if (*fd < 0)
-        return FP8_FAIL_SYSTEM(error, errno, "cannot create the output");
-    if (flock(*fd, kind | LOCK_NB) == 0 || errno != EWOULDBLOCK)
-        return true;
-    return FP8_FAIL_AS(
-        error, FP8_ERROR_OUTPUT_TAKEN,
-        "another run of fp8conv is writing this output; wait for it, or choose another -o");
-}
-
-// The last holder may remove the folder between our opening the lock file and getting the lock.
-static bool enter(Fp8Staging *staging, const char *folder, Fp8Error *error) {
-    const Fp8Staging candidate = {.folder = folder};
-    const Path lock = inside(&candidate, "lock");
-    for (int attempt = 0; !staging->folder; attempt++) {
-        struct stat held;
-        struct stat named;
-        if (mkdir(folder, 0777) != 0 && errno != EEXIST)
-            return FP8_FAIL_SYSTEM(error, errno, "cannot create the output");
-        if (lstat(folder, &named) == 0 && !S_ISDIR(named.st_mode))
-            return FP8_FAIL(error, "%s is in the way of the work folder; remove it", folder);
-        const bool locked = take_lock(&staging->lock, lock.text,
-                                      staging->options->parts ? LOCK_SH : LOCK_EX, error);
-        if (!locked && (error->kind != FP8_ERROR_NOT_FOUND || attempt > 100)) {
-            (void)rmdir(folder);
-            return false;
-        }
-        if (locked && fstat(staging->lock, &held) == 0 && stat(lock.text, &named) == 0 &&
-            fp8_same_file(&held, &named))
-            staging->folder = folder;
-        else if (staging->lock >= 0)
-            close(staging->lock);
-    }
-    return !staging->options->parts ||
-           take_lock(&staging->part_lock,
-                     inside(staging, fp8_label("lock-%" PRIu64 "-of-%" PRIu64,
-                                               staging->options->part, staging->options->parts)
-                                         .text)
-                         .text,
-                     LOCK_EX, error);
-}
-
-static bool clear(Fp8Staging *staging, const char *spared) {
+static bool take_over(Fp8Staging *staging) {
+    Fp8Error *error = staging->arena->error;
+    const Fp8Path aside = fp8_work_path(&staging->work, FP8_SET_ASIDE);
+    if (!fp8_publish_recover(staging->target, aside.text))
+        return FP8_FAIL_SYSTEM(error, errno, "cannot put back the earlier output that lies in %s",
+                               aside.text);
+    // This only frees space. What stays is never used, and is told of when the folder is left.
+    Fp8Error cause;
+    (void)fp8_work_clear(&staging->work, staging->options->resume ? "*.data *.record *.trial" : "",
+                         &cause);
     Fp8Strings names;
-    if (!fp8_folder_list(&names, staging->arena, staging->folder))
+    if (!fp8_folder_list(&names, staging->arena, staging->work.path))
         return false;
-    staging->has_shards = false;
-    for (size_t i = 0; i < names.count; i++)
-        if (!fp8_matches_any(names.items[i], spared))
-            (void)fp8_remove_tree(inside(staging, names.items[i]).text);
-        else if (fp8_ends_with(names.items[i], ".record"))
-            staging->has_shards = true;
+    for (size_t i = 0; staging->options->resume && i < names.count; i++)
+        staging->has_shards |= fp8_ends_with(names.items[i], ".record");
     return true;
 }
 
@@ -123,8 +69,7 @@ bool fp8_staging_open(Fp8Staging **staging, Fp8Arena *arena, const Fp8Destinatio
     *self = (Fp8Staging){.arena = arena,
                          .options = options,
                          .destination = *destination,
-                         .lock = -1,
-                         .part_lock = -1};
+                         .work = FP8_NO_WORK_FOLDER};
     if (destination->is_direct)
         return true;
     const char *target = self->target = fp8_is_folder(destination->path)
@@ -133,22 +78,15 @@ bool fp8_staging_open(Fp8Staging **staging, Fp8Arena *arena, const Fp8Destinatio
     const char *parent = target ? fp8_path_parent(arena, target) : NULL;
     if (!parent || !fp8_folder_make(parent, arena->error))
         return false;
-    const char *name = fp8_base_name(target);
-    const Fp8Label shortened =
-        fp8_label("%016" PRIx64, fp8_hash(FP8_HASH_START, name, strlen(name)));
-    const char *folder = fp8_arena_print(arena, "%.*s.%s.partial", (int)(name - target), target,
-                                         strlen(name) > LONGEST_NAME ? shortened.text : name);
-    if (!folder || !enter(self, folder, arena->error))
-        return FP8_LOCATE(arena->error, destination->path, NULL);
-    if (options->parts)
-        return true;
-    fp8_publish_recover(target, inside(self, "old").text);
-    return clear(self, options->resume ? "lock *.data *.record *.trial" : "lock");
+    return (fp8_work_enter(&self->work, arena, target, options) &&
+            (options->parts || take_over(self))) ||
+           FP8_LOCATE(arena->error, destination->path, NULL);
 }
 
 const char *fp8_staging_trial_path(const Fp8Staging *staging, Fp8Arena *arena,
                                    const Fp8Output *output) {
-    return staging->folder ? fp8_arena_string(arena, path_of(staging, output, "trial").text) : NULL;
+    return staging->work.path ? fp8_arena_string(arena, path_of(staging, output, "trial").text)
+                              : NULL;
 }
 
 static bool keeps_record(const Fp8Staging *staging, const Fp8Output *output) {
@@ -216,12 +154,13 @@ static bool find_work(Fp8Staging *staging) {
         staging->has_shards |= staging->results->outputs[i] == FP8_OUTPUT_RESUMED;
         if (staging->results->outputs[i] != FP8_OUTPUT_TO_DO)
             continue;
-        (void)unlink(path_of(staging, output, "record").text);
-        (void)unlink(path_of(staging, output, "data").text);
+        if (!fp8_work_vacate(&staging->work, path_of(staging, output, "record").text, error) ||
+            !fp8_work_vacate(&staging->work, path_of(staging, output, "data").text, error))
+            return false;
         needed += output->framing.gzip ? 0 : output->framing.bytes;
     }
     struct statvfs disk;
-    if (statvfs(staging->folder, &disk) != 0 || !disk.f_blocks)
+    if (statvfs(staging->work.path, &disk) != 0 || !disk.f_blocks)
         return true;
     const uint64_t available =
         (uint64_t)(geteuid() == 0 ? disk.f_bfree : disk.f_bavail) * disk.f_frsize;
@@ -233,7 +172,7 @@ static bool find_work(Fp8Staging *staging) {
 
 static bool open_descriptor(const Fp8Staging *staging, const Fp8Output *output, int *fd,
                             Fp8Error *error) {
-    if (staging->folder) {
+    if (staging->work.path) {
         *fd = open(path_of(staging, output, "data").text, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC,
                    0666);
         return *fd >= 0 || FP8_FAIL_SYSTEM(error, errno, "cannot create the output");
@@ -289,7 +228,7 @@ static bool finish_file(Fp8SinkSet *sinks, size_t index, Fp8Error *error) {
     OpenFile *file = &staging->files[index];
     if (!file->sink->finish(file->sink, error) || !close_file(file, error))
         return false;
-    if (!staging->folder)
+    if (!staging->work.path)
         return true;
     // Publishing syncs again, which then costs little; here it overlaps with other shards.
     if (must_sync(staging) && !fp8_sync_path(path_of(staging, output, "data").text, error))
@@ -307,7 +246,7 @@ static void locate_file(const Fp8SinkSet *sinks, size_t index, Fp8Error *error) 
     const Fp8Staging *staging = (const Fp8Staging *)sinks;
     const Fp8Output *output = staging->plan->outputs.items[index];
     const char *path = staging->destination.path;
-    Path located;
+    Fp8Path located;
     snprintf(located.text, sizeof located.text, "%s%s%s",
              fp8_equal(path, "-") ? "standard output" : path, *output->file.name ? "/" : "",
              output->file.name);
@@ -325,11 +264,15 @@ Fp8SinkSet *fp8_staging_prepare(Fp8Staging *staging, const Fp8Plan *plan, Fp8Res
     staging->files = FP8_NEW(staging->arena, OpenFile, plan->outputs.count);
     for (size_t i = 0; staging->files && i < plan->outputs.count; i++)
         staging->files[i].fd = -1;
-    return staging->files && (!staging->folder || find_work(staging)) ? &staging->sinks : NULL;
+    return staging->files && (!staging->work.path || find_work(staging)) ? &staging->sinks : NULL;
 }
 
+// The folder is made here and each file was made, or checked, by this run, so nothing that an
+// earlier run left can get into the output.
 static bool assemble(Fp8Staging *staging, const Fp8Plan *plan, const char *assembled) {
     Fp8Arena *arena = staging->arena;
+    if (!staging->destination.container && mkdir(assembled, 0777) != 0)
+        return FP8_FAIL_SYSTEM(arena->error, errno, "cannot create the output");
     for (size_t i = 0; i < plan->outputs.count; i++) {
         const Fp8Output *output = plan->outputs.items[i];
         const char *path = fp8_path_join(arena, assembled, output->file.name);
@@ -337,7 +280,7 @@ static bool assemble(Fp8Staging *staging, const Fp8Plan *plan, const char *assem
         if (!parent || (!fp8_is_folder(parent) && !fp8_folder_make(parent, arena->error)))
             return false;
         // A second name keeps the shard for --resume, should publishing fail.
-        const Path data = path_of(staging, output, "data");
+        const Fp8Path data = path_of(staging, output, "data");
         if ((!keeps_record(staging, output) || link(data.text, path) != 0) &&
             rename(data.text, path) != 0)
             return FP8_FAIL_SYSTEM(arena->error, errno, "cannot give the output its name");
@@ -359,9 +302,10 @@ static void inherit_access(const char *path, const char *replaced) {
 bool fp8_staging_publish(Fp8Staging *staging) {
     const Fp8OutputOptions *options = staging->options;
     Fp8Arena *arena = staging->arena;
-    if (!staging->folder || options->parts)
+    if (!staging->work.path || options->parts)
         return true;
-    const Path assembled = inside(staging, "new");
+    const Fp8Path assembled = fp8_work_unused_path(&staging->work, "new");
+    const Fp8Path aside = fp8_work_path(&staging->work, FP8_SET_ASIDE);
     const bool sync = must_sync(staging);
     const char *parent = fp8_path_parent(arena, staging->target);
     bool ok = parent && assemble(staging, staging->plan, assembled.text);
@@ -372,30 +316,27 @@ bool fp8_staging_publish(Fp8Staging *staging) {
     } else if (ok) {
         inherit_access(assembled.text, staging->target);
         ok = (!sync || fp8_sync_tree(arena, assembled.text)) &&
-             fp8_publish(assembled.text, staging->target, inside(staging, "old").text,
-                         options->force, arena->error);
+             fp8_publish(assembled.text, staging->target, aside.text, options->force, arena->error);
     }
     staging->published = ok;
     return (ok && (!sync || fp8_sync_path(parent, arena->error))) ||
            FP8_LOCATE(arena->error, staging->destination.path, NULL);
 }
 
-const char *fp8_staging_close(Fp8Staging *staging, bool may_resume) {
+const char *fp8_staging_close(Fp8Staging *staging, bool may_resume, Fp8Error *leftover) {
+    *leftover = (Fp8Error){0};
     if (!staging)
         return NULL;
+    Fp8WorkFolder *work = &staging->work;
     Fp8Error ignored;
     for (size_t i = 0; staging->files && i < staging->plan->outputs.count; i++)
         (void)close_file(&staging->files[i], &ignored);
     const bool stays =
-        staging->folder &&
-        (staging->options->parts || (may_resume && staging->has_shards && !staging->published));
+        staging->options->parts || (may_resume && staging->has_shards && !staging->published);
     // An earlier output that could not be put back must not go with the folder.
-    if (staging->folder && !stays &&
-        (staging->published || !fp8_path_exists(inside(staging, "old").text)))
-        (void)fp8_remove_tree(staging->folder);
-    if (staging->part_lock >= 0)
-        close(staging->part_lock);
-    if (staging->lock >= 0)
-        close(staging->lock);
-    return stays ? staging->folder : NULL;
+    const bool holds_earlier = work->path && !staging->published &&
+                               fp8_path_exists(fp8_work_path(work, FP8_SET_ASIDE).text);
+    fp8_work_leave(work, !stays && !holds_earlier);
+    *leftover = work->leftover;
+    return stays ? work->path : NULL;
 }

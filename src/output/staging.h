@@ -25,5 +25,6 @@ Fp8SinkSet *fp8_staging_prepare(Fp8Staging *staging, const Fp8Plan *plan, Fp8Res
 bool fp8_staging_publish(Fp8Staging *staging);
 
 // Removes the folder, unless it is a part's, or `may_resume` and it holds a finished shard. Returns
-// its path if it stays, else NULL. Accepts NULL.
-const char *fp8_staging_close(Fp8Staging *staging, bool may_resume);
+// its path if it stays, else NULL. `leftover` gets a message if something could not be removed.
+// Accepts NULL.
+const char *fp8_staging_close(Fp8Staging *staging, bool may_resume, Fp8Error *leftover);

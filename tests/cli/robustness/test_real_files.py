@@ -78,7 +78,8 @@ def test_json_as_editors_save_it(tool, scene, undisturbed, style):
     assert_same_tensors(read_folder(scene.output), read_folder(undisturbed[1]))
     assert "quantization_config" in json.loads((scene.output / "config.json").read_bytes())
     restored = tool.dequantize(scene.output) / "config.json"
-    assert restored.read_bytes() == (scene.source / "config.json").read_bytes()
+    original = (scene.source / "config.json").read_bytes()
+    assert restored.read_bytes() == original.removeprefix(BOM.encode())
 
 
 def test_a_hugging_face_cache(tool, scene):
