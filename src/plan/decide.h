@@ -1,23 +1,8 @@
 // The second pass: a recipe for each weight, or the reason why it stays as it is.
 #pragma once
 
-#include "arch/verdict.h"
-#include "plan/decision.h"
+#include "plan/choices.h"
 #include "plan/describe.h"
-
-// What to decide for.
-typedef struct {
-    const Fp8Layout *layout; // NULL unless the request has a recipe
-    Fp8Recipe recipe;
-    Fp8ExpertForm experts; // FP8_NO_EXPERTS for each checkpoint's usual form
-    Fp8Engines engines;    // whose needs count
-} Fp8Target;
-
-typedef struct {
-    Fp8Decisions decisions; // one for each description
-    Fp8Target target;       // with its recipe completed as for the last weight
-    Fp8Findings notes;
-} Fp8Choices;
 
 bool fp8_decide(Fp8Choices *choices, const Fp8Planning *planning, const Fp8Descriptions *layers,
                 const Fp8Target *target);

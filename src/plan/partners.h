@@ -2,7 +2,8 @@
 // recipe, or misread it.
 #pragma once
 
-#include "plan/decide.h"
+#include "plan/choices.h"
+#include "plan/describe.h"
 
 void fp8_leave_wide(Fp8Decision *decision, Fp8Reason reason);
 
