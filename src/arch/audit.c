@@ -263,7 +263,7 @@ static bool is_misspelt(const Fp8Config *config, const Fp8Weight *weight) {
                !(weight->codes.format == FP8_E2M1 &&
                  fp8_claims_fp4_experts(config->quantization)) &&
                fp8_ends_with(scales, fp8_compressed_tensors.scale_suffix);
-    const bool wants_packed = weight->codes.format == FP8_E2M1 && *layout->packed_suffix;
+    const bool wants_packed = fp8_weight_dtype(weight)->bits < 8 && *layout->packed_suffix;
     return !fp8_ends_with(scales, layout->scale_suffix) ||
            wants_packed != fp8_ends_with(weight->codes.tensor->name, FP8_PACKED_SUFFIX);
 }
@@ -271,7 +271,7 @@ static bool is_misspelt(const Fp8Config *config, const Fp8Weight *weight) {
 static const char *spelling_fault(const Fp8Config *config, const Fp8Weight *weight) {
     const char *format = fp8_json_get_string(config->quantization, "format");
     if (has_groups(config) && fp8_matches_any(format, "*-quantized") &&
-        (weight->codes.format == FP8_E2M1) != !!strstr(format, "pack"))
+        (fp8_weight_dtype(weight)->bits < 8) != !!strstr(format, "pack"))
         return "its width is not that of the config's format";
     return is_misspelt(config, weight)
                ? "its tensors are not named as the config's method names them, so loaders will "

@@ -143,16 +143,22 @@ bool fp8_model_finish(Fp8Model *model) {
     return true;
 }
 
+static void delete_documents(const Fp8Checkpoint *checkpoint) {
+    if (!checkpoint)
+        return;
+    cJSON_Delete(checkpoint->config.json);
+    cJSON_Delete(checkpoint->index.json);
+    cJSON_Delete(checkpoint->modelopt_config.json);
+    for (size_t i = 0; i < checkpoint->side_configs.count; i++)
+        cJSON_Delete(checkpoint->side_configs.items[i].json);
+}
+
 void fp8_model_close(Fp8Model *model) {
     for (size_t i = 0; i < model->opened.count; i++)
         fp8_source_close(model->opened.items[i]->source);
     for (size_t i = 0; i < model->checkpoints.count; i++) {
-        const Fp8Checkpoint *checkpoint = model->checkpoints.items[i];
-        cJSON_Delete(checkpoint->config.json);
-        cJSON_Delete(checkpoint->index.json);
-        cJSON_Delete(checkpoint->modelopt_config.json);
-        for (size_t k = 0; k < checkpoint->side_configs.count; k++)
-            cJSON_Delete(checkpoint->side_configs.items[k].json);
+        delete_documents(model->checkpoints.items[i]);
+        delete_documents(model->checkpoints.items[i]->surroundings);
     }
     *model = (Fp8Model){0};
 }

@@ -25,5 +25,10 @@ bool fp8_findings_add(Fp8Findings *findings, Fp8Arena *arena, Fp8Severity severi
 // Turns the arena's error into a finding. False if the error is the system's, not the file's.
 bool fp8_findings_add_error(Fp8Findings *findings, Fp8Arena *arena, Fp8Severity severity);
 
+// Appends `more`. Findings that are at least as severe as `least`, and say the same of different
+// tensors of one model, become one.
+bool fp8_findings_merge(Fp8Findings *findings, Fp8Arena *arena, const Fp8Findings *more,
+                        Fp8Severity least);
+
 // Fails with the first finding that is at least this severe.
 bool fp8_findings_allow(const Fp8Findings *findings, Fp8Severity refused, Fp8Error *error);

@@ -54,13 +54,15 @@ typedef struct {
 } Fp8Document;
 
 // Tensors that share one namespace: a file, a folder's shards, or one component of a pipeline.
-typedef struct {
+typedef struct Fp8Checkpoint {
     const char *component; // the subfolder's name; NULL outside a diffusers pipeline
     FP8_LIST(Fp8File *) files;
     Fp8Names tensors;
     Fp8Document config, index, modelopt_config;
     // Other files that may speak of these tensors. One that is not JSON has only its text.
     FP8_LIST(Fp8Document) side_configs;
+    // Of a file that was named alone: the configs in its folder, with no files. Else NULL.
+    struct Fp8Checkpoint *surroundings;
 } Fp8Checkpoint;
 
 // A shape's nonzero dimensions multiply to at most FP8_MAX_SIZE once fp8_tensor_size accepted it.

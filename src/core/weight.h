@@ -30,6 +30,7 @@ typedef struct {
     const char *layout;       // NULL unless it is quantized
     const char *marks; // JSON members of its layer's marker that a new one keeps; may be NULL
     const Fp8Dtype *original; // the type before quantizing, where the file tells it
+    bool is_own;              // fp8conv's metadata describes it
     bool companion;           // no weight, but a marker or an activation scale
     bool obscured;            // it has a scale or should have, and its values cannot be known
 } Fp8Weight;

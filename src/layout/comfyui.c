@@ -104,6 +104,19 @@ bool fp8_comfy_expects_scale(const Fp8ComfyLayers *layers, const Fp8Tensor *code
     return legacy_marker_of(layers, codes->name) && codes->shape.rank == 2;
 }
 
+bool fp8_comfy_read_format(Fp8Weight *weight, const char *format, Fp8Error *error) {
+    if (fp8_starts_with(format, "convrot"))
+        return FP8_FAIL(error, "it was rotated (convrot)" FP8_CANNOT_UNDO);
+    const Fp8Scheme *scheme = fp8_scheme_named(format);
+    if (!scheme && !fp8_starts_with(format, "float8_"))
+        return FP8_FAIL(error, "it is quantized to ComfyUI's \"%.200s\"" FP8_CANNOT_UNDO, format);
+    // ComfyUI views bytes as the type that the format names.
+    if (scheme && fp8_dtype_is_fp8(fp8_dtype_of(scheme->element)) &&
+        fp8_equal(weight->codes.tensor->dtype->name, "u8"))
+        weight->codes.format = scheme->element;
+    return true;
+}
+
 bool fp8_comfy_apply(Fp8Weight *weight, const char *format, Fp8Error *error) {
     const Fp8Scheme *scheme = fp8_scheme_named(format);
     weight->layout = fp8_comfyui.name;
@@ -113,8 +126,7 @@ bool fp8_comfy_apply(Fp8Weight *weight, const char *format, Fp8Error *error) {
         if (weight->codes.format == scheme->element &&
             weight->scales.format == scheme->scale_format && weight->shape.rank == 2)
             return true;
-    } else if (fp8_starts_with(format, "float8_") &&
-               fp8_dtype_is_fp8(weight->codes.tensor->dtype)) {
+    } else if (fp8_starts_with(format, "float8_") && fp8_dtype_is_fp8(fp8_weight_dtype(weight))) {
         return true;
     }
     return FP8_FAIL(

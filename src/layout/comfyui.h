@@ -31,5 +31,8 @@ const char *fp8_comfy_format_of(const Fp8ComfyLayers *layers, const char *name);
 const char *fp8_comfy_marks_of(const Fp8ComfyLayers *layers, const char *name);  // or NULL
 bool fp8_comfy_expects_scale(const Fp8ComfyLayers *layers, const Fp8Tensor *codes);
 
+// Refuses a format that is unknown, and gives codes that are stored as bytes their type.
+bool fp8_comfy_read_format(Fp8Weight *weight, const char *format, Fp8Error *error);
+
 // Arranges the planes of a weight as that format has them.
 bool fp8_comfy_apply(Fp8Weight *weight, const char *format, Fp8Error *error);

@@ -1,6 +1,10 @@
 // The layout of llm-compressor, which vLLM, SGLang and transformers read.
 #include "layout/config.h"
 
+#define KNOWN_FORMATS                                                                            \
+    "float-quantized naive-quantized mxfp8-quantized mxfp6-pack-quantized mxfp4-pack-quantized " \
+    "nvfp4-pack-quantized mixed-precision dense fakequant"
+
 // By format: compressed-tensors' name for the packing, the strategy, and the scales' type.
 static const struct {
     const char *scheme, *format, *strategy, *scale_dtype;
@@ -99,6 +103,14 @@ static void write_config(Fp8JsonWriter *json, const Fp8ConfigGroups *groups,
     fp8_json_strings(json, "ignore", ignored);
 }
 
+static bool check_format(const cJSON *section, Fp8Error *error) {
+    const char *format = fp8_json_get_string(section, "format");
+    return !*format || fp8_matches_any(format, KNOWN_FORMATS) ||
+           FP8_FAIL(error,
+                    "the weights are in compressed-tensors' format \"%.200s\"" FP8_CANNOT_UNDO,
+                    format);
+}
+
 static bool read_config(Fp8Config *config, Fp8Arena *arena) {
     FP8_JSON_EACH (group, fp8_json_get(config->quantization, "config_groups")) {
         const cJSON *weights = fp8_json_get(group, "weights");
@@ -106,7 +118,10 @@ static bool read_config(Fp8Config *config, Fp8Arena *arena) {
             continue;
         if (fp8_equal(fp8_json_get_string(weights, "type"), "int") ||
             cJSON_IsFalse(fp8_json_get(weights, "symmetric")))
-            return FP8_FAIL(arena->error, "the weights are quantized to integers" FP8_CANNOT_UNDO);
+            return FP8_FAIL(arena->error, "the weights are quantized with \"compressed-tensors\" "
+                                          "to integers or with zero points" FP8_CANNOT_UNDO);
+        if (!check_format(group, arena->error))
+            return false;
         const char *strategy = fp8_json_get_string(weights, "strategy");
         Fp8Block block = fp8_config_block(fp8_json_get(weights, "block_structure"));
         uint64_t size = 0;
@@ -119,7 +134,7 @@ static bool read_config(Fp8Config *config, Fp8Arena *arena) {
         if (!FP8_APPEND(arena, config->declared, (Fp8Declared){block, (uint32_t)size}))
             return false;
     }
-    return true;
+    return check_format(config->quantization, arena->error);
 }
 
 const Fp8Layout fp8_compressed_tensors = {

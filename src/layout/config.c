@@ -2,9 +2,27 @@
 
 #include "base/checked.h"
 #include "base/json_edit.h"
+#include "layout/comfyui.h"
+#include "layout/metadata.h"
 #include "layout/statements.h"
 
 #define KEY "quantization_config"
+
+// The names of files that a folder's config is surely about.
+#define USUAL_WEIGHTS                                                                 \
+    "model.safetensors diffusion_pytorch_model.safetensors consolidated.safetensors " \
+    "*-of-*.safetensors"
+
+// Sections without a quant_method, by a member that gives them away. The first that matches counts.
+static const struct {
+    const char *member, *method;
+} unnamed[] = {{"load_in_4bit", "bitsandbytes"},
+               {"load_in_8bit", "bitsandbytes"},
+               {"w_bit", "awq"},
+               {"desc_act", "gptq"},
+               {"weight_quant_params", "hqq"},
+               {"qformat_weight", "Mistral's qformat_weight"},
+               {"group_size", "mlx"}};
 
 // Where config.json may keep it, in the order that loaders look.
 static const struct {
@@ -50,7 +68,8 @@ static bool may_hold_codes(const Fp8Checkpoint *checkpoint) {
     for (size_t i = 0; i < checkpoint->files.count; i++)
         for (size_t k = 0; k < checkpoint->files.items[i]->tensors.count; k++) {
             const Fp8Tensor *tensor = checkpoint->files.items[i]->tensors.items[k];
-            if (tensor->dtype->bits <= 8 && tensor->shape.rank >= 2)
+            if (tensor->dtype->bits <= 32 && !fp8_dtype_is_wide(tensor->dtype) &&
+                !fp8_equal(tensor->dtype->name, "bool") && tensor->shape.rank >= 2)
                 return true;
         }
     return false;
@@ -71,17 +90,41 @@ static void look_elsewhere(Fp8Config *config, const Fp8Checkpoint *checkpoint) {
             config->has_other_names = true;
         }
     }
+    for (size_t i = 0; i < checkpoint->side_configs.count && !config->quantization; i++) {
+        const Fp8Document *map = &checkpoint->side_configs.items[i];
+        if (map->json && fp8_matches_any(map->name, FP8_QUANTO_MAPS " */quanto_qmap.json") &&
+            may_hold_codes(checkpoint)) {
+            config->quantization = map->json;
+            config->method = fp8_quanto.name;
+            config->path = map->path;
+        }
+    }
+}
+
+static bool fail_unknown(const Fp8Config *config, Fp8Error *error) {
+    const char *method = config->method;
+    for (size_t i = 0; !*method && i < FP8_COUNT(unnamed); i++)
+        if (fp8_json_get(config->quantization, unnamed[i].member))
+            method = unnamed[i].method;
+    return *method ? FP8_FAIL(error, "the weights are quantized with \"%.200s\"" FP8_CANNOT_UNDO,
+                              method)
+                   : FP8_FAIL(error, "the weights are quantized by a method that has no "
+                                     "quant_method" FP8_CANNOT_UNDO);
 }
 
 static bool read_method(Fp8Config *config, Fp8Arena *arena) {
+    if (fp8_json_get(config->quantization, "quant_algo") ||
+        fp8_starts_with(config->method, "modelopt"))
+        config->method = "modelopt";
+    if (fp8_json_get(config->quantization, "fp8conv_layout"))
+        config->method = "fp8conv";
     const cJSON *transforms = fp8_json_get(config->quantization, "transform_config");
     config->layout = layout_of_method(config->method);
     if (transforms && transforms->child)
         return FP8_FAIL(arena->error,
                         "the weights were rotated (transform_config)" FP8_CANNOT_UNDO);
     if (!config->layout)
-        return FP8_FAIL(arena->error, "the weights are quantized with \"%.200s\"" FP8_CANNOT_UNDO,
-                        config->method);
+        return fail_unknown(config, arena->error);
     return !config->layout->read_config || config->layout->read_config(config, arena);
 }
 
@@ -92,8 +135,35 @@ static const Fp8Dtype *stated_dtype(const cJSON *json) {
     return dtype && fp8_dtype_is_wide(dtype) ? dtype : NULL;
 }
 
-bool fp8_config_read(Fp8Config *config, Fp8Findings *findings, Fp8Arena *arena,
-                     const Fp8Checkpoint *checkpoint) {
+static bool note_any_section(void *context, const Fp8JsonPlace *place) {
+    const cJSON **found = context;
+    if (!fp8_is_quantization_section(place))
+        return true;
+    if (!*found && cJSON_IsObject(place->value))
+        *found = place->value;
+    return false;
+}
+
+// With codes and no config that loaders follow, what any other file says of them must be known too.
+static bool check_remarks(Fp8Config *config, Fp8Arena *arena, const Fp8Checkpoint *checkpoint) {
+    for (size_t i = 0; i <= checkpoint->side_configs.count; i++) {
+        const Fp8Document *document =
+            i ? &checkpoint->side_configs.items[i - 1] : &checkpoint->config;
+        Fp8Config other = {0};
+        if (i && document->json && fp8_is_quantization_file(document))
+            other.quantization = document->json->child ? document->json : NULL;
+        else if (!i || document == fp8_mistral_params(checkpoint))
+            fp8_json_walk(document->json, note_any_section, (void *)&other.quantization);
+        other.method = fp8_json_get_string(other.quantization, "quant_method");
+        if (other.quantization && may_hold_codes(checkpoint) && !read_method(&other, arena)) {
+            config->path = document->path;
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool read_config(Fp8Config *config, Fp8Arena *arena, const Fp8Checkpoint *checkpoint) {
     const cJSON *json = checkpoint->config.json;
     *config = (Fp8Config){.method = "",
                           .path = checkpoint->config.path,
@@ -112,14 +182,41 @@ bool fp8_config_read(Fp8Config *config, Fp8Findings *findings, Fp8Arena *arena,
         config->path = checkpoint->modelopt_config.path;
     }
     look_elsewhere(config, checkpoint);
-    if (fp8_json_get(config->quantization, "quant_algo") ||
-        fp8_starts_with(config->method, "modelopt"))
-        config->method = "modelopt";
-    if (fp8_json_get(config->quantization, "fp8conv_layout"))
-        config->method = "fp8conv";
-    return !config->quantization || read_method(config, arena) ||
-           FP8_LOCATE(arena->error, config->path, NULL) ||
-           fp8_findings_add_error(findings, arena, FP8_OBSCURED);
+    return config->quantization ? read_method(config, arena)
+                                : check_remarks(config, arena, checkpoint);
+}
+
+// A folder also collects files that were made from its model, or that have nothing to do with it.
+static bool belongs_to_folder(const Fp8Checkpoint *checkpoint) {
+    const Fp8File *file = checkpoint->files.items[0];
+    return fp8_matches_any(fp8_base_name(file->path), USUAL_WEIGHTS) ||
+           (may_hold_codes(checkpoint) && !fp8_pairs_get(&file->metadata, FP8_OWN_KEY) &&
+            !fp8_pairs_get(&file->metadata, FP8_COMFY_KEY));
+}
+
+static bool borrow_config(Fp8Config *config, Fp8Arena *arena, const Fp8Checkpoint *checkpoint) {
+    Fp8Checkpoint whole = *checkpoint->surroundings;
+    whole.files = checkpoint->files;
+    const bool ok = read_config(config, arena, &whole);
+    config->is_borrowed = true;
+    if (!config->quantization)
+        config->dtype = NULL;
+    const bool explains_itself = fp8_pairs_get(&whole.files.items[0]->metadata, FP8_OWN_KEY);
+    return ok &&
+           (!whole.config.path || whole.config.json || explains_itself || !may_hold_codes(&whole) ||
+            FP8_FAIL(arena->error,
+                     "it cannot be read as JSON, and may say how the weights beside it "
+                     "are quantized; repair it, or move their file out of this folder"));
+}
+
+bool fp8_config_read(Fp8Config *config, Fp8Findings *findings, Fp8Arena *arena,
+                     const Fp8Checkpoint *checkpoint) {
+    const bool borrows = checkpoint->surroundings && belongs_to_folder(checkpoint);
+    if ((borrows ? borrow_config : read_config)(config, arena, checkpoint))
+        return true;
+    config->is_refused = true;
+    fp8_error_locate(arena->error, config->path, NULL);
+    return fp8_findings_add_error(findings, arena, FP8_OBSCURED);
 }
 
 const char *fp8_config_write(Fp8Arena *arena, const Fp8Layout *layout,

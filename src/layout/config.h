@@ -4,7 +4,8 @@
 #include "core/findings.h"
 #include "layout/layout.h"
 
-// Schemes that fp8conv cannot undo become findings.
+// Schemes that fp8conv cannot undo become findings. A file that was named alone borrows the config
+// beside it, if that can be about it.
 bool fp8_config_read(Fp8Config *config, Fp8Findings *findings, Fp8Arena *arena,
                      const Fp8Checkpoint *checkpoint);
 
@@ -20,4 +21,6 @@ const char *fp8_config_rewrite(Fp8Arena *arena, const Fp8Document *config,
 Fp8Block fp8_config_block(const cJSON *pair); // {0, 0} unless it is valid
 
 #define FP8_START_OVER "start from the original model, or export it with the tool that made it"
+#define FP8_IF_ONE_SHARD \
+    "name the whole model folder if this is one shard, or start from the original model"
 #define FP8_CANNOT_UNDO ", which fp8conv cannot undo; " FP8_START_OVER

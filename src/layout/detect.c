@@ -2,21 +2,14 @@
 
 #include "base/checked.h"
 #include "layout/geometry.h"
+#include "layout/leftovers.h"
 #include "layout/scale_names.h"
+#include "layout/torchao.h"
 
 #define COMPANIONS                                                                           \
     "*input_scale *.input_global_scale *.scale_input *activation_scale *.output_scale "      \
     "*.input_scale_ub *.k_scale *.v_scale *.q_scale *.kv_scale *.prob_scale *.weight_shape " \
     "*_zero_point"
-
-// Tensors that show that codes times scales are not the model's weights.
-static const struct {
-    const char *globs, *what;
-} telltales[] = {
-    {"*.pre_quant_scale *.svdquant_lora_* *.smooth_scale", "were smoothed"},
-    {"*.qweight *.weight_g_idx *.quant_state.bitsandbytes__* *.SCB", "are quantized to integers"},
-    {"*.bitmask", "are stored sparse"},
-};
 
 typedef struct {
     Fp8Contents *contents;
@@ -25,7 +18,7 @@ typedef struct {
     Fp8Names owners; // from a tensor's name to its weight
     Fp8ComfyLayers comfy;
     Fp8Tensors tensors;
-    bool has_scaled, has_own, telltale_noted;
+    bool has_scaled, has_own;
 } Detector;
 
 static bool obscure(Detector *self, Fp8Weight *weight) {
@@ -67,6 +60,14 @@ static bool read_metadata(Detector *self, const Fp8File *file) {
     if (!fp8_comfy_read_metadata(&self->comfy, self->arena, file) &&
         !note_file_error(self, file, NULL))
         return false;
+    for (size_t i = 0; i < file->metadata.count; i++) {
+        const Fp8Pair pair = file->metadata.items[i];
+        if (self->contents->is_foreign || fp8_torchao_check_entry(pair, self->arena->error))
+            continue;
+        self->contents->is_foreign = true;
+        if (!note_file_error(self, file, pair.key))
+            return false;
+    }
     const char *own = fp8_pairs_get(&file->metadata, FP8_OWN_KEY);
     Fp8OwnEntry entry = {0};
     if (own && !fp8_own_entry_parse(&entry, self->arena, own))
@@ -120,22 +121,6 @@ static bool check_orphan(Detector *self, Fp8Weight *orphan, Fp8CodesName codes_n
                             codes->dtype->name);
 }
 
-// A scale by a name that no known layout uses, beside FP8 codes that seem to have none.
-static bool check_stranger(Detector *self, const Fp8Tensor *tensor) {
-    const char *last = strrchr(tensor->name, '.');
-    if (!last || !strstr(last, "scale") || strstr(last, "act") || strstr(last, "input"))
-        return true;
-    const Fp8Tensor *codes =
-        fp8_names_get_joined(&self->contents->checkpoint->tensors, tensor->name,
-                             (size_t)(last - tensor->name), ".weight");
-    return !codes || !fp8_dtype_is_fp8(codes->dtype) || fp8_names_get(&self->owners, codes->name) ||
-           fp8_findings_add(self->findings, self->arena, FP8_OBSCURED, codes->file->path,
-                            codes->name,
-                            "its layout is ambiguous: %s looks like its scale, but no known layout "
-                            "has that name; if it multiplies the codes, rename it to weight_scale",
-                            tensor->name);
-}
-
 static bool is_quantized(const Detector *self) {
     return self->has_scaled || self->comfy.legacy_markers.count ||
            self->contents->config.quantization;
@@ -151,13 +136,6 @@ static bool is_learned_vector(const Detector *self, const Fp8Tensor *tensor) {
 // A tensor that is no module's weight.
 static bool classify_other(Detector *self, Fp8Weight *weight) {
     const Fp8Tensor *tensor = weight->codes.tensor;
-    for (size_t i = 0; !self->telltale_noted && i < FP8_COUNT(telltales); i++)
-        if ((self->telltale_noted = fp8_matches_any(tensor->name, telltales[i].globs)))
-            return fp8_findings_add(self->findings, self->arena, FP8_OBSCURED, tensor->file->path,
-                                    tensor->name,
-                                    "it shows that the weights %s, which fp8conv cannot undo; "
-                                    "start from the original model",
-                                    telltales[i].what);
     const Fp8CodesName codes_name = fp8_codes_name_of(tensor->name);
     if (codes_name.suffix)
         return check_orphan(self, weight, codes_name);
@@ -166,7 +144,7 @@ static bool classify_other(Detector *self, Fp8Weight *weight) {
         is_quantized(self) && (fp8_matches_any(tensor->name, FP8_COMFY_MARKERS) ||
                                (!self->has_own && fp8_matches_any(tensor->name, COMPANIONS) &&
                                 !is_learned_vector(self, tensor)));
-    return weight->companion || check_stranger(self, tensor);
+    return true;
 }
 
 static bool should_have_scale(const Detector *self, const Fp8Tensor *tensor) {
@@ -190,9 +168,8 @@ static bool classify(Detector *self, Fp8Weight *weight) {
         weight->layout = is_fp8 ? "plain" : NULL;
         return true;
     }
-    (void)FP8_FAIL(self->arena->error,
-                   "it is quantized but its scale is missing, so its values cannot be known; name "
-                   "the whole model folder if this is one shard, or download it again");
+    (void)FP8_FAIL(self->arena->error, "it is quantized but its scale is missing, so its values "
+                                       "cannot be known; " FP8_IF_ONE_SHARD);
     return obscure(self, weight);
 }
 
@@ -269,9 +246,15 @@ static bool gather(Detector *self, Fp8TensorReader *read) {
 bool fp8_detect(Fp8Contents *contents, Fp8Findings *findings, Fp8Arena *arena,
                 const Fp8Checkpoint *checkpoint, Fp8TensorReader *read) {
     *contents = (Fp8Contents){.checkpoint = checkpoint};
-    Detector self = {.contents = contents, .findings = findings, .arena = arena};
-    if (!fp8_config_read(&contents->config, findings, arena, checkpoint) || !gather(&self, read))
+    Fp8Findings of_method = {0};
+    Fp8Findings of_weights = {0};
+    Detector self = {.contents = contents, .findings = &of_method, .arena = arena};
+    if (!fp8_config_read(&contents->config, &of_method, arena, checkpoint))
         return false;
+    contents->is_foreign = contents->config.is_refused;
+    if (!gather(&self, read))
+        return false;
+    self.findings = &of_weights;
     for (size_t i = 0; i < self.tensors.count; i++)
         if (!find_scales(&self, self.tensors.items[i]))
             return false;
@@ -285,5 +268,12 @@ bool fp8_detect(Fp8Contents *contents, Fp8Findings *findings, Fp8Arena *arena,
         if (weight->codes.tensor == tensor && !FP8_APPEND(arena, contents->weights, weight))
             return false;
     }
-    return finish(&self);
+    if (!fp8_check_leftovers(contents, &of_method, arena, read) || !finish(&self))
+        return false;
+    // Nothing else is read or written with the config of a folder that was not named.
+    if (contents->config.is_borrowed)
+        contents->config = (Fp8Config){.method = "", .model_type = ""};
+    // What our layouts make of an unknown method's tensors would only mislead.
+    return fp8_findings_merge(findings, arena, &of_method, FP8_OBSCURED) &&
+           (contents->is_foreign || fp8_findings_merge(findings, arena, &of_weights, FP8_OBSCURED));
 }

@@ -10,6 +10,7 @@ typedef struct {
     Fp8Weights weights; // every tensor is in exactly one; in the order of their codes
     Fp8Names stacks;    // those of three dimensions, by name
     bool fuses_layers;  // its loaders do
+    bool is_foreign;    // quantized by an unknown method, so our other checks do not apply
 } Fp8Contents;
 
 // What is wrong with a weight becomes a finding, and that weight is marked as obscured.

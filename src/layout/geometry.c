@@ -48,13 +48,20 @@ static bool fail_misshapen(const Fp8Weight *weight, const char *rest, Fp8Error *
 }
 
 bool fp8_geometry_infer(Fp8Weight *weight, const Fp8Config *config, Fp8Error *error) {
-    const char *remedy = "; download the model again";
+    const char *remedy = "; " FP8_START_OVER;
     if (weight->global.tensor)
         return try_block(weight, (Fp8Block){1, 16}) || fail_misshapen(weight, remedy, error);
     if (weight->scales.format == FP8_E8M0 && try_block(weight, (Fp8Block){1, 32}))
         return true;
-    if (weight->scales.tiled || weight->codes.format == FP8_E2M1)
+    if (weight->scales.tiled)
         return fail_misshapen(weight, remedy, error);
+    if (weight->codes.format == FP8_E2M1)
+        return fail_misshapen(weight,
+                              config->quantization
+                                  ? remedy
+                                  : " as MXFP4, and other packings are unknown without a config; "
+                                    "name the model's folder, with its config.json",
+                              error);
 
     Fp8Weight found = {0};
     Fp8Block stated = {0, 0};
@@ -83,6 +90,36 @@ bool fp8_geometry_infer(Fp8Weight *weight, const Fp8Config *config, Fp8Error *er
                           " by rows or by blocks of 128, and other sizes are ambiguous without a "
                           "config; name the model's folder, with its config.json",
                           error);
+}
+
+// The block along one dimension; 0 if the scales do not divide it.
+static uint64_t span(uint64_t size, uint64_t scales) {
+    return scales && size % scales == 0 ? size / scales : 0;
+}
+
+bool fp8_geometry_broadcast(Fp8Weight *weight, Fp8Error *error) {
+    const Fp8Shape *shape = &weight->shape;
+    const Fp8Shape *scales = &weight->scales.tensor->shape;
+    const uint32_t rank = shape->rank;
+    if (fp8_shape_elements(scales) == 1) {
+        fp8_weight_set_block(weight, FP8_PER_TENSOR);
+        return true;
+    }
+    if (rank >= 2 && scales->rank == rank) {
+        const Fp8Block block = {span(shape->dims[rank - 2], scales->dims[rank - 2]),
+                                span(shape->dims[rank - 1], scales->dims[rank - 1])};
+        if (try_block(weight, FP8_PER_ROW) ||
+            (block.rows && block.cols && try_block(weight, block)))
+            return true;
+        // A convolution has one scale for each output channel, which spans several matrices.
+        if (scales->dims[0] == shape->dims[0] && fp8_shape_elements(scales) == shape->dims[0]) {
+            const uint64_t rows = fp8_shape_rows(shape) / shape->dims[0];
+            fp8_weight_set_block(weight, (Fp8Block){rows, fp8_shape_cols(shape)});
+            weight->block.rows = weight->matrix_rows = rows;
+            return true;
+        }
+    }
+    return fail_misshapen(weight, "; " FP8_START_OVER, error);
 }
 
 bool fp8_geometry_is_declared(const Fp8Weight *weight, const Fp8Config *config) {

@@ -14,6 +14,8 @@ const Fp8Layout *const fp8_layouts[] = {&fp8_block_fp8,
                                         &fp8_gpt_oss,
                                         &fp8_sdnq,
                                         &fp8_bfl,
+                                        &fp8_quanto,
+                                        &fp8_torchao,
                                         NULL};
 
 const Fp8Layout *fp8_layout_named(const char *name) {

@@ -22,6 +22,8 @@ typedef struct {
     const Fp8Layout *layout;   // NULL unless the method is known
     const char *path;          // of the file that says so
     bool has_other_names;      // it lists modules as a submodel or an engine calls them
+    bool is_refused;           // a finding says that fp8conv cannot undo it
+    bool is_borrowed;          // it lies beside a file that was named alone
     FP8_LIST(Fp8Declared) declared;
     const char *model_type;
     const Fp8Dtype *dtype; // of the dense model; NULL if unknown
@@ -35,6 +37,7 @@ typedef struct {
     const char *surely_codes, *surely_scale;
     bool in_blocks; // [..., groups, 16 bytes]
     bool transposed;
+    bool broadcasts; // FP8 codes only, and each dimension of the scale divides the weight's
 } Fp8Spelling;
 
 // Weights of one recipe, and the config's entries that name their modules.
@@ -91,7 +94,7 @@ struct Fp8Layout {
 };
 
 extern const Fp8Layout fp8_compressed_tensors, fp8_block_fp8, fp8_comfyui, fp8_native, fp8_mxfp8,
-    fp8_fbgemm, fp8_modelopt, fp8_gpt_oss, fp8_sdnq, fp8_bfl;
+    fp8_fbgemm, fp8_modelopt, fp8_gpt_oss, fp8_sdnq, fp8_bfl, fp8_quanto, fp8_torchao;
 extern const Fp8Layout *const fp8_layouts[]; // ends with NULL
 
 const Fp8Layout *fp8_layout_named(const char *name); // NULL unless fp8conv writes such a layout

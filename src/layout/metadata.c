@@ -1,6 +1,7 @@
 #include "layout/metadata.h"
 
 #include "layout/comfyui.h"
+#include "layout/torchao.h"
 
 enum { ONE_RECIPE_VERSION = 1, STORED_VERSION = 2 };
 
@@ -50,8 +51,9 @@ bool fp8_metadata_write(Fp8Pairs *metadata, Fp8Arena *arena, const Fp8Layout *la
            (!layout->write_metadata || layout->write_metadata(metadata, arena, weights));
 }
 
-bool fp8_metadata_is_on_quantization(const char *key) {
-    return fp8_equal(key, FP8_OWN_KEY) || fp8_equal(key, FP8_COMFY_KEY);
+bool fp8_metadata_is_on_quantization(const Fp8Pairs *metadata, Fp8Pair entry) {
+    return fp8_equal(entry.key, FP8_OWN_KEY) || fp8_equal(entry.key, FP8_COMFY_KEY) ||
+           fp8_torchao_owns_entry(metadata, entry);
 }
 
 static bool fail_damaged(Fp8Error *error) {
@@ -107,6 +109,7 @@ static bool read_own(Fp8OwnEntry *entry, Fp8Arena *arena, const cJSON *json) {
             !FP8_APPEND(arena, entry->weights, weight))
             return false;
         weight->recipe = recipe;
+        weight->is_own = true;
         weight->shape = dense.shape;
         weight->original = dense.dtype;
     }

@@ -8,7 +8,7 @@
 // Adds the entries for a file that holds these weights, and "format", which some loaders insist on.
 bool fp8_metadata_write(Fp8Pairs *metadata, Fp8Arena *arena, const Fp8Layout *layout,
                         const Fp8Weights *weights);
-bool fp8_metadata_is_on_quantization(const char *key);
+bool fp8_metadata_is_on_quantization(const Fp8Pairs *metadata, Fp8Pair entry);
 
 typedef struct {
     const Fp8Layout *layout;

@@ -7,6 +7,10 @@ static bool read_config(Fp8Config *config, Fp8Arena *arena) {
         strcasestr(algorithm, "_sq"))
         return FP8_FAIL(arena->error, "the weights were smoothed (%.200s)" FP8_CANNOT_UNDO,
                         algorithm);
+    if (*algorithm && !strcasestr(algorithm, "fp") && !strcasestr(algorithm, "mixed"))
+        return FP8_FAIL(arena->error,
+                        "the weights are quantized with ModelOpt's %.200s" FP8_CANNOT_UNDO,
+                        algorithm);
     return !*algorithm || strcasestr(algorithm, "mixed") ||
            FP8_APPEND(arena, config->declared,
                       (Fp8Declared){{0, 0}, strcasestr(algorithm, "fp4") ? 4 : 8});

@@ -44,8 +44,7 @@ Fp8CodesName fp8_codes_name_of(const char *scale) {
 
 static bool fail_missing(const char *name, const char *suffix, Fp8Error *error) {
     return FP8_FAIL(error,
-                    "its scale %s%s is missing, so its values cannot be known; name the whole "
-                    "model folder if this is one shard, or download it again",
+                    "its scale %s%s is missing, so its values cannot be known; " FP8_IF_ONE_SHARD,
                     name, suffix);
 }
 
@@ -139,16 +138,29 @@ static bool find_global(Fp8Weight *weight, const Fp8Names *tensors, Fp8Error *er
                     global->name, global->dtype->name, fp8_shape_label(&global->shape).text);
 }
 
-// Bytes hold pairs of E2M1 codes if their scales are 8-bit too; with wide scales they are integers.
-static bool read_formats(Fp8Weight *weight, const Fp8Spelling *spelling, Fp8Error *error) {
-    const Fp8Dtype *codes = weight->codes.tensor->dtype;
+// Only a config tells compressed-tensors' E2M3 from other codes of six bits.
+static bool is_packed_fp6(const Fp8Weight *weight, const Fp8Config *config) {
+    bool declared = false;
+    for (size_t i = 0; i < config->declared.count; i++)
+        declared |= config->declared.items[i].bits == 6;
+    return declared && fp8_ends_with(weight->codes.tensor->name, FP8_PACKED_SUFFIX) &&
+           weight->scales.format == FP8_E8M0 &&
+           weight->codes.cols == fp8_packed_bytes(FP8_E2M3, 32) * weight->scales.cols;
+}
+
+// Bytes hold packed floats if their scales are 8-bit too; with wide scales they are integers.
+static bool read_formats(Fp8Weight *weight, const Fp8Spelling *spelling, const Fp8Config *config,
+                         Fp8Error *error) {
+    const Fp8Dtype *codes = fp8_weight_dtype(weight);
     const Fp8Dtype *scales = weight->scales.tensor->dtype;
     Fp8Shape *shape = &weight->shape;
     if (fp8_equal(scales->name, "u8"))
         weight->scales.format = weight->global.tensor ? FP8_E4M3 : FP8_E8M0;
+    if (spelling->broadcasts && !(fp8_dtype_is_fp8(codes) && fp8_dtype_is_wide(scales)))
+        return FP8_FAIL(error, "it is quantized with %s to %s with %s scales" FP8_CANNOT_UNDO,
+                        spelling->label, codes->name, scales->name);
     if (!codes->format && (codes->bits != 8 || scales->bits != 8))
-        return FP8_FAIL(error,
-                        "it is quantized to integers, which fp8conv cannot undo; " FP8_START_OVER);
+        return FP8_FAIL(error, "it is quantized to integers" FP8_CANNOT_UNDO);
     if (!weight->scales.format || scales->bits < 8 || scales->bits > 32)
         return FP8_FAIL(error,
                         "its scale %s has the type %s, which no known layout uses; " FP8_START_OVER,
@@ -159,8 +171,9 @@ static bool read_formats(Fp8Weight *weight, const Fp8Spelling *spelling, Fp8Erro
                 error, "its packed codes are misshapen: %s has too few dimensions; " FP8_START_OVER,
                 fp8_shape_label(shape).text);
         const uint64_t per_block = spelling->in_blocks ? shape->dims[--shape->rank] : 1;
-        shape->dims[shape->rank - 1] *= 2 * per_block;
-        weight->codes.format = FP8_E2M1;
+        weight->codes.format = is_packed_fp6(weight, config) ? FP8_E2M3 : FP8_E2M1;
+        uint64_t *cols = &shape->dims[shape->rank - 1];
+        *cols = *cols * per_block * 8 / fp8_weight_dtype(weight)->bits;
         weight->codes.cols = fp8_shape_cols(shape);
         weight->restores_transposed = spelling->transposed;
     } else if (weight->codes.cols * codes->bits % 8) {
@@ -180,16 +193,16 @@ bool fp8_find_foreign_scales(Fp8Weight *weight, Fp8Arena *arena, const Fp8Names 
     if (!find_scales(&spelling, weight, arena, tensors) ||
         (spelling && !find_global(weight, tensors, error)))
         return false;
-    if (comfy_format && fp8_starts_with(comfy_format, "convrot"))
-        return FP8_FAIL(error,
-                        "it was rotated (convrot), which fp8conv cannot undo; " FP8_START_OVER);
+    if (comfy_format && !fp8_comfy_read_format(weight, comfy_format, error))
+        return false;
     if (!spelling)
         return !comfy_format || fail_missing(weight->name, "_scale", error);
-    weight->layout = *method && !spelling->in_blocks ? method : spelling->label;
+    weight->layout =
+        *method && !spelling->in_blocks && !spelling->broadcasts ? method : spelling->label;
     // It has no method of its own, since no loader takes it from a folder.
     if (fp8_equal(fp8_json_get_string(config->quantization, "fp8conv_layout"), fp8_bfl.name))
         weight->layout = fp8_bfl.name;
-    if (!read_formats(weight, spelling, error) ||
+    if (!read_formats(weight, spelling, config, error) ||
         (comfy_format && !fp8_comfy_apply(weight, comfy_format, error)))
         return false;
     if (weight->scales.format == FP8_E8M0 && fp8_comfy_has_layers(comfy) && !comfy_format &&
@@ -202,5 +215,6 @@ bool fp8_find_foreign_scales(Fp8Weight *weight, Fp8Arena *arena, const Fp8Names 
         return FP8_FAIL(error, "its layout is ambiguous: ModelOpt and ComfyUI both name NVFP4 like "
                                "this, with different bytes; name the model's folder with its "
                                "hf_quant_config.json, or use a file that has ComfyUI's metadata");
-    return fp8_geometry_infer(weight, config, error);
+    return spelling->broadcasts ? fp8_geometry_broadcast(weight, error)
+                                : fp8_geometry_infer(weight, config, error);
 }

@@ -15,7 +15,7 @@ static const struct {
     const char *telltale; // where other tools use the name too
 } files[] = {
     {"hf_quant_config.json quantize_config.json quant_config.json quantization_config.json "
-     "quant_model_description.json",
+     "quant_model_description.json " FP8_QUANTO_MAPS,
      ""},
     {"*recipe*.yaml *recipe*.yml", "QuantizationModifier"},
     {"*recipe*.yaml *recipe*.yml", "GPTQModifier"},

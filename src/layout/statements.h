@@ -3,6 +3,8 @@
 
 #include "core/tensor.h"
 
+#define FP8_QUANTO_MAPS "quanto_qmap.json quantization_map.json"
+
 // Such as quantization_config, under any key.
 bool fp8_is_quantization_section(const Fp8JsonPlace *place);
 

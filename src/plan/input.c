@@ -1,6 +1,7 @@
 #include "plan/input.h"
 
 #include "container/folder.h"
+#include "container/neighbours.h"
 #include "io/files.h"
 
 static bool open_model(Fp8Model *model, Fp8Arena *arena, const char *path,
@@ -19,7 +20,8 @@ static bool open_model(Fp8Model *model, Fp8Arena *arena, const char *path,
         return false;
     if (!fp8_container_read(file, arena, options))
         return fp8_findings_add_error(&model->findings, arena, FP8_BROKEN);
-    return fp8_model_add_file(model, checkpoint, file);
+    return fp8_model_add_file(model, checkpoint, file) &&
+           fp8_neighbours_read(model, checkpoint, file);
 }
 
 static bool read_tensor(void *bytes, const Fp8Tensor *tensor, Fp8Error *error) {

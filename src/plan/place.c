@@ -60,7 +60,7 @@ static bool copy_metadata(const Placer *self, Fp8Pairs *metadata, const Fp8File 
             return false;
     for (size_t i = 0; i < from->metadata.count; i++) {
         const Fp8Pair pair = from->metadata.items[i];
-        if ((self->keeps || !fp8_metadata_is_on_quantization(pair.key)) &&
+        if ((self->keeps || !fp8_metadata_is_on_quantization(&from->metadata, pair)) &&
             !fp8_names_get(&present, pair.key) && !FP8_APPEND(self->arena, *metadata, pair))
             return false;
     }

@@ -31,6 +31,12 @@ bool fp8_plan_gather_tasks(Fp8Plan *plan, Fp8Arena *arena) {
     return ok;
 }
 
+// ComfyUI and optimum-quanto give a block of zeros a scale of zero.
+static bool allows_zero(const Fp8Weight *weight, const Fp8Plane *plane) {
+    return plane->tiled ||
+           (plane->tensor == weight->scales.tensor && fp8_equal(weight->layout, fp8_quanto.name));
+}
+
 static bool add_scan(const Fp8Emitter *emitter, const Fp8Weight *weight, Fp8Plane plane,
                      uint64_t rows, uint64_t cols) {
     if (!plane.tensor || !plane.format || !fp8_codec(plane.format).nan_code)
@@ -40,7 +46,7 @@ static bool add_scan(const Fp8Emitter *emitter, const Fp8Weight *weight, Fp8Plan
                     .cols = plane.tiled ? cols : rows * cols,
                     .operands = {{.weight = fp8_weight_of_plane(emitter->arena, plane)}},
                     .subject = weight};
-    task.transform.factor = plane.tiled ? -1 : 0; // so that all but the negative ones are flagged
+    task.transform.factor = allows_zero(weight, &plane) ? -1 : 0; // flags all but the negative ones
     return fp8_emit_task(emitter, &task);
 }
 
@@ -57,9 +63,15 @@ bool fp8_plan_verify(Fp8Plan *plan, const Fp8Planning *planning) {
         const Fp8Tensor *codes = weight->codes.tensor;
         if (fp8_ends_with(weight->name, FP8_COMFY_LEGACY_MARKER))
             continue; // ComfyUI leaves its marker uninitialised
-        if (!add_scan(&emitter, weight, fp8_plane_of(codes), 1, fp8_shape_elements(&codes->shape)))
+        if (weight->obscured ||
+            planning->input->contents[plan->choices.decisions.items[i].checkpoint].is_foreign)
+            continue; // what looks like NaN may be packed codes
+        Fp8Plane stored = fp8_plane_of(codes);
+        if (fp8_dtype_is_fp8(fp8_weight_dtype(weight)))
+            stored.format = weight->codes.format;
+        if (!add_scan(&emitter, weight, stored, 1, fp8_shape_elements(&codes->shape)))
             return false;
-        if (weight->scales.tensor && !weight->obscured &&
+        if (weight->scales.tensor &&
             !(add_scan(&emitter, weight, weight->scales, fp8_weight_scale_rows(weight),
                        weight->scales.cols) &&
               add_scan(&emitter, weight, weight->global, 1, 1)))
@@ -87,9 +99,9 @@ static bool judge_values(Fp8Findings *findings, Fp8Arena *arena, const Fp8Task *
                                 " of its %s are NaN or Inf; download or quantize it again",
                                 nonfinite, weight->layout ? "codes" : "values");
     }
-    // ComfyUI gives a group of zeros a scale of zero.
-    const uint64_t nonpositive =
-        plane->tiled ? result->elements - result->flagged - nonfinite : result->flagged;
+    const uint64_t nonpositive = allows_zero(weight, plane)
+                                     ? result->elements - result->flagged - nonfinite
+                                     : result->flagged;
     return (!nonfinite ||
             fp8_findings_add(
                 findings, arena, FP8_FAULT, tensor->file->path, tensor->name,
@@ -156,9 +168,10 @@ bool fp8_conclude_verify(Fp8Findings *findings, const Fp8Planning *planning, con
     Fp8Names *firsts = FP8_NEW(arena, Fp8Names, checkpoints);
     bool ok = firsts;
     for (size_t i = 0; ok && i < checkpoints; i++)
-        ok = fp8_audit(findings, arena, &architectures[i], planning->request->engines) &&
-             fp8_audit_statements(findings, arena, &input->contents[i]) &&
-             (!plan->verdicts || judge_engines(findings, planning, &plan->verdicts[i]));
+        ok = input->contents[i].is_foreign ||
+             (fp8_audit(findings, arena, &architectures[i], planning->request->engines) &&
+              fp8_audit_statements(findings, arena, &input->contents[i]) &&
+              (!plan->verdicts || judge_engines(findings, planning, &plan->verdicts[i])));
     bool noted = false;
     for (size_t i = 0; i < plan->choices.decisions.count; i++) {
         const size_t checkpoint = plan->choices.decisions.items[i].checkpoint;

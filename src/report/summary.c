@@ -18,11 +18,17 @@ void fp8_display_finding(Fp8Text *text, const char *prefix, const char *file, co
 
 void fp8_display_findings(Fp8Text *text, const Fp8Findings *findings, const char *prefix,
                           size_t most) {
-    for (size_t i = 0; i < fp8_min(findings->count, most); i++)
-        fp8_display_finding(text, prefix, findings->items[i].file, findings->items[i].tensor,
-                            findings->items[i].message);
-    if (findings->count > most)
-        fp8_text_print(text, "%s%zu more are in the report\n", prefix, findings->count - most);
+    Fp8Error error;
+    Fp8Arena scratch = {.error = &error};
+    Fp8Findings kinds = {0};
+    if (!fp8_findings_merge(&kinds, &scratch, findings, FP8_NOTE))
+        kinds = *findings; // memory ran out, which may be the very thing to tell
+    for (size_t i = 0; i < fp8_min(kinds.count, most); i++)
+        fp8_display_finding(text, prefix, kinds.items[i].file, kinds.items[i].tensor,
+                            kinds.items[i].message);
+    if (kinds.count > most)
+        fp8_text_print(text, "%s%zu more are in the report\n", prefix, kinds.count - most);
+    fp8_arena_free(&scratch);
 }
 
 static double percent(uint64_t part, uint64_t whole) {

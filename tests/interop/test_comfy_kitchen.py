@@ -19,6 +19,7 @@ from tests.interop.checkpoints import (
 )
 from tests.interop.loading import changed_weights
 from tests.interop.recipes import FP4_ERROR, FP8_ERROR
+from tests.support.tool import CHECK_FAILED
 
 # By ComfyUI's name for the format: comfy-kitchen's layout, fp8conv's format, and the error bound.
 FORMATS = {
@@ -122,6 +123,22 @@ def test_its_output_is_read(tool, form, carrier):
     assert_same_weights(read_weights(restored), values)
     with safe_open(restored, "pt") as file:
         assert "_quantization_metadata" not in (file.metadata() or {})
+
+
+@pytest.mark.parametrize("form", ["float8_e4m3fn", "float8_e5m2", "mxfp8"])
+def test_fp8_codes_that_are_stored_as_bytes(tool, form):
+    stored, values = quantize_as_comfyui(diffusion_weights(), form)
+    names = [f"{layer}.weight" for layer in SHAPES]
+    as_bytes = stored | {name: stored[name].view(torch.uint8) for name in names}
+    theirs = save_as_comfyui(tool.cwd / "theirs.safetensors", as_bytes, form, "tensors")
+    tool.run("verify", theirs)
+    assert_same_weights(read_weights(tool.dequantize(theirs, "--to", "f32")), values)
+    again = tool.quantize(theirs, "--layout", "comfyui", "--format", FORMATS[form][1])
+    tool.run("compare", theirs, again, "--max-error", 0)
+
+    as_bytes[names[0]][0, 0] = 0x7F
+    spoilt = save_as_comfyui(tool.cwd / "spoilt.safetensors", as_bytes, form, "tensors")
+    assert "NaN" in tool.run("verify", spoilt, status=CHECK_FAILED).stdout
 
 
 @pytest.mark.parametrize("marker_size", [0, 2])

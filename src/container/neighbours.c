@@ -1,0 +1,53 @@
+#include "container/neighbours.h"
+
+#include "base/checked.h"
+#include "io/files.h"
+
+static bool read_text(Fp8Document *document, Fp8Model *model, Fp8Source *source) {
+    Fp8Error *error = model->arena->error;
+    uint64_t size;
+    if (!fp8_source_size(source, &size, error))
+        return false;
+    char *text = FP8_NEW(model->arena, char, size + 1);
+    if (!text || !fp8_source_read(source, text, size, 0, true, error))
+        return false;
+    document->text = text;
+    Fp8Error cause;
+    return fp8_json_parse(&document->json, text, size, "the file", &cause) ||
+           !fp8_error_is_transient(&cause) || FP8_FAIL_MEMORY(error);
+}
+
+// One that is there but cannot be read or parsed has a path and no JSON.
+static bool read_neighbour(Fp8Document *document, Fp8Model *model, const char *folder,
+                           const char *name) {
+    Fp8Error *error = model->arena->error;
+    const char *path = fp8_path_join(model->arena, folder, name);
+    struct stat status;
+    if (!path || stat(path, &status) != 0 || !S_ISREG(status.st_mode))
+        return path;
+    *document = (Fp8Document){path, name, "", NULL};
+    Fp8Source *source = NULL;
+    const bool ok = status.st_size > FP8_MAX_JSON_BYTES ||
+                    (fp8_source_open(&source, path, true, model->options->cancel, error) &&
+                     read_text(document, model, source));
+    fp8_source_close(source);
+    return ok || (error->kind != FP8_ERROR_MEMORY && fp8_keep_going(model->options->cancel, error));
+}
+
+bool fp8_neighbours_read(Fp8Model *model, Fp8Checkpoint *checkpoint, const Fp8File *file) {
+    static const char *const side_configs[] = {"params.json",           "quantize_config.json",
+                                               "quant_config.json",     "quanto_qmap.json",
+                                               "quantization_map.json", "quantization_config.json"};
+    if (file->container != &fp8_safetensors || !strcasestr(model->path, ".safetensors"))
+        return true;
+    Fp8Arena *arena = model->arena;
+    // Links are not followed: the Hub's cache keeps a model's files together only as links.
+    const char *folder = fp8_path_parent(arena, model->path);
+    Fp8Checkpoint *around = checkpoint->surroundings = FP8_NEW(arena, Fp8Checkpoint, 1);
+    bool ok = folder && around && read_neighbour(&around->config, model, folder, "config.json") &&
+              read_neighbour(&around->modelopt_config, model, folder, "hf_quant_config.json");
+    for (size_t i = 0; ok && i < FP8_COUNT(side_configs); i++)
+        ok = FP8_APPEND(arena, around->side_configs, (Fp8Document){.name = "", .text = ""}) &&
+             read_neighbour(&around->side_configs.items[i], model, folder, side_configs[i]);
+    return ok;
+}
