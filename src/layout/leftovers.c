@@ -59,7 +59,7 @@ static const char *leaf_of(const char *name) {
 }
 
 static bool is_integer(const Fp8Dtype *dtype) {
-    return dtype->name[0] == 'i' || dtype->name[0] == 'u';
+    return !dtype->format && !fp8_equal(dtype->name, "c64");
 }
 
 static const char *method_of(const char *name, const char *other) {
@@ -96,7 +96,11 @@ static bool refuse(Checker *self, Fp8Weight *weight, const Fp8Tensor *witness) {
                             codes->dtype->name);
 }
 
-// No method packs into 64 bits, which is what indexes usually have.
+// Indexes and masks mostly have other types.
+static bool is_usual_for_codes(const Fp8Tensor *tensor) {
+    return tensor->dtype->bits <= 32 && !fp8_equal(tensor->dtype->name, "bool");
+}
+
 static bool may_have_codes(const Fp8Weight *weight) {
     const Fp8Tensor *tensor = weight->codes.tensor;
     if (weight->companion || weight->obscured || weight->is_own || !tensor->bytes)
@@ -107,22 +111,19 @@ static bool may_have_codes(const Fp8Weight *weight) {
         return false;
     if (!is_integer(tensor->dtype))
         return tensor->dtype->format && tensor->dtype->bits <= 8 && tensor->shape.rank >= 2;
-    return tensor->dtype->bits <= 32 &&
-           (tensor->shape.rank >= 2 ||
-            (tensor->shape.rank && fp8_matches_any(leaf_of(tensor->name), CODES)));
+    return fp8_matches_any(leaf_of(tensor->name), CODES)
+               ? tensor->shape.rank >= 1
+               : tensor->shape.rank >= 2 && is_usual_for_codes(tensor);
 }
 
+// A module stands for its weight, or else for the first of its stacks or tables.
 static bool enter(Checker *self, const Fp8Weight *weight) {
     const char *leaf = leaf_of(weight->name);
     const size_t length = (size_t)(leaf - weight->name);
-    const bool is_usual = fp8_equal(leaf, "weight");
     if (!fp8_names_put(&self->by_name, self->arena, weight->name, weight))
         return false;
-    // A module's other tensors belong to its weight, but not to each of several stacks or tables.
-    if (!is_usual &&
-        (fp8_names_get_joined(&self->by_module, weight->name, length, "") ||
-         weight->scales.tensor ||
-         (weight->codes.format && (!fp8_matches_any(leaf, CODES) || fp8_ends_with(leaf, "_proj")))))
+    if (!fp8_equal(leaf, "weight") &&
+        (weight->scales.tensor || fp8_names_get_joined(&self->by_module, weight->name, length, "")))
         return true;
     const char *module = fp8_arena_copy(self->arena, weight->name, length);
     return module && fp8_names_put(&self->by_module, self->arena, module, weight);
@@ -130,15 +131,15 @@ static bool enter(Checker *self, const Fp8Weight *weight) {
 
 // The weight that a tensor is named after, or else the one of its module or its quantizer's module.
 static Fp8Weight *weight_beside(const Checker *self, const char *name) {
-    for (size_t length = strlen(name); length-- > 1;) {
-        Fp8Weight *found = name[length] == '.' || name[length] == '_'
-                               ? fp8_names_get_joined(&self->by_name, name, length, "")
-                               : NULL;
-        if (found)
-            return found;
-    }
+    Fp8Weight *found = fp8_matches_any(name, "scale.* scales.*")
+                           ? fp8_names_get(&self->by_name, strchr(name, '.') + 1)
+                           : NULL;
+    for (size_t length = strlen(name); !found && length-- > 1;)
+        if (name[length] == '.' || name[length] == '_')
+            found = fp8_names_get_joined(&self->by_name, name, length, "");
     const char *part = leaf_of(name);
-    Fp8Weight *found = fp8_names_get_joined(&self->by_module, name, (size_t)(part - name), "");
+    if (!found)
+        found = fp8_names_get_joined(&self->by_module, name, (size_t)(part - name), "");
     if (found || part == name)
         return found;
     for (part--; part > name && part[-1] != '.';)
@@ -169,6 +170,11 @@ static bool casts_doubt(const Fp8Weight *other, const Fp8Weight *weight) {
                                                                                      : SCALES);
     if (other->companion || fp8_matches_any(leaf, OF_ACTIVATIONS))
         return false;
+    // An embedding or a stack of experts may share its module with a learned scale.
+    if (!strstr(other->name, weight->name) &&
+        (!fp8_matches_any(leaf_of(weight->name), CODES) || fp8_ends_with(weight->name, "_proj")))
+        return fp8_dtype_is_wide(other->codes.tensor->dtype) &&
+               fp8_matches_any(leaf, SURE_SCALES " s scale _scale scale_inv");
     if (fp8_matches_any(leaf, SCALES " weight_bias *g_idx"))
         return true;
     // A linear layer has its weight and a bias. A plain cast may have narrowed other parameters.
@@ -191,8 +197,8 @@ static bool check_beside(Checker *self, const Fp8Weight *other) {
 
 static bool is_integer_weight(const Fp8Weight *weight) {
     const char *leaf = leaf_of(weight->name);
-    return may_have_codes(weight) && is_integer(fp8_weight_dtype(weight)) &&
-           !fp8_matches_any(leaf, BUFFERS " *shape") &&
+    return is_integer(fp8_weight_dtype(weight)) && is_usual_for_codes(weight->codes.tensor) &&
+           may_have_codes(weight) && !fp8_matches_any(leaf, BUFFERS " *shape") &&
            (weight->shape.rank >= 2 || fp8_equal(leaf, "weight")) &&
            !fp8_matches_any(leaf, SCALES) &&
            (fp8_matches_any(leaf, CODES) || fp8_matches_any(weight->name, LINEAR_MODULES));

@@ -45,6 +45,9 @@ TENSORS = {
     "vptq": ({"indices": WORDS, "weight_scale": VECTOR}, "integers"),
     "bare-integers": ({"weight": ones("I8", 64, 64)}, "integers"),
     "unknown-codes": ({"data": CODES, "data_scales": PER_ROW}, "data_scales"),
+    "unknown-names": ({"w": CODES, "scale": PER_ROW}, "down_proj.scale"),
+    "long-words": ({"weight": ones("I64", 64, 4), "step_scale": PER_ROW}, "integers"),
+    "signs": ({"weight": ones("BOOL", 64, 64), "row_scale": PER_ROW}, "integers"),
     "unknown-factor": ({"weight": CODES, "factor": PER_ROW}, "factor"),
     "scale-in-a-child": ({"weight": CODES, "quantizer.scale": PER_ROW}, "quantizer.scale"),
     "low-rank-branch": (SCALED | {"svd_up": PER_ROW, "svd_down": PER_ROW}, "SVDQuant"),
@@ -77,6 +80,11 @@ def check_refused(tool, source, fact):
 def test_tensors_give_a_method_away(tool, name):
     parts, fact = TENSORS[name]
     check_refused(tool, tool.write(in_each_layer(parts)), fact)
+
+
+def test_scales_in_a_namespace_of_their_own(tool):
+    source = tool.write({"fc.weight": CODES, "scales.fc.weight": PER_ROW})
+    check_refused(tool, source, "scales.fc.weight")
 
 
 def compressed(**members):

@@ -19,6 +19,7 @@ from torchao.prototype.safetensors.safetensors_support import flatten_tensor_sta
 from transformers import AutoModelForCausalLM, TorchAoConfig
 
 from tests.interop.checkpoints import (
+    assert_same_values,
     assert_same_weights,
     projections,
     read_weights,
@@ -52,6 +53,16 @@ def check_every_command(tool, theirs, values, original):
     loaded = read_weights(tool.dequantize(again, to="twice"))
     assert loaded.keys() == values.keys()
     assert total_error(loaded, values, projections(values)) < FP8_ERROR
+
+    # An excluded weight keeps its codes, or the run says that the layout cannot hold them.
+    kept = projections(values)[-1]
+    result = tool.attempt("quantize", theirs, "--exclude", kept, "-o", "mixed")
+    if result.returncode:
+        assert_mentions(result.stderr, kept)
+    else:
+        tool.run("verify", "mixed")
+        mixed = read_weights(tool.dequantize(tool.cwd / "mixed", to="unmixed"))
+        assert_same_values(mixed[kept], values[kept], kept)
     return restored
 
 
