@@ -31,7 +31,8 @@ bool fp8_findings_add_error(Fp8Findings *findings, Fp8Arena *arena, Fp8Severity 
                             error->message);
 }
 
-// The file without a shard's number, and the message without its figures, shapes and dotted names.
+// The file without a shard's number, and the message without its counts, shapes and dotted names.
+// Fractions stay, since each is a measurement of its own.
 static const char *kind_of(Fp8Arena *arena, const Fp8Finding *finding) {
     Fp8Text kind = {0};
     const char *count = strstr(fp8_base_name(finding->file), "-of-");
@@ -41,7 +42,9 @@ static const char *kind_of(Fp8Arena *arena, const Fp8Finding *finding) {
     fp8_text_print(&kind, "%d %.*s ", (int)finding->severity, (int)length, finding->file);
     for (const char *word = finding->message; *word; word += length + (word[length] == ' ')) {
         length = strcspn(word, " ");
-        if (!isdigit((unsigned char)*word) && *word != '[' && !memchr(word, '.', length))
+        const bool has_dot = memchr(word, '.', length);
+        const bool is_fraction = has_dot && strspn(word, "0123456789.e-") == length;
+        if (is_fraction || (!has_dot && !isdigit((unsigned char)*word) && *word != '['))
             fp8_text_append(&kind, word, length);
     }
     return fp8_text_finish(&kind, arena);

@@ -3,7 +3,6 @@
 
 #include "layout/layout.h"
 
-#define FP8_COMFY_KEY "_quantization_metadata"
 #define FP8_COMFY_SUFFIX ".comfy_quant"
 #define FP8_COMFY_LEGACY_MARKER "scaled_fp8" // the end of a tensor's name in older files
 #define FP8_COMFY_MARKERS \

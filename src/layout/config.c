@@ -2,8 +2,6 @@
 
 #include "base/checked.h"
 #include "base/json_edit.h"
-#include "layout/comfyui.h"
-#include "layout/metadata.h"
 #include "layout/statements.h"
 
 #define KEY "quantization_config"

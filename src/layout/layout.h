@@ -7,6 +7,10 @@
 
 #define FP8_PACKED_SUFFIX "_packed" // of 4-bit codes in compressed-tensors
 
+// The entries of a file's metadata that explain its weights without a config.
+#define FP8_OWN_KEY "fp8conv"
+#define FP8_COMFY_KEY "_quantization_metadata"
+
 typedef struct Fp8Layout Fp8Layout;
 
 // One kind of quantized weight that a config declares.

@@ -3,8 +3,6 @@
 
 #include "layout/layout.h"
 
-#define FP8_OWN_KEY "fp8conv"
-
 // Adds the entries for a file that holds these weights, and "format", which some loaders insist on.
 bool fp8_metadata_write(Fp8Pairs *metadata, Fp8Arena *arena, const Fp8Layout *layout,
                         const Fp8Weights *weights);

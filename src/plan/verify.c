@@ -31,12 +31,6 @@ bool fp8_plan_gather_tasks(Fp8Plan *plan, Fp8Arena *arena) {
     return ok;
 }
 
-// ComfyUI and optimum-quanto give a block of zeros a scale of zero.
-static bool allows_zero(const Fp8Weight *weight, const Fp8Plane *plane) {
-    return plane->tiled ||
-           (plane->tensor == weight->scales.tensor && fp8_equal(weight->layout, fp8_quanto.name));
-}
-
 static bool add_scan(const Fp8Emitter *emitter, const Fp8Weight *weight, Fp8Plane plane,
                      uint64_t rows, uint64_t cols) {
     if (!plane.tensor || !plane.format || !fp8_codec(plane.format).nan_code)
@@ -46,7 +40,7 @@ static bool add_scan(const Fp8Emitter *emitter, const Fp8Weight *weight, Fp8Plan
                     .cols = plane.tiled ? cols : rows * cols,
                     .operands = {{.weight = fp8_weight_of_plane(emitter->arena, plane)}},
                     .subject = weight};
-    task.transform.factor = allows_zero(weight, &plane) ? -1 : 0; // flags all but the negative ones
+    task.transform.factor = plane.tiled ? -1 : 0; // so that all but the negative ones are flagged
     return fp8_emit_task(emitter, &task);
 }
 
@@ -99,9 +93,9 @@ static bool judge_values(Fp8Findings *findings, Fp8Arena *arena, const Fp8Task *
                                 " of its %s are NaN or Inf; download or quantize it again",
                                 nonfinite, weight->layout ? "codes" : "values");
     }
-    const uint64_t nonpositive = allows_zero(weight, plane)
-                                     ? result->elements - result->flagged - nonfinite
-                                     : result->flagged;
+    // ComfyUI gives a group of zeros a scale of zero.
+    const uint64_t nonpositive =
+        plane->tiled ? result->elements - result->flagged - nonfinite : result->flagged;
     return (!nonfinite ||
             fp8_findings_add(
                 findings, arena, FP8_FAULT, tensor->file->path, tensor->name,
