@@ -54,15 +54,10 @@ def check_every_command(tool, theirs, values, original):
     assert loaded.keys() == values.keys()
     assert total_error(loaded, values, projections(values)) < FP8_ERROR
 
-    # An excluded weight keeps its codes, or the run says that the layout cannot hold them.
     kept = projections(values)[-1]
-    result = tool.attempt("quantize", theirs, "--exclude", kept, "-o", "mixed")
-    if result.returncode:
-        assert_mentions(result.stderr, kept)
-    else:
-        tool.run("verify", "mixed")
-        mixed = read_weights(tool.dequantize(tool.cwd / "mixed", to="unmixed"))
-        assert_same_values(mixed[kept], values[kept], kept)
+    mixed = tool.quantize(theirs, "--exclude", kept, to="mixed")
+    tool.run("verify", mixed)
+    assert_same_values(read_weights(tool.dequantize(mixed, to="unmixed"))[kept], values[kept], kept)
     return restored
 
 
