@@ -39,6 +39,13 @@ FP8_INLINE void fp8_measure_exactly(Fp8Stats *stats, double original, double sto
     stats->nonfinite += !finite;
 }
 
+FP8_INLINE void fp8_sum_exactly(Fp8ExactStats *sums, double original, double stored) {
+    const double error = fp8_exact_error(original, stored);
+    fp8_exact_sum_add(&sums->error_squares, error * error);
+    fp8_exact_sum_add(&sums->signal_squares,
+                      fp8_is_finite_double(original) ? original * original : 0);
+}
+
 FP8_INLINE bool fp8_saturates(const Fp8Codec *codec, float original, float quotient) {
     return fp8_is_finite(original) && fp8_above(fp8_magnitude_bits(quotient), codec->overflow_bits);
 }

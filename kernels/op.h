@@ -4,6 +4,7 @@
 
 #include "kernels/exact_sum.h"
 #include "kernels/minifloat.h"
+#include "kernels/statistics.h"
 
 enum {
     FP8_UNIT = 8,            // elements that fill whole bytes in every format
@@ -76,6 +77,7 @@ typedef struct {
     Fp8View out;
     Fp8Swiglu swiglu;
     Fp8ScaleChoice choice;
+    Fp8Statistics statistics; // with them, a region that is encoded or compared holds whole rows
     Fp8Overflow overflow;
     bool measure;      // without it, only `nonfinite` is sure to be counted
     bool sums_exactly; // fills the result's `exact`; CPU only
@@ -93,6 +95,7 @@ FP8_INLINE bool fp8_is_contiguous(const Fp8Op *op, const Fp8View *view) {
 typedef struct {
     double error_squares, signal_squares, max_error;
     uint64_t saturated, underflowed, nonfinite;
+    double output_error_squares, output_signal_squares; // estimated, where there are statistics
 } Fp8Stats;
 
 typedef struct {
@@ -114,4 +117,6 @@ FP8_INLINE void fp8_stats_merge(Fp8Stats *total, const Fp8Stats *part) {
     total->saturated += part->saturated;
     total->underflowed += part->underflowed;
     total->nonfinite += part->nonfinite;
+    total->output_error_squares += part->output_error_squares;
+    total->output_signal_squares += part->output_signal_squares;
 }

@@ -52,14 +52,16 @@ FP8_INLINE float fp8_candidate_weight(const Fp8ScaleChoice *choice, float scale,
 
 // The squared error of one unit of finite magnitudes under a candidate scale. Eight terms are
 // summed in this order and the rest as integers, so every back end gets the same total.
+// `importance` may be NULL.
 FP8_INLINE float fp8_candidate_error(const Fp8Codec *codec, float ceiling, const float *magnitudes,
-                                     size_t stride, float reciprocal, float weight) {
+                                     const float *importance, size_t stride, float reciprocal,
+                                     float weight) {
     float sum = 0;
     for (size_t i = 0; i < FP8_UNIT; i++) {
         const float quotient = magnitudes[i * stride] * reciprocal;
         const float error =
             quotient - fp8_round_magnitude(codec, FP8_FAMILY_SMALL, fp8_bits(quotient)).value;
-        sum += error * error;
+        sum += importance ? error * error * importance[i * stride] : error * error;
     }
     return fp8_float(fp8_min31(fp8_bits(sum * weight), fp8_bits(ceiling)));
 }

@@ -2,6 +2,7 @@
 // instruction set, and FP8_CPU_LANES, the floats in one of its vectors.
 #include "kernels/cpu/choose.h"
 #include "kernels/cpu/cpu.h"
+#include "kernels/cpu/feedback.h"
 #include "kernels/cpu/pairs.h"
 #include "kernels/cpu/store.h"
 
@@ -78,16 +79,17 @@ static void quantize(Fp8OpResult *result, Tile *tile, const Fp8Op *op) {
     const uint32_t height = smaller(op->out.scales.block_rows, op->rows);
     const uint32_t width = smaller(op->out.scales.block_cols, op->cols);
     const uint32_t stride = width < TILE ? TILE / width * width : width;
+    const bool encodes = !op->statistics.data;
     const bool in_parts = height == 1 && stride % FP8_UNIT == 0;
     for (uint32_t row = 0; row < op->rows; row += height) {
         const uint32_t row_end = smaller(row + height, op->rows);
         for (uint32_t col = 0; col < op->cols; col += stride) {
             const Region part = {row, row_end, col, smaller(col + stride, op->cols)};
             choose_region_scales(tile, op, part);
-            if (in_parts)
+            if (in_parts && encodes)
                 walk(result, tile, op, part);
         }
-        if (!in_parts)
+        if (!in_parts && encodes)
             walk(result, tile, op, (Region){row, row_end, 0, op->cols});
     }
 }
@@ -100,7 +102,7 @@ static Fp8Op with_rows_joined(const Fp8Op *op) {
     if (op->out.scales.block_rows == 1 && (uint64_t)op->out.scales.pitch * width == op->cols &&
         width % FP8_UNIT == 0 && elements <= INT32_MAX && op->index_pitch == op->cols &&
         fp8_is_contiguous(op, &op->in) && fp8_is_contiguous(op, &op->out) && !op->in.scales.data &&
-        !op->swiglu.enabled) {
+        !op->swiglu.enabled && !op->statistics.data) {
         joined.rows = 1;
         joined.cols = (uint32_t)elements;
         joined.out.scales.block_cols = width;
@@ -122,7 +124,9 @@ void FP8_CPU_KERNEL(Fp8OpResult *result, const Fp8Op *op) {
     } else if (op->kind == FP8_OP_SEARCH) {
         unpack(tile.codes, op->out.scales.data, 1, op->out.scales.codec.width, false);
         add_candidate_errors(result->candidate_errors, &tile, op, region, tile.codes[0]);
-    } else {
+    } else if (op->kind != FP8_OP_CONVERT || !op->statistics.data) {
         walk(result, &tile, op, region);
     }
+    if (op->statistics.data && op->kind != FP8_OP_SEARCH)
+        feed_back(result, op);
 }

@@ -8,6 +8,7 @@ enum { TILE_UNITS = TILE / FP8_UNIT };
 // A tile's magnitudes, transposed so that each vector lane works on a unit of its own.
 typedef struct {
     alignas(64) float magnitudes[FP8_UNIT][TILE_UNITS];
+    alignas(64) float importance[FP8_UNIT][TILE_UNITS]; // if the operation has statistics
     alignas(64) float reciprocals[TILE_UNITS + FILL];
     alignas(64) float weights[TILE_UNITS + FILL];
     alignas(64) uint64_t errors[TILE_UNITS];
@@ -15,16 +16,26 @@ typedef struct {
 } Units;
 
 // The last unit is filled up with zeros, which have no error.
-static void split_into_units(Units *restrict units, const float *restrict values, uint32_t count) {
+static void transpose_units(float (*restrict units)[TILE_UNITS], const float *restrict values,
+                            uint32_t count) {
     const size_t whole = count / FP8_UNIT;
-    units->count = (count + FP8_UNIT - 1) / FP8_UNIT;
     for (size_t unit = 0; unit < whole; unit++)
         for (size_t i = 0; i < FP8_UNIT; i++)
-            units->magnitudes[i][unit] =
-                fp8_float(fp8_finite_magnitude_bits(values[unit * FP8_UNIT + i]));
-    for (size_t i = whole * FP8_UNIT; i < (size_t)units->count * FP8_UNIT; i++)
-        units->magnitudes[i % FP8_UNIT][whole] =
+            units[i][unit] = fp8_float(fp8_finite_magnitude_bits(values[unit * FP8_UNIT + i]));
+    for (size_t i = whole * FP8_UNIT; count % FP8_UNIT && i < (whole + 1) * FP8_UNIT; i++)
+        units[i % FP8_UNIT][whole] =
             i < count ? fp8_float(fp8_finite_magnitude_bits(values[i])) : 0;
+}
+
+static void load_units(Units *units, Tile *tile, const Fp8Op *op, Span span) {
+    const Fp8Statistics *statistics = &op->statistics;
+    units->count = (span.count + FP8_UNIT - 1) / FP8_UNIT;
+    transpose_units(units->magnitudes, load(tile, op, span), span.count);
+    if (statistics->data)
+        transpose_units(units->importance,
+                        fp8_statistics_vector(statistics, FP8_IMPORTANCE) + statistics->first_col +
+                            span.col,
+                        span.count);
 }
 
 static void find_unit_errors(Units *restrict units, const Fp8Op *op) {
@@ -32,9 +43,16 @@ static void find_unit_errors(Units *restrict units, const Fp8Op *op) {
     const float ceiling = op->choice.error_ceiling;
     const size_t count = units->count;
     float errors[TILE_UNITS];
-    for (size_t unit = 0; unit < count; unit++)
-        errors[unit] = fp8_candidate_error(&codec, ceiling, &units->magnitudes[0][unit], TILE_UNITS,
-                                           units->reciprocals[unit], units->weights[unit]);
+    if (op->statistics.data)
+        for (size_t unit = 0; unit < count; unit++)
+            errors[unit] = fp8_candidate_error(&codec, ceiling, &units->magnitudes[0][unit],
+                                               &units->importance[0][unit], TILE_UNITS,
+                                               units->reciprocals[unit], units->weights[unit]);
+    else
+        for (size_t unit = 0; unit < count; unit++)
+            errors[unit] =
+                fp8_candidate_error(&codec, ceiling, &units->magnitudes[0][unit], NULL, TILE_UNITS,
+                                    units->reciprocals[unit], units->weights[unit]);
     for (size_t unit = 0; unit < count; unit++)
         units->errors[unit] = fp8_summable_error(errors[unit]);
 }
@@ -61,7 +79,7 @@ static void add_candidate_errors(uint64_t *errors, Tile *tile, const Fp8Op *op, 
     for (uint32_t row = region.row; row < region.row_end; row++)
         for (uint32_t col = region.col; col < region.col_end; col += TILE) {
             const Span span = {row, col, smaller(TILE, region.col_end - col)};
-            split_into_units(&units, load(tile, op, span), span.count);
+            load_units(&units, tile, op, span);
             for (uint32_t k = 0; k < choice.candidates; k++) {
                 fill(units.reciprocals, 1.0F / scales[k], units.count);
                 fill(units.weights, fp8_candidate_weight(&choice, scales[k], scales[0]),
@@ -131,7 +149,7 @@ static void search_neighbours(uint32_t *codes, uint32_t count, Tile *tile, const
     memset(units.errors, 0, sizeof units.errors); // the last block may be short
     for (uint32_t row = region.row; row < region.row_end; row++) {
         const Span span = {row, region.col, region.col_end - region.col};
-        split_into_units(&units, load(tile, op, span), span.count);
+        load_units(&units, tile, op, span);
         add_neighbour_errors(&blocks, &units, op, codes);
     }
     for (size_t i = 0; i < count; i++)

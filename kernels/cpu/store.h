@@ -108,18 +108,6 @@ static Fp8Stats measure_exactly(const Tile *tile, const Fp8Op *op, const float *
     return stats;
 }
 
-static void sum_exactly(Fp8ExactStats *sums, const Tile *tile, const Fp8Op *op, const float *values,
-                        Span span) {
-    for (size_t i = 0; i < span.count; i++) {
-        Fp8Stats own = {0};
-        fp8_measure_exactly(&own,
-                            fp8_measures_doubles(op) ? doubles_at(&op->in, span)[i] : values[i],
-                            tile->others[i]);
-        fp8_exact_sum_add(&sums->error_squares, own.error_squares);
-        fp8_exact_sum_add(&sums->signal_squares, own.signal_squares);
-    }
-}
-
 static void store(Fp8OpResult *result, Tile *tile, const Fp8Op *op, Span span) {
     const Fp8View *out = &op->out;
     const float *values = load(tile, op, span);
@@ -133,8 +121,10 @@ static void store(Fp8OpResult *result, Tile *tile, const Fp8Op *op, Span span) {
         stats = measure_exactly(tile, op, values, span);
         stats.saturated += saturated;
     }
-    if (op->sums_exactly)
-        sum_exactly(&result->exact, tile, op, values, span);
+    for (size_t i = 0; op->sums_exactly && i < span.count; i++)
+        fp8_sum_exactly(&result->exact,
+                        fp8_measures_doubles(op) ? doubles_at(&op->in, span)[i] : values[i],
+                        tile->others[i]);
     pack(output_at(out, span), tile->codes, span.count, out->codec.width, out->high_first);
     fp8_stats_merge(&result->stats, &stats);
 }

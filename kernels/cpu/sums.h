@@ -48,6 +48,7 @@ FP8_INLINE bool underflows(float original_magnitude, float stored_magnitude) {
         underflowed += (has_underflowed);                              \
     } while (0)
 
-#define MERGE_SUMS(stats)                                             \
-    fp8_stats_merge(stats, &(Fp8Stats){error_squares, signal_squares, \
-                                       fp8_float((uint32_t)max_error), saturated, underflowed, 0})
+#define MERGE_SUMS(stats)                                                                      \
+    fp8_stats_merge(stats,                                                                     \
+                    &(Fp8Stats){error_squares, signal_squares, fp8_float((uint32_t)max_error), \
+                                saturated, underflowed, 0, 0, 0})

@@ -130,13 +130,20 @@ FP8_INLINE uint64_t candidate_error(const Fp8Op &op, Region region, uint32_t pla
         const float own =
             col < region.cols ? value_at(op, region.row + run / across, region.col + col) : 0;
         const float magnitude = fp8_float(fp8_finite_magnitude_bits(own));
+        const float importance = op.statistics.data && col < region.cols
+                                     ? __ldg(fp8_statistics_vector(&op.statistics, FP8_IMPORTANCE) +
+                                             op.statistics.first_col + region.col + col)
+                                     : 1.0F;
 #pragma unroll 1
         for (uint32_t first = 0; first < lanes; first += FP8_UNIT) {
-            float unit[FP8_UNIT];
-            for (int i = 0; i < FP8_UNIT; i++)
+            float unit[FP8_UNIT], importances[FP8_UNIT];
+            for (int i = 0; i < FP8_UNIT; i++) {
                 unit[i] = __shfl_sync(team, magnitude, first + i, lanes);
-            error += fp8_summable_error(fp8_candidate_error(&op.out.codec, op.choice.error_ceiling,
-                                                            unit, 1, reciprocal, weight));
+                importances[i] =
+                    op.statistics.data ? __shfl_sync(team, importance, first + i, lanes) : 1.0F;
+            }
+            error += fp8_summable_error(fp8_candidate_error(
+                &op.out.codec, op.choice.error_ceiling, unit, importances, 1, reciprocal, weight));
         }
     }
     return error;

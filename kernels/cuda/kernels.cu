@@ -1,6 +1,6 @@
 // The entry points: one for each row of FP8_KERNEL_LIST.
 #include "kernels/cuda/fast.cuh"
-#include "kernels/cuda/generic.cuh"
+#include "kernels/cuda/feedback.cuh"
 
 template <Fp8Walk Walk, int In, int Out, bool Swiglu> FP8_INLINE void walk(const Task &task) {
     if constexpr (Walk == FP8_WALK_SCALES)
@@ -9,6 +9,8 @@ template <Fp8Walk Walk, int In, int Out, bool Swiglu> FP8_INLINE void walk(const
         walk_search(task);
     else if constexpr (Walk == FP8_WALK_UNITS)
         walk_units(task);
+    else if constexpr (Walk == FP8_WALK_FEEDBACK)
+        walk_feedback(task);
     else if constexpr (Walk == FP8_WALK_FRAGMENTS)
         walk_fragments<In, Out, Swiglu>(task);
     else if constexpr (Walk == FP8_WALK_GROUPS)

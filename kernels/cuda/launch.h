@@ -5,10 +5,11 @@
 
 typedef enum {
     // Generic: any format, shape, alignment and value.
-    FP8_WALK_SCALES, // only chooses the scales
-    FP8_WALK_SEARCH, // FP8_OP_SEARCH
-    FP8_WALK_UNITS,  // encodes with given scales
-    // Fast: contiguous rows of whole fragments, and ordinary values.
+    FP8_WALK_SCALES,    // only chooses the scales
+    FP8_WALK_SEARCH,    // FP8_OP_SEARCH
+    FP8_WALK_UNITS,     // encodes with given scales
+    FP8_WALK_FEEDBACK,  // likewise, with statistics
+                        // Fast: contiguous rows of whole fragments, and ordinary values.
     FP8_WALK_FRAGMENTS, // encodes with given scales
     FP8_WALK_GROUPS,    // chooses scales and encodes; a group of a row lies within a warp
     FP8_WALK_BLOCKS,    // likewise; a thread block holds one block
@@ -19,6 +20,7 @@ typedef enum {
     X(SCALES, 0, 0, 0)      \
     X(SEARCH, 0, 0, 0)      \
     X(UNITS, 0, 0, 0)       \
+    X(FEEDBACK, 0, 0, 0)    \
     X(FRAGMENTS, 4, 16, 0)  \
     X(FRAGMENTS, 6, 16, 0)  \
     X(FRAGMENTS, 8, 16, 0)  \
@@ -66,7 +68,7 @@ typedef struct {
     double error_squares, signal_squares;
     uint64_t max_error_bits; // of a double, which order as integers do
     uint64_t saturated, underflowed, nonfinite;
-    uint64_t padding[2];
+    double output_error_squares, output_signal_squares;
 } Fp8DeviceSumsPart;
 
 // One operation's results on the device; starts as zeros.

@@ -40,6 +40,10 @@ FP8_INLINE void add_to_totals(Fp8DeviceSums *totals, const Fp8Stats &stats) {
     add_count(&part->saturated, stats.saturated);
     add_count(&part->underflowed, stats.underflowed);
     add_count(&part->nonfinite, stats.nonfinite);
+    if (stats.output_error_squares + stats.output_signal_squares > 0) {
+        atomicAdd(&part->output_error_squares, stats.output_error_squares);
+        atomicAdd(&part->output_signal_squares, stats.output_signal_squares);
+    }
 }
 
 // Every thread of the warp calls this.
@@ -49,7 +53,9 @@ FP8_INLINE void report_exactly(Fp8DeviceSums *totals, const Fp8Stats &own) {
                             warp_max(own.max_error),
                             warp_sum((uint32_t)own.saturated),
                             warp_sum((uint32_t)own.underflowed),
-                            warp_sum((uint32_t)own.nonfinite)};
+                            warp_sum((uint32_t)own.nonfinite),
+                            warp_sum(own.output_error_squares),
+                            warp_sum(own.output_signal_squares)};
     if (threadIdx.x % FP8_WARP == 0)
         add_to_totals(totals, stats);
 }
@@ -105,5 +111,5 @@ FP8_INLINE void report(const Task &task, const Tally &own) {
         warp_tally(threadIdx.x < blockDim.x / FP8_WARP ? of_warps[threadIdx.x] : Tally{});
     if (threadIdx.x == 0)
         add_to_totals(task.totals, {all.error_squares, all.signal_squares, all.max_error,
-                                    all.saturated, all.underflowed, 0});
+                                    all.saturated, all.underflowed, 0, 0, 0});
 }

@@ -7,6 +7,7 @@
 #include "kernels/op.h"
 
 enum {
+    FP8_MAX_GPUS = 16,
     FP8_MAX_OPS = 256,          // the most operations in one list
     FP8_BUFFER_ALIGNMENT = 256, // of every region and scale array within a slot's buffer
 };
@@ -16,13 +17,14 @@ typedef struct Fp8Gpu Fp8Gpu;
 // A pinned host buffer, its twin on the device and a stream. One thread uses it at a time.
 typedef struct Fp8GpuSlot Fp8GpuSlot;
 
-// Independent operations whose pointers all lie in the slot's host buffer. What they read lies in
-// [0, in_bytes) and what they write in [out_offset, out_offset + out_bytes).
+// Independent operations whose pointers, but for statistics, lie in the slot's host buffer. What
+// they read lies in [0, in_bytes) and what they write in [out_offset, out_offset + out_bytes).
 typedef struct {
     const Fp8Op *ops;
     Fp8OpResult *results; // one for each, zeroed by the caller
     size_t count;
     size_t in_bytes, out_offset, out_bytes;
+    const uint8_t *statistics; // the device's copy of those that the operations have, all the same
 } Fp8OpList;
 
 typedef struct {
@@ -46,6 +48,18 @@ void fp8_gpu_close(Fp8Gpu *gpu);
 // Pins `buffer`, which is page-aligned and stays the caller's. Safe from several threads.
 bool fp8_gpu_attach(Fp8GpuSlot **slot, Fp8Gpu *gpu, uint8_t *buffer, size_t bytes, Fp8Error *error);
 void fp8_gpu_detach(Fp8GpuSlot *slot);
+
+// Data on the device that slots share. It starts as zeros.
+typedef struct {
+    uint8_t *device;
+    size_t capacity;
+    bool is_current;
+} Fp8GpuCopy;
+
+// Returns when the bytes have arrived.
+bool fp8_gpu_upload(Fp8GpuCopy *copy, Fp8GpuSlot *slot, const void *bytes, size_t size,
+                    Fp8Error *error);
+void fp8_gpu_discard(Fp8GpuCopy *copy, Fp8Gpu *gpu);
 
 // Copies in, runs, copies out and waits; adds to `seconds`. Takes FP8_OP_CONVERT, FP8_OP_QUANTIZE
 // and FP8_OP_SEARCH. The input part of the buffer is left as it was, also after a failure.

@@ -147,6 +147,14 @@ static Fp8Step units_step(const Fp8Op *op, uint32_t kernel, uint32_t most_blocks
                      .threads = FP8_THREADS};
 }
 
+static Fp8Step feedback_step(const Fp8Op *op) {
+    const uint32_t across = divide_up(op->cols, fp8_statistics_span(&op->statistics));
+    return (Fp8Step){.kernel = FP8_KERNEL_FEEDBACK_0_0_0,
+                     .blocks = divide_up(op->rows, FP8_BAND) * across,
+                     .threads = FP8_THREADS,
+                     .geometry = {.blocks_across = across}};
+}
+
 void fp8_launch_plan(Fp8Steps *steps, const Fp8Op *op, bool may_be_fast) {
     steps->count = 0;
     if (!op->rows || !op->cols)
@@ -155,13 +163,15 @@ void fp8_launch_plan(Fp8Steps *steps, const Fp8Op *op, bool may_be_fast) {
         steps->steps[steps->count++] = units_step(op, FP8_KERNEL_SEARCH_0_0_0, MOST_SEARCH_BLOCKS);
         return;
     }
-    const bool fast = may_be_fast && suits_fast_kernels(op);
+    const bool fast = may_be_fast && !op->statistics.data && suits_fast_kernels(op);
     const bool chooses = op->kind == FP8_OP_QUANTIZE;
     Fp8Step step = {0};
     if (!(chooses && fast && !op->choice.candidates && plan_fused(&step, op))) {
         if (chooses)
             steps->steps[steps->count++] = scales_step(op);
-        if (!(fast && plan_fragments(&step, op)))
+        if (op->statistics.data)
+            step = feedback_step(op);
+        else if (!(fast && plan_fragments(&step, op)))
             step = units_step(op, FP8_KERNEL_UNITS_0_0_0, UINT32_MAX);
     }
     steps->steps[steps->count++] = step;

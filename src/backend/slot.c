@@ -82,11 +82,36 @@ void fp8_gpu_detach(Fp8GpuSlot *slot) {
     free(slot);
 }
 
+void fp8_gpu_discard(Fp8GpuCopy *copy, Fp8Gpu *gpu) {
+    if (copy->device && gpu->driver.context_use(gpu->context) == 0) {
+        gpu->driver.device_free(copy->device);
+        fp8_gpu_count_bytes(gpu, -(int64_t)copy->capacity);
+    }
+    *copy = (Fp8GpuCopy){0};
+}
+
+bool fp8_gpu_upload(Fp8GpuCopy *copy, Fp8GpuSlot *slot, const void *bytes, size_t size,
+                    Fp8Error *error) {
+    const Fp8Driver *driver = &slot->gpu->driver;
+    int code = driver->context_use(slot->gpu->context);
+    if (!code && size > copy->capacity) {
+        void *device = NULL;
+        fp8_gpu_discard(copy, slot->gpu);
+        code = driver->device_alloc(&device, size);
+        *copy = code ? *copy : (Fp8GpuCopy){device, size, false};
+        fp8_gpu_count_bytes(slot->gpu, (int64_t)copy->capacity);
+    }
+    code = code ? code : driver->copy_in(copy->device, bytes, size, slot->stream);
+    code = code ? code : driver->stream_wait(slot->stream);
+    return (copy->is_current = fp8_driver_check(driver, code, "take the statistics", error));
+}
+
 static uint8_t *on_device(const Fp8GpuSlot *slot, const uint8_t *address) {
     return address ? slot->device + (address - slot->host) : NULL;
 }
 
-static void prepare_job(Fp8GpuSlot *slot, size_t index, const Fp8Op *op) {
+static void prepare_job(Fp8GpuSlot *slot, const Fp8OpList *list, size_t index) {
+    const Fp8Op *op = &list->ops[index];
     Job *job = &slot->jobs[index];
     job->region = (Fp8LaunchRegion){
         .in = on_device(slot, op->in.data),
@@ -106,6 +131,7 @@ static void prepare_job(Fp8GpuSlot *slot, size_t index, const Fp8Op *op) {
     };
     memcpy(&job->shared, op, sizeof *op);
     fp8_region_apply(&job->shared, &(Fp8LaunchRegion){0});
+    job->shared.statistics.data = op->statistics.data ? list->statistics : NULL;
     fp8_launch_plan(&job->steps, op, true);
     job->wanted = job->steps.count > 0;
 }
@@ -152,6 +178,9 @@ static int enqueue(Fp8GpuSlot *slot, const Fp8OpList *list, size_t in_bytes) {
     Fp8Handle stream = slot->stream;
     int code = driver->fill(slot->device_totals, 0, totals_bytes, stream);
     code = code ? code : driver->event_record(slot->events[STARTED], stream);
+    // Error feedback puts its codes in place bit by bit.
+    if (!code && in_bytes && list->statistics)
+        code = driver->fill(slot->device + list->out_offset, 0, list->out_bytes, stream);
     if (!code && in_bytes)
         code = driver->copy_in(slot->device, slot->host, in_bytes, stream);
     code = code ? code : driver->event_record(slot->events[COPIED_IN], stream);
@@ -191,8 +220,14 @@ static Fp8Stats sum_parts(const Fp8DeviceSums *totals) {
     Fp8Stats sum = {0};
     for (const Fp8DeviceSumsPart *part = totals->parts; part < totals->parts + FP8_TOTALS_PARTS;
          part++) {
-        Fp8Stats stats = {part->error_squares, part->signal_squares, 0,
-                          part->saturated,     part->underflowed,    part->nonfinite};
+        Fp8Stats stats = {part->error_squares,
+                          part->signal_squares,
+                          0,
+                          part->saturated,
+                          part->underflowed,
+                          part->nonfinite,
+                          part->output_error_squares,
+                          part->output_signal_squares};
         memcpy(&stats.max_error, &part->max_error_bits, sizeof stats.max_error);
         fp8_stats_merge(&sum, &stats);
     }
@@ -227,7 +262,7 @@ bool fp8_gpu_run(Fp8GpuSlot *slot, Fp8GpuSeconds *seconds, const Fp8OpList *list
     if (list->count == 0)
         return true;
     for (size_t i = 0; i < list->count; i++)
-        prepare_job(slot, i, &list->ops[i]);
+        prepare_job(slot, list, i);
     int code = driver->context_use(slot->gpu->context);
     code = code ? code : run_round(slot, seconds, list, list->in_bytes);
     while (!code && !gather(slot, list))

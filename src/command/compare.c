@@ -15,16 +15,20 @@ bool fp8_invocation_compare(Fp8Invocation *invocation, Fp8InputReport *const ent
     Fp8ReadOptions options = fp8_invocation_read_options(invocation, FP8_NEED_ALL_DATA);
     options.describes_if_needed = true;
     Fp8Input inputs[2] = {0};
+    Fp8Calibration calibration = {0};
+    Fp8Request request = settings->request;
     Fp8Plan plan;
     Fp8Results results;
     Fp8Findings mismatches = {0};
     bool over = false;
-    bool ok = open_side(&inputs[0], invocation, entries[0], &arena, &options) &&
-              open_side(&inputs[1], invocation, entries[1], &arena, &options) &&
-              fp8_plan_compare(&plan, &arena, inputs, &settings->request) &&
-              fp8_patterns_check(&settings->request, arena.error) &&
-              fp8_results_start(&results, &arena, &plan) &&
-              fp8_execute(&results, &invocation->runner, &arena, &plan, NULL);
+    bool ok =
+        open_side(&inputs[0], invocation, entries[0], &arena, &options) &&
+        open_side(&inputs[1], invocation, entries[1], &arena, &options) &&
+        fp8_invocation_open_calibration(&calibration, &request, invocation, &arena, &inputs[0]) &&
+        fp8_plan_compare(&plan, &arena, inputs, &request) &&
+        fp8_patterns_check(&settings->request, arena.error) &&
+        fp8_results_start(&results, &arena, &plan) &&
+        fp8_execute(&results, &invocation->runner, &arena, &plan, NULL);
     for (int i = 0; i < 2; i++)
         ok = ok && fp8_model_finish(&inputs[i].model) &&
              fp8_report_add_findings(report, &inputs[i].model.findings, FP8_BROKEN);
@@ -39,6 +43,7 @@ bool fp8_invocation_compare(Fp8Invocation *invocation, Fp8InputReport *const ent
                                                       : FP8_OUTCOME_OK;
         fp8_model_close(&inputs[i].model);
     }
+    fp8_calibration_close(&calibration);
     fp8_arena_free(&arena);
     return ok;
 }

@@ -12,6 +12,7 @@ typedef struct {
     Fp8Arena arena;
     Fp8ReadOptions options;
     Fp8Input input;
+    Fp8Calibration calibration;
     Fp8Destination destination;
     Fp8Request request;
     Fp8Plan plan;
@@ -78,6 +79,9 @@ static bool make_plan(Conversion *self) {
     if (settings->output.parts && request->container)
         return FP8_FAIL_USAGE(self->arena.error, "--part shares out the shards of a model folder, "
                                                  "and this output is one file; leave it out");
+    if (!fp8_invocation_open_calibration(&self->calibration, request, invocation, &self->arena,
+                                         &self->input))
+        return false;
     if (!settings->output.dry_run &&
         !fp8_staging_open(&self->staging, &self->arena, &self->destination, &settings->output))
         return false;
@@ -146,7 +150,9 @@ static bool execute(Conversion *self) {
         (!fp8_execute(&self->results, &invocation->runner, &self->arena, &self->plan, sinks) ||
          (settings->measure && !fp8_trial_formats(invocation, &self->input, &self->request,
                                                   &self->plan, &self->results)) ||
-         !fp8_model_finish(model)))
+         !fp8_model_finish(model) ||
+         (self->request.calibration &&
+          !fp8_source_finish(self->calibration.file.source, self->arena.error))))
         return false;
     const size_t first_row = report->rows.count;
     bool over = false;
@@ -186,6 +192,7 @@ bool fp8_invocation_convert(Fp8Invocation *invocation, Fp8InputReport *entry) {
                                "%s; it is no part of the output, so remove it when you can",
                                leftover.message);
     *error = cause;
+    fp8_calibration_close(&self.calibration);
     fp8_model_close(&self.input.model);
     fp8_arena_free(&self.arena);
     return ok;

@@ -54,3 +54,12 @@ bool fp8_invocation_open_input(Fp8Input *input, Fp8Invocation *invocation, Fp8In
            report_is_safe && opened && remembered &&
            fp8_report_fill_input(invocation->report, entry, input);
 }
+
+bool fp8_invocation_open_calibration(Fp8Calibration *calibration, Fp8Request *request,
+                                     const Fp8Invocation *invocation, Fp8Arena *arena,
+                                     const Fp8Input *input) {
+    const char *path = invocation->settings->calibration;
+    request->calibration = path ? calibration : NULL;
+    return !path || fp8_calibration_open(calibration, arena, path, input->contents,
+                                         invocation->runner.cancel);
+}

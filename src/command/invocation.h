@@ -34,3 +34,9 @@ bool fp8_invocation_has_opened(const Fp8Invocation *invocation, const char *path
 // Close the input's model in either case.
 bool fp8_invocation_open_input(Fp8Input *input, Fp8Invocation *invocation, Fp8InputReport *entry,
                                Fp8Arena *arena, const Fp8ReadOptions *options);
+
+// If --calibration was given, opens it for this input and sets the request's. Close it in either
+// case.
+bool fp8_invocation_open_calibration(Fp8Calibration *calibration, Fp8Request *request,
+                                     const Fp8Invocation *invocation, Fp8Arena *arena,
+                                     const Fp8Input *input);

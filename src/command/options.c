@@ -47,6 +47,7 @@ FLAG(set_quiet, quiet)
 TEXT(set_output, output.path)
 TEXT(set_report, report)
 TEXT(set_html, html)
+TEXT(set_calibration, calibration)
 TEXT(set_gate, request.swiglu.gate)
 TEXT(set_up, request.swiglu.up)
 
@@ -280,6 +281,9 @@ const Fp8Option fp8_options[] = {
     {"layout", 0, "LAYOUT", SCALING, set_layout, "compressed-tensors fp8 gpt-oss comfyui sdnq bfl native",
      "compressed-tensors (usual), fp8, gpt-oss, comfyui, sdnq, bfl or native"},
     {"search", 0, NULL, SCALING, set_search, NULL, "choose each scale for least squared error"},
+    {"calibration", 0, "FILE", QUANTIZE | COMPARE, set_calibration, "a path",
+     "statistics of each layer's inputs, from fp8conv-calibrate or\n"
+     "llama-imatrix: round for least error in the layer's output"},
     {"round", 0, "MODE", SCALING | CONVERT, set_round, "nearest stochastic",
      "nearest (default) or stochastic"},
     {"seed", 0, "N", SCALING | CONVERT, set_seed, "a whole number",

@@ -16,7 +16,7 @@ typedef struct {
     bool measure, has_max_error, has_keep_above;
     double max_error, keep_above;
 
-    const char *report, *html; // NULL unless given
+    const char *calibration, *report, *html; // NULL unless given
     bool no_report, json, quiet;
     Fp8Findings warnings; // about the command line itself
 } Fp8Settings;

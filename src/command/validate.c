@@ -120,6 +120,12 @@ static bool read_catalog(const char **catalog, Fp8Arena *arena) {
 }
 
 bool fp8_validate_options(Fp8Settings *settings, Fp8Arena *arena) {
+    if (settings->calibration && settings->request.recipe.stochastic)
+        return FP8_FAIL_USAGE(arena->error, "--calibration chooses how each weight is rounded, and "
+                                            "so does --round stochastic; use one of them");
+    settings->request.recipe.search |=
+        settings->calibration && settings->request.command == FP8_QUANTIZE;
+    settings->pool.holds_rows = settings->calibration;
     if (!read_catalog(&settings->request.catalog, arena) ||
         !validate_recipe(&settings->request, arena->error) || !validate_inputs(settings, arena))
         return false;

@@ -15,6 +15,11 @@ size_t fp8_chunk_region_bytes(const Fp8Region *region) {
                         FP8_BUFFER_ALIGNMENT);
 }
 
+const Fp8Moments *fp8_chunk_moments(const Fp8Chunk *chunk) {
+    const Fp8LayerStatistics *statistics = chunk->task->statistics;
+    return statistics && chunk->phase != FP8_PHASE_AMAX ? statistics->moments : NULL;
+}
+
 bool fp8_chunk_is_for_device(const Fp8Chunk *chunk) {
     return chunk->phase != FP8_PHASE_AMAX && fp8_task_converts(chunk->task) &&
            !(chunk->phase == FP8_PHASE_MAIN && chunk->task->sums_exactly);
@@ -101,18 +106,22 @@ static double bytes_per_element(const Fp8Chunk *chunk) {
     return bytes;
 }
 
+static bool needs_whole_rows(const Fp8Chunk *chunk) {
+    return chunk->task->statistics && chunk->phase == FP8_PHASE_MAIN;
+}
+
 // What a chunk's size must be a multiple of, but for the edges.
 static Fp8Block granule(const Fp8Chunk *chunk) {
     const Fp8Weight *out = chunk->task->output.weight;
     if (!out || chunk->phase != FP8_PHASE_MAIN)
-        return (Fp8Block){1, FP8_UNIT};
+        return (Fp8Block){1, needs_whole_rows(chunk) ? chunk->task->cols : FP8_UNIT};
     Fp8Block block =
         out->scales.tensor && !chunk->known_block_elements ? out->block : (Fp8Block){1, 1};
     if (out->scales.tiled || out->codes.tiled)
         block = (Fp8Block){FP8_TILE_ROWS, block.cols * FP8_TILE_COLS};
     while (block.cols % FP8_UNIT)
         block.cols *= 2;
-    return block;
+    return (Fp8Block){block.rows, needs_whole_rows(chunk) ? chunk->task->cols : block.cols};
 }
 
 // Blocks and transposition start afresh in each matrix of a stack, which a kernel cannot follow.
@@ -153,10 +162,12 @@ void fp8_chunk_cut(Fp8Chunk *chunk, size_t wanted, size_t room) {
     const double density = bytes_per_element(chunk);
     const double row_bytes = density * (double)extent.cols;
     // A single row is contiguous anyway, so there is no gain in keeping it whole.
-    const double most = (double)(band == 1 ? wanted : room);
+    const double most = (double)(band == 1 && !needs_whole_rows(chunk) ? wanted : room);
     if (extent.cols == chunk->task->cols && row_bytes * (double)band <= most &&
         frame(chunk, band, extent.cols) <= room) {
         uint64_t rows = in_steps((double)wanted / row_bytes, step.rows, extent.rows);
+        if (needs_whole_rows(chunk) && step.rows == 1)
+            rows = fp8_min(fp8_round_up(rows, FP8_BAND), extent.rows);
         while (frame(chunk, rows, extent.cols) > room)
             rows = in_steps((double)rows * 0.75, step.rows, extent.rows);
         return;

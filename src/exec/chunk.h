@@ -22,6 +22,7 @@ typedef struct {
     uint32_t rows, cols;
     Fp8Region regions[FP8_REGIONS];
     size_t bytes, scratch_bytes; // of buffer
+    const uint8_t *statistics;   // once they are loaded
     float
         global_scales[FP8_MAX_OPERANDS + 1]; // of the operands, once they are read, and the output
 } Fp8Chunk;
@@ -38,6 +39,7 @@ bool fp8_chunk_advance(Fp8Position *position, const Fp8Chunk *chunk);
 // Whether a task's chunks can hold whole blocks, and so find their own scales.
 bool fp8_chunk_holds_blocks(const Fp8Task *task, size_t room);
 
-size_t fp8_chunk_region_bytes(const Fp8Region *region); // padded and aligned
-bool fp8_chunk_is_for_device(const Fp8Chunk *chunk);    // else only the CPU can do it
+const Fp8Moments *fp8_chunk_moments(const Fp8Chunk *chunk); // NULL if it needs none
+size_t fp8_chunk_region_bytes(const Fp8Region *region);     // padded and aligned
+bool fp8_chunk_is_for_device(const Fp8Chunk *chunk);        // else only the CPU can do it
 bool fp8_chunk_writes(const Fp8Chunk *chunk, int region);

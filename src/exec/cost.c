@@ -14,7 +14,8 @@ static double cost_per_element(const Fp8Task *task) {
                           : fp8_codec(task->output.weight->scales.format).width == 8 ? 7
                                                                                      : 35;
     const double two_levels = task->output.weight->global.tensor ? 0.6 : 0;
-    return search + two_levels + task->transform.stochastic +
+    const double feedback = task->statistics ? 6 + task->statistics->moments->span / 64.0 : 0;
+    return search + feedback + two_levels + task->transform.stochastic +
            3 * (task->transform.kind == FP8_TRANSFORM_SWIGLU);
 }
 

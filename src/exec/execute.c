@@ -223,6 +223,7 @@ static bool run_workers(Executor *executor, size_t count) {
     for (size_t i = 0; i < started; i++)
         pthread_join(workers[i].thread, NULL);
     free(workers);
+    fp8_cache_forget(fp8_pool_cache(executor->runner->pool));
     executor->runner->cancel->worker_failed = false;
     return started ? !executor->failed
                    : FP8_FAIL_SYSTEM(executor->error, code,
@@ -245,6 +246,17 @@ static bool release_dropped(const Fp8Decisions *decisions, Fp8Error *error) {
     return true;
 }
 
+// Tiled scales are written by bands of rows, and error feedback needs those rows whole.
+static bool check_room(const Fp8Task *task, size_t room, Fp8Error *error) {
+    return !task->statistics || !task->output.weight || !task->output.weight->scales.tiled ||
+           fp8_chunk_holds_blocks(task, room) ||
+           FP8_FAIL_USAGE(error,
+                          "with --calibration, %d of its rows must fit the limit of %s for a "
+                          "thread; raise --memory, or lower --threads",
+                          FP8_TILE_ROWS, fp8_size_label(room).text) ||
+           FP8_LOCATE_WEIGHT(error, task->subject);
+}
+
 static bool prepare(Executor *executor, Fp8Arena *arena, const Fp8Plan *plan, size_t *threads) {
     Fp8Pool *pool = executor->runner->pool;
     Fp8Schedule *schedule = &executor->schedule;
@@ -261,7 +273,8 @@ static bool prepare(Executor *executor, Fp8Arena *arena, const Fp8Plan *plan, si
             continue;
         for (size_t k = 0; k < output->tasks.count; k++) {
             const Fp8Task *task = output->tasks.items[k];
-            if (!fp8_scale_pass_attach(schedule->scale_passes, task, arena, fp8_pool_room(pool)))
+            if (!check_room(task, fp8_pool_room(pool), arena->error) ||
+                !fp8_scale_pass_attach(schedule->scale_passes, task, arena, fp8_pool_room(pool)))
                 return false;
             for (int n = 0; n < FP8_MAX_OPERANDS && (!n || task->operands[n].weight); n++)
                 schedule->reads_stream |=

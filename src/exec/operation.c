@@ -76,6 +76,13 @@ static Fp8Swiglu swiglu_of(const Fp8Transform *transform) {
                        .result = fp8_codec(transform->swiglu.result)};
 }
 
+static Fp8Statistics statistics_of(const Fp8Chunk *chunk) {
+    const Fp8Moments *moments = fp8_chunk_moments(chunk);
+    return moments ? (Fp8Statistics){chunk->statistics, moments->cols, moments->span,
+                                     (uint32_t)chunk->at.col}
+                   : (Fp8Statistics){0};
+}
+
 void fp8_operation_for(Fp8Op *op, const Fp8Chunk *chunk) {
     const Fp8Task *task = chunk->task;
     const Fp8Region *regions = chunk->regions;
@@ -84,6 +91,7 @@ void fp8_operation_for(Fp8Op *op, const Fp8Chunk *chunk) {
                   .cols = chunk->cols,
                   .in = view_of(chunk, &task->operands[0], &regions[FP8_IN],
                                 &regions[FP8_IN_SCALES], chunk->global_scales[0]),
+                  .statistics = statistics_of(chunk),
                   .overflow = task->transform.overflow,
                   .measure = chunk->phase == FP8_PHASE_MAIN,
                   .sums_exactly = chunk->phase == FP8_PHASE_MAIN && task->sums_exactly,

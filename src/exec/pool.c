@@ -13,6 +13,7 @@
 enum {
     HUGE_PAGE = 2 << 20,
     LARGEST_BUFFER = 8 << 20,
+    LARGEST_BUFFER_OF_ROWS = 64 << 20,
     CPU_CHUNK_BYTES = 1 << 20, // stays in the L2 cache from reading to writing
     GPU_CHUNK_BYTES = 3 << 20, // anything from 1.5 to 6 MiB is as fast
     USUAL_MEMORY = 256 << 20,
@@ -38,6 +39,7 @@ struct Fp8Pool {
     bool was_ready, has_helper;
     pthread_t helper; // opens the GPUs, and later closes them
     Fp8Gpu *gpus[FP8_MAX_GPUS];
+    Fp8MomentsCache *cache;
     Fp8Slot slots[];
 };
 
@@ -68,6 +70,7 @@ static void *close_gpus(void *argument) {
         pool->slots[i].gpu = NULL;
     }
     for (size_t i = 0; i < FP8_MAX_GPUS; i++) {
+        fp8_cache_leave_gpu(pool->cache, pool->gpus[i], i);
         fp8_gpu_close(pool->gpus[i]);
         pool->gpus[i] = NULL;
     }
@@ -94,7 +97,8 @@ bool fp8_pool_open(Fp8Pool **pool, const Fp8PoolOptions *options, Fp8Error *erro
         options->threads ? options->threads : fp8_min(fp8_usable_cores(), MOST_USUAL_THREADS);
     if (options->device == FP8_DEVICE_CUDA)
         threads = fp8_max(threads, options->threads ? gpus : gpus * FEWEST_GPU_THREADS);
-    threads = fp8_max(1, fp8_min(threads, memory / FP8_SMALLEST_BUFFER));
+    const uint64_t step = options->holds_rows ? LARGEST_BUFFER : FP8_SMALLEST_BUFFER;
+    threads = fp8_max(1, fp8_min(threads, memory / step));
     Fp8Pool *self = *pool = calloc(1, sizeof *self + threads * sizeof(Fp8Slot));
     if (!self)
         return FP8_FAIL_MEMORY(error);
@@ -103,8 +107,10 @@ bool fp8_pool_open(Fp8Pool **pool, const Fp8PoolOptions *options, Fp8Error *erro
     self->options = *options;
     self->options.gpu_count = gpus;
     self->threads = (unsigned)threads;
-    self->room = fp8_min(LARGEST_BUFFER,
-                         fp8_max(memory / threads / FP8_SMALLEST_BUFFER, 1) * FP8_SMALLEST_BUFFER);
+    self->room = fp8_min(options->holds_rows ? LARGEST_BUFFER_OF_ROWS : LARGEST_BUFFER,
+                         fp8_max(memory / threads / step, 1) * step);
+    if (!(self->cache = fp8_cache_create(threads)))
+        return FP8_FAIL_MEMORY(error);
     if (!fp8_cpu_choose(&self->cpu, error))
         return false;
     self->mapped_bytes = threads * self->room + HUGE_PAGE;
@@ -140,6 +146,7 @@ void fp8_pool_close(Fp8Pool *pool) {
     release_gpus(pool);
     join_helper(pool);
     close_gpus(pool);
+    fp8_cache_free(pool->cache);
     if (pool->mapping)
         munmap(pool->mapping, pool->mapped_bytes);
     pthread_cond_destroy(&pool->changed);
@@ -157,6 +164,10 @@ Fp8Slot *fp8_pool_slot(Fp8Pool *pool, size_t index) {
 
 size_t fp8_pool_room(const Fp8Pool *pool) {
     return pool->room;
+}
+
+Fp8MomentsCache *fp8_pool_cache(const Fp8Pool *pool) {
+    return pool->cache;
 }
 
 size_t fp8_pool_chunk_bytes(const Fp8Pool *pool, bool for_device) {
@@ -196,11 +207,15 @@ bool fp8_pool_await(Fp8Pool *pool, Fp8Error *error) {
 }
 
 static bool compute_on_gpu(Fp8Pool *pool, Fp8Slot *slot, const Fp8OpList *list, Fp8Error *error) {
-    Fp8Gpu *gpu = pool->gpus[slot->index % pool->options.gpu_count];
+    const size_t index = slot->index % pool->options.gpu_count;
+    Fp8OpList on_gpu = *list;
     Fp8GpuSeconds seconds = {0};
     const bool ok =
-        (slot->gpu || fp8_gpu_attach(&slot->gpu, gpu, slot->buffer, pool->room, error)) &&
-        fp8_gpu_run(slot->gpu, &seconds, list, error);
+        (slot->gpu ||
+         fp8_gpu_attach(&slot->gpu, pool->gpus[index], slot->buffer, pool->room, error)) &&
+        (!slot->moments ||
+         (on_gpu.statistics = fp8_cache_on_gpu(slot->moments, slot->gpu, index, error))) &&
+        fp8_gpu_run(slot->gpu, &seconds, &on_gpu, error);
     slot->seconds.copy_in += seconds.copy_in;
     slot->seconds.kernel += seconds.kernel;
     slot->seconds.copy_out += seconds.copy_out;

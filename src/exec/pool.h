@@ -3,8 +3,9 @@
 
 #include "backend/gpu.h"
 #include "base/text.h"
+#include "exec/moments_cache.h"
 
-enum { FP8_MAX_GPUS = 16, FP8_MAX_THREADS = 1024 };
+enum { FP8_MAX_THREADS = 1024 };
 
 typedef enum { FP8_DEVICE_AUTO, FP8_DEVICE_CPU, FP8_DEVICE_CUDA } Fp8DeviceChoice;
 
@@ -14,6 +15,7 @@ typedef struct {
     size_t gpu_count;
     unsigned threads; // 0 for the default
     uint64_t memory;  // likewise
+    bool holds_rows;  // each buffer must take a band of whole rows
 } Fp8PoolOptions;
 
 typedef struct {
@@ -25,6 +27,7 @@ typedef struct {
     uint8_t *buffer;
     size_t index;
     Fp8GpuSlot *gpu;
+    Fp8CacheLine *moments; // of the work unit at hand; may be NULL
     Fp8StageSeconds seconds;
     uint64_t cpu_elements, gpu_elements;
 } Fp8Slot;
@@ -38,6 +41,8 @@ void fp8_pool_close(Fp8Pool *pool);
 unsigned fp8_pool_threads(const Fp8Pool *pool);
 Fp8Slot *fp8_pool_slot(Fp8Pool *pool, size_t index);
 size_t fp8_pool_room(const Fp8Pool *pool); // of each buffer
+
+Fp8MomentsCache *fp8_pool_cache(const Fp8Pool *pool);
 
 // The size that suits the device now in use, or else the CPU.
 size_t fp8_pool_chunk_bytes(const Fp8Pool *pool, bool for_device);

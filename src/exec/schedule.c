@@ -17,10 +17,14 @@ static const Fp8Chunk *add_chunk(const Fp8Schedule *schedule, Fp8WorkUnit *unit,
     const size_t wanted = fp8_pool_chunk_bytes(schedule->pool, fp8_chunk_is_for_device(chunk));
     // A transposed operand takes a read for each column, so its chunks are as tall as can be.
     fp8_chunk_cut(chunk, task->operands[0].weight->codes.transposed_rows ? room : wanted, room);
+    const Fp8Moments *moments = fp8_chunk_moments(chunk);
+    if (moments && unit->moments && moments != unit->moments)
+        return NULL;
     const size_t scratch_bytes = fp8_max(unit->scratch_bytes, chunk->scratch_bytes);
     if (unit->count && unit->bytes + chunk->bytes + scratch_bytes > fp8_min(room, wanted / 4 * 5))
         return NULL;
     unit->count++;
+    unit->moments = moments ? moments : unit->moments;
     unit->bytes += chunk->bytes;
     unit->scratch_bytes = scratch_bytes;
     return chunk;
@@ -120,6 +124,7 @@ static bool take_from(Fp8Schedule *schedule, Fp8WorkUnit *unit, Fp8Queue **taken
 
 Fp8Taking fp8_schedule_take(Fp8Schedule *schedule, Fp8WorkUnit *unit, Fp8Queue **queue) {
     unit->count = unit->bytes = unit->scratch_bytes = 0;
+    unit->moments = NULL;
     while (schedule->active_count < schedule->most_active && schedule->started < schedule->count)
         schedule->active[schedule->active_count++] = &schedule->queues[schedule->started++];
     const size_t count = schedule->active_count;

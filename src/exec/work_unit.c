@@ -125,11 +125,42 @@ static bool check_finite(const Fp8Chunk *chunk, const Fp8OpResult *result, Fp8Er
            FP8_LOCATE_WEIGHT(error, weight);
 }
 
-bool fp8_work_unit_compute(Fp8WorkUnit *unit, Fp8Pool *pool, Fp8Slot *slot, Fp8Error *error) {
+// A fine-tuned or quantized copy of the calibrated model passes. An unrelated weight is off by 1 or
+// more.
+static bool check_sample(const Fp8Chunk *chunk, const Fp8Pool *pool, Fp8Error *error) {
+    const double most_unlike = 0.6;
+    const Fp8Task *task = chunk->task;
+    const Fp8Tensor *sample = task->statistics ? task->statistics->sample : NULL;
+    if (!sample || chunk->phase != FP8_PHASE_MAIN || chunk->at.row || task->operands[0].row)
+        return true;
+    float values[FP8_LONGEST_SAMPLE];
+    if (!fp8_source_read(sample->file->source, values, sample->bytes, sample->offset, true, error))
+        return false;
+    Fp8Op own;
+    Fp8OpResult result;
+    fp8_operation_for(&own, chunk);
+    fp8_pool_compute_on_cpu(
+        pool, &result,
+        &(Fp8Op){.kind = FP8_OP_COMPARE,
+                 .rows = 1,
+                 .cols = (uint32_t)fp8_min(sample->bytes / sizeof *values, chunk->cols),
+                 .in = own.in,
+                 .second = {.data = (uint8_t *)values, .codec = fp8_codec(FP8_F32)}});
+    return result.stats.nonfinite || fp8_relative_error(&result.stats) <= most_unlike ||
+           FP8_FAIL(
+               error, FP8_OTHER_MODEL
+               ": this weight's values are not those that were calibrated" FP8_CALIBRATE_AGAIN) ||
+           FP8_LOCATE(error, sample->file->path, task->subject->name);
+}
+
+static bool compute(Fp8WorkUnit *unit, Fp8Pool *pool, Fp8Slot *slot, Fp8Error *error) {
     const double start = fp8_seconds();
     size_t on_host = unit->count;
     for (size_t i = 0; i < unit->count; i++) {
-        const Fp8Chunk *chunk = &unit->chunks[i];
+        Fp8Chunk *chunk = &unit->chunks[i];
+        chunk->statistics = slot->moments ? slot->moments->data : NULL;
+        if (!check_sample(chunk, pool, error))
+            return false;
         const bool for_device = fp8_chunk_is_for_device(chunk);
         Fp8OpResult *result = &unit->storage[for_device ? unit->list.count : --on_host];
         unit->results[i] = result;
@@ -147,6 +178,17 @@ bool fp8_work_unit_compute(Fp8WorkUnit *unit, Fp8Pool *pool, Fp8Slot *slot, Fp8E
         if (!check_finite(&unit->chunks[i], unit->results[i], error))
             return false;
     return true;
+}
+
+bool fp8_work_unit_compute(Fp8WorkUnit *unit, Fp8Pool *pool, Fp8Slot *slot, Fp8Error *error) {
+    const double start = fp8_seconds();
+    bool ok = !unit->moments ||
+              fp8_cache_acquire(&slot->moments, fp8_pool_cache(pool), unit->moments, error);
+    slot->seconds.read += fp8_seconds() - start;
+    ok = ok && compute(unit, pool, slot, error);
+    fp8_cache_release(fp8_pool_cache(pool), slot->moments);
+    slot->moments = NULL;
+    return ok;
 }
 
 bool fp8_work_unit_write(const Fp8WorkUnit *unit, Fp8Sink *sink, Fp8Error *error) {

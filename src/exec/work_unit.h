@@ -9,6 +9,7 @@ typedef struct {
     size_t count, bytes, scratch_bytes;
     Fp8Chunk chunks[FP8_MAX_OPS]; // those for the device are in `list`, in this order
     const Fp8OpResult *results[FP8_MAX_OPS];
+    const Fp8Moments *moments; // the only ones that its chunks need; may be NULL
 
     Fp8OpList list;
     uint8_t *scratch;

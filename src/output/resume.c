@@ -17,6 +17,14 @@ typedef struct {
     Fp8Stats stats[]; // one for each task
 } Record;
 
+// The change time too, since a program can set the modification time back.
+static uint64_t hash_source(uint64_t hash, const Fp8Source *source) {
+    const struct stat *status = fp8_source_status(source);
+    const int64_t identity[] = {status->st_size, status->st_mtim.tv_sec, status->st_mtim.tv_nsec,
+                                status->st_ctim.tv_sec, status->st_ctim.tv_nsec};
+    return fp8_hash(hash, identity, sizeof identity);
+}
+
 static uint64_t hash_operand(uint64_t hash, const Fp8Operand *operand) {
     const Fp8Weight *weight = operand->weight;
     if (!weight)
@@ -30,14 +38,8 @@ static uint64_t hash_operand(uint64_t hash, const Fp8Operand *operand) {
         const uint64_t place[] = {plane->tensor->offset,  plane->format,     plane->cols,
                                   plane->transposed_rows, plane->high_first, plane->tiled};
         hash = fp8_hash(hash, place, sizeof place);
-        if (!plane->tensor->file->source)
-            continue;
-        // The change time too, since a program can set the modification time back.
-        const struct stat *status = fp8_source_status(plane->tensor->file->source);
-        const int64_t identity[] = {status->st_size, status->st_mtim.tv_sec,
-                                    status->st_mtim.tv_nsec, status->st_ctim.tv_sec,
-                                    status->st_ctim.tv_nsec};
-        hash = fp8_hash(hash, identity, sizeof identity);
+        if (plane->tensor->file->source)
+            hash = hash_source(hash, plane->tensor->file->source);
     }
     return hash;
 }
@@ -45,6 +47,8 @@ static uint64_t hash_operand(uint64_t hash, const Fp8Operand *operand) {
 static uint64_t hash_inputs(uint64_t hash, const Fp8Task *task) {
     hash = fp8_hash(hash, &task->transform, sizeof task->transform);
     hash = fp8_hash(hash, (const uint64_t[]){task->rows, task->cols}, 2 * sizeof(uint64_t));
+    if (task->statistics)
+        hash = hash_source(hash, task->statistics->moments->source);
     for (int i = 0; i < FP8_MAX_OPERANDS; i++)
         hash = hash_operand(hash, &task->operands[i]);
     return hash;

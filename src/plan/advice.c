@@ -87,8 +87,23 @@ static bool check_type(Fp8Plan *plan, const Fp8Planning *self) {
                     .text);
 }
 
+bool fp8_check_calibration_used(const Fp8Plan *plan, const Fp8Request *request, Fp8Error *error) {
+    bool is_wanted = false;
+    for (size_t i = 0; request->calibration && i < plan->choices.decisions.count; i++) {
+        const Fp8Decision *decision = &plan->choices.decisions.items[i];
+        if (fp8_names_get(&request->calibration->layers, decision->weight->name))
+            return true;
+        is_wanted |= decision->recipe.scheme || decision->action == FP8_COMPARED;
+    }
+    return !is_wanted ||
+           FP8_FAIL(error,
+                    FP8_OTHER_MODEL ": they name none of this one's layers" FP8_CALIBRATE_AGAIN) ||
+           FP8_LOCATE(error, request->calibration->file.path, NULL);
+}
+
 bool fp8_advise(Fp8Plan *plan, const Fp8Planning *self) {
-    if (!check_type(plan, self) || !check_plain_casts(plan, self))
+    if (!fp8_check_calibration_used(plan, self->request, self->arena->error) ||
+        !check_type(plan, self) || !check_plain_casts(plan, self))
         return false;
     size_t counts[FP8_ACTION_COUNT] = {0};
     for (size_t i = 0; i < plan->choices.decisions.count; i++)

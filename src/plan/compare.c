@@ -1,5 +1,6 @@
 #include <inttypes.h>
 
+#include "plan/advice.h"
 #include "plan/checks.h"
 #include "plan/patterns.h"
 
@@ -11,9 +12,12 @@ typedef struct {
     size_t checkpoint;
     Fp8Selection selection;
     bool matched;
+    bool is_transposed; // a stack with its inputs down the rows
+    const Fp8LayerStatistics *statistics;
 } Entry;
 
 typedef struct {
+    const Fp8Calibration *calibration; // NULL for the second
     FP8_LIST(Entry *) entries;
     Fp8Names by_name;
 } Side;
@@ -43,22 +47,38 @@ static bool add_weight(Side *side, Fp8Arena *arena, const Fp8Contents *contents,
                        const Fp8Weight *weight, Fp8Selection selection, const Fp8Input *other) {
     const char *component = contents->checkpoint->component;
     const Fp8Stack stack = fp8_stack_of(contents, weight);
-    Entry entry = {weight->name, {.weight = weight}, fp8_weight_dense_shape(weight),
-                   checkpoint,   selection,          false};
+    Entry entry = {weight->name,
+                   {.weight = weight},
+                   fp8_weight_dense_shape(weight),
+                   checkpoint,
+                   selection,
+                   false,
+                   stack.transposed,
+                   NULL};
+    const Fp8Calibration *calibration = side->calibration;
     const char *first_slice =
         stack.projections ? fp8_stack_slice_name(arena, weight, &stack, 0) : "";
     if (!first_slice)
         return false;
     if (!stack.projections || stack.experts > FP8_MAX_TENSORS ||
         !has_tensor_like(other, first_slice))
-        return add_entry(side, arena, component, entry);
+        return (!calibration || fp8_calibration_find(
+                                    &entry.statistics, calibration, weight,
+                                    stack.transposed ? (Fp8Shape[]){fp8_stack_shape(weight, &stack)}
+                                                     : &weight->shape,
+                                    SIZE_MAX, arena->error)) &&
+               add_entry(side, arena, component, entry);
     if (!(entry.operand.weight = fp8_stack_by_rows(arena, weight, &stack)))
         return false;
     entry.shape = fp8_stack_slice_shape(weight, &stack);
+    entry.is_transposed = false;
     for (uint64_t slice = 0; slice < stack.experts * stack.projections; slice++) {
         entry.name = fp8_stack_slice_name(arena, weight, &stack, slice);
         entry.operand.row = slice * entry.shape.dims[0];
-        if (!add_entry(side, arena, component, entry))
+        if ((calibration &&
+             !fp8_calibration_find(&entry.statistics, calibration, weight, &entry.shape,
+                                   slice / stack.projections, arena->error)) ||
+            !add_entry(side, arena, component, entry))
             return false;
     }
     return true;
@@ -114,6 +134,13 @@ static bool compare(const Fp8Emitter *emitter, Fp8Decision *decision, const Entr
         .rows = floats ? fp8_shape_rows(shape) : 1,
         .cols = floats ? fp8_shape_cols(shape) : first->codes.tensor->bytes,
         .operands = {a->operand, b->operand}};
+    task.subject = first;
+    // Inputs run along a row, unless both sides hold the weight transposed.
+    const bool is_transposed = a->is_transposed && !second->restores_transposed;
+    task.statistics =
+        floats && a->statistics && !is_transposed && a->statistics->moments->cols == task.cols
+            ? a->statistics
+            : NULL;
     task.operands[0].weight = floats ? oriented_like(arena, first, second)
                                      : fp8_weight_of_bytes(arena, first->codes.tensor);
     task.operands[1].weight = floats ? oriented_like(arena, second, first)
@@ -164,7 +191,7 @@ static bool pair_nameless(Side *side, Fp8Arena *arena, const Side *other) {
 bool fp8_plan_compare(Fp8Plan *plan, Fp8Arena *arena, const Fp8Input inputs[2],
                       const Fp8Request *request) {
     *plan = (Fp8Plan){0};
-    Side a = {0};
+    Side a = {.calibration = request->calibration};
     Side b = {0};
     if (!list_side(&a, arena, &inputs[0], &inputs[1], request) ||
         !list_side(&b, arena, &inputs[1], &inputs[0], request) || !pair_nameless(&a, arena, &b) ||
@@ -186,7 +213,8 @@ bool fp8_plan_compare(Fp8Plan *plan, Fp8Arena *arena, const Fp8Input inputs[2],
             !add_row(plan, arena, FP8_EXTRA, entry, NULL))
             return false;
     }
-    return fp8_plan_gather_tasks(plan, arena);
+    return fp8_plan_gather_tasks(plan, arena) &&
+           fp8_check_calibration_used(plan, request, arena->error);
 }
 
 bool fp8_conclude_compare(Fp8Findings *findings, Fp8Arena *arena, Fp8Plan *plan,

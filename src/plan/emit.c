@@ -150,6 +150,11 @@ static bool emit_slice(const Fp8Emitter *emitter, const Fp8Decision *decision, u
     set_noise(&task.transform, recipe, name);
     if (decision->action == FP8_REPACKED)
         return fp8_emit_repack(emitter, &task);
+    if (request->calibration &&
+        !fp8_calibration_find(&task.statistics, request->calibration, decision->weight, &out->shape,
+                              decision->is_split ? slice / decision->stack.projections : SIZE_MAX,
+                              emitter->arena->error))
+        return false;
     const Fp8Task *added = fp8_emit_task(emitter, &task);
     return added && (!partners || FP8_APPEND(emitter->arena, *partners, added));
 }

@@ -1,7 +1,7 @@
 // What the user asked for, as far as it decides the output's bytes.
 #pragma once
 
-#include "container/container.h"
+#include "calibration/calibration.h"
 #include "core/engine.h"
 #include "core/recipe.h"
 #include "core/stats.h"
@@ -54,5 +54,6 @@ typedef struct {
 
     const Fp8Container *container; // of an output that is one file; NULL for a folder
     bool gzip;
+    const Fp8Calibration *calibration; // may be NULL
     const Fp8Names *kept_wide; // by --keep-above, in one table for each checkpoint; may be NULL
 } Fp8Request;

@@ -10,8 +10,13 @@ Fp8TaskResult fp8_results_of(const Fp8Results *results, const Fp8Plan *plan, siz
     Fp8TaskResult sum = {0};
     for (size_t i = 0; i < tasks->count; i++) {
         const Fp8TaskResult *result = &results->tasks[tasks->items[i]->index];
-        const Fp8Stats counted = {.nonfinite = result->stats.nonfinite};
-        fp8_stats_merge(&sum.stats, tasks->items[i]->transform.exact ? &counted : &result->stats);
+        const Fp8Task *task = tasks->items[i];
+        Fp8Stats stats = task->transform.exact ? (Fp8Stats){.nonfinite = result->stats.nonfinite}
+                                               : result->stats;
+        // The kernels' figure leaves out that inputs are correlated.
+        if (task->statistics && task->statistics->output_mean_square > 0)
+            stats.output_signal_squares = task->statistics->output_mean_square * (double)task->rows;
+        fp8_stats_merge(&sum.stats, &stats);
         sum.flagged += result->flagged;
         sum.elements += result->elements;
         sum.skipped |= result->skipped;

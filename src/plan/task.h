@@ -1,6 +1,7 @@
 // A task says how to make a rectangle of one weight from rectangles of others. It never changes.
 #pragma once
 
+#include "calibration/calibration.h"
 #include "core/stats.h"
 #include "core/weight.h"
 
@@ -62,12 +63,13 @@ typedef struct Fp8Task {
     uint64_t rows, cols;
     Fp8Operand operands[FP8_MAX_OPERANDS], output;
     const Fp8Tasks *partners; // all that share its tensor-wide scale, itself too; may be NULL
-    // These decide no byte.
-    const Fp8Weight *subject; // for messages
-    size_t index;             // of its result
-    bool rereads;             // other tasks read the same bytes
-    bool sums_exactly;        // on the CPU, so that its errors are the same everywhere
-    bool endless;             // `cols` is only a bound
+    const Fp8LayerStatistics *statistics; // of the first operand's inputs; may be NULL
+                                          // These decide no byte.
+    const Fp8Weight *subject;             // for messages
+    size_t index;                         // of its result
+    bool rereads;                         // other tasks read the same bytes
+    bool sums_exactly;                    // on the CPU, so that its errors are the same everywhere
+    bool endless;                         // `cols` is only a bound
 } Fp8Task;
 
 static inline bool fp8_task_quantizes(const Fp8Task *task) {

@@ -3,9 +3,13 @@
 #include <stdlib.h>
 
 #include "base/checked.h"
+#include "report/calibration.h"
 
 static void add_row(Fp8Group *group, const Fp8Row *row) {
     group->tensors++;
+    group->estimated += fp8_row_has_output_error(row);
+    group->output_squares += pow(fp8_row_output_error(row), 2);
+    group->worst_output = fmax(group->worst_output, fp8_row_output_error(row));
     group->worst = fmax(group->worst, fp8_relative_error(&row->stats));
     fp8_stats_merge(&group->stats, &row->stats);
 }

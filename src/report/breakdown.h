@@ -9,9 +9,16 @@ typedef struct {
     size_t tensors;
     Fp8Stats stats;
     double worst; // relative error of any one tensor
+    // Of the tensors that have an estimated output error.
+    size_t estimated;
+    double output_squares, worst_output;
 } Fp8Group;
 
 typedef FP8_LIST(Fp8Group *) Fp8Groups;
+
+static inline double fp8_group_output_error(const Fp8Group *group) {
+    return group->estimated ? sqrt(group->output_squares / (double)group->estimated) : 0;
+}
 
 // A layer is the first number that is a whole part of a tensor's name. Neighbouring layers share a
 // group where there would be more than `most`; groups may be empty.

@@ -4,6 +4,7 @@
 
 #include "base/checked.h"
 #include "report/breakdown.h"
+#include "report/calibration.h"
 
 enum {
     MOST_LAYERS = 128,
@@ -87,7 +88,10 @@ static void add_totals(Fp8Text *page, const Fp8Report *report, const Fp8Totals *
         fp8_text_print(page, "<br>and %zu more", report->inputs.count - 3);
     if (!differ && report->recipe.layout && report->recipe.block.rows)
         fp8_text_print(page, "</p><p>%s, layout %s%s", fp8_recipe_label(&report->recipe).text,
-                       report->recipe.layout, report->recipe.search ? ", searched scales" : "");
+                       report->recipe.layout,
+                       report->calibration     ? ", calibrated"
+                       : report->recipe.search ? ", searched scales"
+                                               : "");
     fp8_text_add(page, "</p>\n<h2>Totals</h2><dl>");
     add_tile(page, "Input", fp8_size_label(totals->bytes_in));
     add_tile(page, "Output", fp8_size_label(totals->bytes_out));
@@ -140,22 +144,28 @@ static void add_remarks(Fp8Text *page, const char *title, const Fp8Findings *fin
     fp8_text_add(page, "</ul>\n");
 }
 
-static void add_layer_chart(Fp8Text *page, const Fp8Groups *layers) {
+static double worst_in(const Fp8Group *group, bool of_outputs) {
+    return of_outputs ? group->worst_output : group->worst;
+}
+
+static void add_layer_chart(Fp8Text *page, const Fp8Groups *layers, bool of_outputs) {
+    const char *title = of_outputs ? "Estimated output error by layer" : "Error by layer";
     enum { LEFT = 70, WIDTH = 880, TOP = 12, HEIGHT = 200, GRID_LINES = 4, MOST_LABELS = 16 };
     double top = 0;
     for (size_t i = 0; i < layers->count; i++)
-        top = larger_finite(top, layers->items[i]->worst);
-    fp8_text_add(page, "<h2>Error by layer</h2>");
+        top = larger_finite(top, worst_in(layers->items[i], of_outputs));
+    fp8_text_print(page, "<h2>%s</h2>", title);
     if (top == 0) {
         fp8_text_add(page, "<p class=\"note\">No numbered layer has an error to show.</p>\n");
         return;
     }
     const double decade = pow(10, floor(log10(top / GRID_LINES)));
     top = GRID_LINES * decade * ceil(top / GRID_LINES / decade);
-    fp8_text_add(page,
-                 "<p class=\"note\">Relative L2 error. A bar is the layer as a whole, and a dot "
-                 "its worst tensor.</p>"
-                 "<svg viewBox=\"0 0 960 240\" role=\"img\" aria-label=\"Error by layer\">\n");
+    fp8_text_print(page,
+                   "<p class=\"note\">Relative L2 error. A bar is the layer as a whole, and a dot "
+                   "its worst tensor.</p>"
+                   "<svg viewBox=\"0 0 960 240\" role=\"img\" aria-label=\"%s\">\n",
+                   title);
     for (int i = 0; i <= GRID_LINES; i++) {
         const int y = TOP + HEIGHT - HEIGHT * i / GRID_LINES;
         fp8_text_print(page,
@@ -167,7 +177,9 @@ static void add_layer_chart(Fp8Text *page, const Fp8Groups *layers) {
     for (size_t i = 0; i < layers->count; i++) {
         const Fp8Group *layer = layers->items[i];
         const double middle = LEFT + step * ((double)i + 0.5);
-        const double error = fp8_relative_error(&layer->stats);
+        const double error =
+            of_outputs ? fp8_group_output_error(layer) : fp8_relative_error(&layer->stats);
+        const double worst = worst_in(layer, of_outputs);
         const double height = HEIGHT * fmin(error / top, 1);
         const Fp8Label span = layer->last_layer > layer->first_layer
                                   ? fp8_label(" to %" PRIu64, layer->last_layer)
@@ -177,9 +189,9 @@ static void add_layer_chart(Fp8Text *page, const Fp8Groups *layers) {
                            "<g><title>layer %" PRIu64
                            "%s: %.4g, worst %.4g</title><rect x=\"%.1f\" y=\"%.1f\" width=\"%.1f\" "
                            "height=\"%.1f\"/><circle cx=\"%.1f\" cy=\"%.1f\" r=\"3\"/></g>\n",
-                           layer->first_layer, span.text, error, layer->worst, middle - step * 0.4,
+                           layer->first_layer, span.text, error, worst, middle - step * 0.4,
                            TOP + HEIGHT - height, step * 0.8, height, middle,
-                           TOP + HEIGHT * (1 - fmin(layer->worst / top, 1)));
+                           TOP + HEIGHT * (1 - fmin(worst / top, 1)));
         if (i % fp8_divide_up(layers->count, MOST_LABELS) == 0)
             fp8_text_print(page,
                            "<text x=\"%.1f\" y=\"%d\" text-anchor=\"middle\">%" PRIu64 "</text>\n",
@@ -235,6 +247,24 @@ static void add_tensors(Fp8Text *page, const Fp8Report *report, size_t most,
     fp8_text_add(page, count ? "</table>\n" : "<p class=\"note\">None.</p>\n");
 }
 
+static void add_output_errors(Fp8Text *page, const Fp8Report *report, const Fp8Groups *layers) {
+    const Fp8Row *rows[MOST_TENSORS];
+    const size_t count = fp8_report_worst(rows, MOST_TENSORS, report, fp8_row_output_error);
+    if (!count)
+        return;
+    add_layer_chart(page, layers, true);
+    fp8_text_add(page, "<h2>Worst outputs</h2><table><tr><th>Tensor</th><th>Weight "
+                       "error</th><th>Output error</th><th></th></tr>\n");
+    for (size_t i = 0; i < count; i++) {
+        start_row(page, rows[i]->name);
+        fp8_text_print(page, "<td>%.4g</td><td>%.4g</td>", fp8_row_error(rows[i]),
+                       fp8_row_output_error(rows[i]));
+        add_bar_cell(page, fp8_row_output_error(rows[i]), fp8_row_output_error(rows[0]));
+        fp8_text_add(page, "</tr>\n");
+    }
+    fp8_text_add(page, "</table>\n");
+}
+
 static double share_lost(const Fp8Row *row) {
     return (double)(row->stats.saturated + row->stats.underflowed) /
            (double)fp8_max(fp8_shape_elements(&row->shape), 1);
@@ -286,7 +316,8 @@ void fp8_report_write_html(Fp8Text *text, const Fp8Report *report) {
         add_remarks(text, "Errors", &report->errors);
         add_remarks(text, "Warnings", &report->warnings);
         if (totals.measured) {
-            add_layer_chart(text, &layers);
+            add_output_errors(text, report, &layers);
+            add_layer_chart(text, &layers, false);
             add_kind_chart(text, &kinds);
             fp8_text_add(text, "<h2>Worst tensors</h2>");
             add_tensors(text, report, MOST_TENSORS, fp8_row_error);

@@ -1,5 +1,5 @@
 // data/report.schema.json describes this text.
-#include "report/report.h"
+#include "report/calibration.h"
 
 enum { SCHEMA_VERSION = 1 };
 
@@ -65,6 +65,19 @@ static void write_totals(Fp8JsonWriter *json, const Fp8Report *report) {
     fp8_json_close(json, '}');
 }
 
+static void write_calibration(Fp8JsonWriter *json, const Fp8Report *report) {
+    const Fp8CalibrationTotals totals = fp8_calibration_totals(report);
+    fp8_json_open(json, "calibration", '{');
+    fp8_json_string(json, "file", report->calibration);
+    if (totals.estimated)
+        fp8_json_number(json, "output_rel_l2", totals.output_error);
+    fp8_json_open(json, "tensors", '{');
+    for (Fp8CalibrationUse use = FP8_NO_STATISTICS; use < FP8_CALIBRATION_USES; use++)
+        fp8_json_count(json, fp8_calibration_use_name(use), totals.counts[use]);
+    fp8_json_close(json, '}');
+    fp8_json_close(json, '}');
+}
+
 static void write_engines(Fp8JsonWriter *json, const Fp8InputReport *entry) {
     fp8_json_open(json, "engines", '[');
     for (size_t i = 0; i < entry->engines.count; i++) {
@@ -114,6 +127,9 @@ static void write_row(Fp8JsonWriter *json, const Fp8Row *row) {
     write_optional(json, "reason", row->reason);
     if (row->measured)
         write_figures(json, &row->stats);
+    if (fp8_row_has_output_error(row))
+        fp8_json_number(json, "output_rel_l2", fp8_row_output_error(row));
+    write_optional(json, "calibration", fp8_calibration_use_name(row->calibration));
     fp8_json_counts(json, "shape", row->shape.dims, row->shape.rank);
     fp8_json_string(json, "dtype", row->dtype->name);
     write_optional(json, "layout", row->layout);
@@ -180,6 +196,8 @@ void fp8_report_write_json(Fp8Text *text, const Fp8Report *report) {
     fp8_json_bool(&json, "dry_run", report->dry_run);
     write_recipe(&json, &report->recipe, report->to);
     write_totals(&json, report);
+    if (report->calibration)
+        write_calibration(&json, report);
     write_device(&json, report);
     write_inputs(&json, report);
     write_remarks(&json, report);

@@ -57,6 +57,22 @@ static void size_endless(Fp8Row *row, const Fp8Task *task, uint64_t elements) {
     row->shape.dims[0] = row->bytes_in * 8 / row->dtype->bits;
 }
 
+static Fp8CalibrationUse calibration_use(const Fp8Report *report, const Fp8Decision *decision,
+                                         const Fp8Tasks *tasks) {
+    const bool rounds = decision->action == FP8_QUANTIZED || decision->action == FP8_REQUANTIZED;
+    Fp8CalibrationUse least = FP8_WITH_FEEDBACK;
+    for (size_t i = 0; i < tasks->count; i++) {
+        const Fp8LayerStatistics *layer = tasks->items[i]->statistics;
+        const Fp8CalibrationUse use = !layer                 ? FP8_NO_STATISTICS
+                                      : layer->moments->span ? FP8_WITH_FEEDBACK
+                                                             : FP8_WITH_MEAN_SQUARES;
+        least = use < least ? use : least;
+    }
+    return report->calibration && tasks->count && (rounds || least > FP8_NO_STATISTICS)
+               ? least
+               : FP8_NOT_CALIBRATED;
+}
+
 bool fp8_report_add_rows(Fp8Report *report, const Fp8Plan *plan, const Fp8Results *results,
                          bool measured) {
     const char *path = NULL;
@@ -97,6 +113,7 @@ bool fp8_report_add_rows(Fp8Report *report, const Fp8Plan *plan, const Fp8Result
             .left_wide = decision->left_wide,
             .measured = measured && ((action >= FP8_QUANTIZED && action <= FP8_SWIGLUED) ||
                                      action == FP8_COMPARED),
+            .calibration = calibration_use(report, decision, &product->tasks),
             .stats = result.stats};
         if (product->tasks.count && product->tasks.items[0]->endless)
             size_endless(row, product->tasks.items[0], result.elements);

@@ -11,6 +11,14 @@ typedef enum {
     FP8_OUTCOME_FAILED
 } Fp8Outcome; // worst last
 
+typedef enum {
+    FP8_NOT_CALIBRATED, // there is no --calibration, or the weight is not rounded
+    FP8_NO_STATISTICS,
+    FP8_WITH_MEAN_SQUARES,
+    FP8_WITH_FEEDBACK,
+    FP8_CALIBRATION_USES
+} Fp8CalibrationUse;
+
 typedef struct {
     const char *name, *file, *reason, *layout, *scale; // the last three may be NULL
     const Fp8Scheme *scheme; // of an input in an MX format or NVFP4; else NULL
@@ -19,6 +27,7 @@ typedef struct {
     const Fp8Dtype *dtype, *dtype_out; // the latter may be NULL
     uint64_t bytes_in, bytes_out;
     bool left_wide, measured;
+    Fp8CalibrationUse calibration; // of a stack, the least of its experts'
     Fp8Stats stats;
 } Fp8Row;
 
@@ -52,6 +61,7 @@ typedef struct {
     Fp8Arena *arena;
     Fp8Command command;
     const char *command_name; // empty if the arguments were wrong
+    const char *calibration;  // the file; may be NULL
     bool dry_run;
     uint64_t part, parts;
     Fp8Outcome outcome;

@@ -1,6 +1,7 @@
 #include <inttypes.h>
 
 #include "base/checked.h"
+#include "report/calibration.h"
 #include "report/display.h"
 
 enum { WORST_SHOWN = 3, LEFT_OUT_SHOWN = 5, MOST_REASONS = 32, REASONS_SHOWN = 4 };
@@ -160,6 +161,7 @@ void fp8_display_summary(Fp8Text *text, const Fp8Report *report) {
     else if (totals.stats.error_squares > 0)
         fp8_text_print(text, "  rounding to the wide type adds a relative L2 error of %.3g\n",
                        fp8_relative_error(&totals.stats));
+    fp8_display_calibration(text, report);
     fp8_display_engines(text, report);
     for (size_t i = 0; i < fp8_min(report->left_out.count, LEFT_OUT_SHOWN); i++)
         fp8_display_finding(text, "  left out ", report->left_out.items[i].key, "",

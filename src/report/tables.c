@@ -1,4 +1,5 @@
 #include "base/checked.h"
+#include "report/calibration.h"
 #include "report/display.h"
 
 enum { WIDEST_NAME = 72 };
@@ -72,6 +73,7 @@ static void display_plan(Fp8Text *text, const Fp8Report *report) {
     fp8_display_recipes(text, report, "");
     if (report->command == FP8_QUANTIZE)
         fp8_display_wide_share(text, report);
+    fp8_display_calibration(text, report);
     fp8_display_engines(text, report);
 }
 
@@ -89,26 +91,30 @@ static void display_measurements(Fp8Text *text, const Fp8Report *report) {
     }
 }
 
-static void add_figures(Fp8Text *text, const Fp8Stats *stats) {
-    fp8_text_print(text, "%11.4g  %8.2f  %13.4g\n", fp8_relative_error(stats), fp8_snr_db(stats),
-                   stats->max_error);
+static void add_figures(Fp8Text *text, const Fp8Stats *stats, bool has_output_error,
+                        double output_error) {
+    fp8_text_print(text, "%11.4g  %8.2f  %13.4g%s\n", fp8_relative_error(stats), fp8_snr_db(stats),
+                   stats->max_error,
+                   has_output_error ? fp8_label("  %12.4g", output_error).text : "");
 }
 
 static void display_comparison(Fp8Text *text, const Fp8Report *report) {
     const int width = name_width(report);
-    fp8_text_print(text, "%-*s  %11s  %8s  %13s\n", width, "tensor", "relative L2", "SNR, dB",
-                   "largest error");
+    fp8_text_print(text, "%-*s  %11s  %8s  %13s%s\n", width, "tensor", "relative L2", "SNR, dB",
+                   "largest error", report->calibration ? "  output error" : "");
     for (size_t i = 0; i < report->rows.count; i++) {
         const Fp8Row *row = report->rows.items[i];
         add_padded(text, row->name, width);
         if (row->measured)
-            add_figures(text, &row->stats);
+            add_figures(text, &row->stats, fp8_row_has_output_error(row),
+                        fp8_row_output_error(row));
         else
             fp8_text_print(text, "%s: %s\n", fp8_action_name(row->action), row->reason);
     }
     const Fp8Totals totals = fp8_report_totals(report);
     add_padded(text, "total", width);
-    add_figures(text, &totals.stats);
+    const Fp8CalibrationTotals calibrated = fp8_calibration_totals(report);
+    add_figures(text, &totals.stats, calibrated.estimated, calibrated.output_error);
 }
 
 static void display_outcomes(Fp8Text *text, const Fp8Report *report) {

@@ -74,7 +74,7 @@ static bool time_on_gpu(double *gb_per_s, Backend *gpu, const Fp8Op *op, size_t 
         ops[k].choice.error_margin += k; // equal operations would share a launch
     }
     for (int i = -1; i < REPEATS; i++) {
-        const Fp8OpList list = {ops, results, LAUNCHES, i < 0 ? in_bytes : 0, 0, 0};
+        const Fp8OpList list = {ops, results, LAUNCHES, i < 0 ? in_bytes : 0, 0, 0, NULL};
         Fp8GpuSeconds stages = {0};
         if (!fp8_gpu_run(gpu->slot, &stages, &list, error))
             return false;

@@ -84,7 +84,8 @@ static void run_region(const Fp8Kernel *kernel, const Fp8Launch *launch,
     Fp8Cpu cpu;
     Fp8Error error;
     fp8_region_apply(&op, region);
-    if (kernel->walk == FP8_WALK_UNITS || kernel->walk == FP8_WALK_FRAGMENTS)
+    if (kernel->walk == FP8_WALK_UNITS || kernel->walk == FP8_WALK_FRAGMENTS ||
+        kernel->walk == FP8_WALK_FEEDBACK)
         op.kind = FP8_OP_CONVERT;
     if (kernel->in_bits && setting("FAKE_CUDA_DECLINE", 0)) {
         region->totals->declined = 1;
@@ -101,6 +102,8 @@ static void run_region(const Fp8Kernel *kernel, const Fp8Launch *launch,
     part->saturated += result.stats.saturated;
     part->underflowed += result.stats.underflowed;
     part->nonfinite += result.stats.nonfinite;
+    part->output_error_squares += result.stats.output_error_squares;
+    part->output_signal_squares += result.stats.output_signal_squares;
     for (int i = 0; i < FP8_MAX_CANDIDATES; i++)
         region->totals->candidate_errors[i] += result.candidate_errors[i];
 }

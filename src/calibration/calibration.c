@@ -1,0 +1,58 @@
+#include "calibration/calibration.h"
+
+#include <inttypes.h>
+
+#include "calibration/own_file.h"
+
+bool fp8_calibration_open(Fp8Calibration *calibration, Fp8Arena *arena, const char *path,
+                          const Fp8Contents *contents, const Fp8Cancel *cancel) {
+    Fp8File *file = &calibration->file;
+    uint8_t head[FP8_PEEK_BYTES + 1] = {0};
+    size_t size;
+    (void)contents;
+    *calibration = (Fp8Calibration){.file = {.path = path}};
+    if (!fp8_source_open(&file->source, path, true, cancel, arena->error))
+        return false;
+    const bool ok =
+        (!fp8_source_is_stream(file->source) ||
+         FP8_FAIL(arena->error, "--calibration is read out of order, so it cannot be a pipe; save "
+                                "it as a file")) &&
+        fp8_source_read_some(file->source, head, FP8_PEEK_BYTES, 0, true, &size, arena->error) &&
+        (fp8_safetensors.probe(head, size) ? fp8_own_calibration_read(calibration, arena)
+                                           : FP8_FAIL(arena->error, FP8_NO_CALIBRATION));
+    return ok || FP8_LOCATE(arena->error, path, NULL);
+}
+
+void fp8_calibration_close(Fp8Calibration *calibration) {
+    fp8_source_close(calibration->file.source);
+    *calibration = (Fp8Calibration){0};
+}
+
+bool fp8_calibration_find(const Fp8LayerStatistics **layer, const Fp8Calibration *calibration,
+                          const Fp8Weight *weight, const Fp8Shape *shape, size_t expert,
+                          Fp8Error *error) {
+    const Fp8LayerStatistics *whole = fp8_names_get(&calibration->layers, weight->name);
+    const Fp8Shape dense = fp8_weight_dense_shape(weight);
+    *layer = NULL;
+    if (!whole)
+        return true;
+    if ((whole->shape.rank && !fp8_shape_equal(&whole->shape, &dense)) ||
+        (whole->experts.count && whole->experts.count != dense.dims[0]))
+        return FP8_FAIL(error, FP8_OTHER_MODEL ": they do not fit the shape %s" FP8_CALIBRATE_AGAIN,
+                        fp8_shape_label(&dense).text) ||
+               FP8_LOCATE(error, calibration->file.path, weight->name);
+    const Fp8LayerStatistics *found =
+        expert < whole->experts.count && whole->experts.items[expert].moments
+            ? &whole->experts.items[expert]
+            : whole;
+    // A layer that multiplies by its weight's transpose has its inputs down the rows.
+    if (!found->moments || (found->moments->cols != fp8_shape_cols(shape) && whole->shape.rank))
+        return true;
+    *layer = found;
+    return found->moments->cols == fp8_shape_cols(shape) ||
+           FP8_FAIL(error,
+                    FP8_OTHER_MODEL ": they are for %" PRIu32
+                                    " inputs, and the layer has %" PRIu64 FP8_CALIBRATE_AGAIN,
+                    found->moments->cols, fp8_shape_cols(shape)) ||
+           FP8_LOCATE(error, calibration->file.path, weight->name);
+}

@@ -1,0 +1,50 @@
+// A file of statistics on each layer's inputs. Opening it reads only where they lie.
+#pragma once
+
+#include "container/model.h"
+#include "layout/detect.h"
+
+enum { FP8_MOST_CALIBRATED_COLS = 1 << 18, FP8_LONGEST_SAMPLE = 256 };
+
+// The second moments of one input, which several layers may share. Offsets are into the file.
+typedef struct {
+    const char *name;
+    Fp8Source *source;
+    uint32_t cols;
+    // The mean squares are the sum of this many consecutive f32 vectors, over the divisor.
+    uint64_t squares_offset, squares_count;
+    double divisor;
+    uint32_t span; // of feedback; 0 if the rest is missing
+    uint64_t order_offset, pivots_offset, factors_offset;
+} Fp8Moments;
+
+typedef struct Fp8LayerStatistics {
+    const Fp8Moments *moments; // NULL for an expert that saw no token
+    Fp8Shape shape;            // of the weight; rank 0 if the file does not tell
+    // These are 0 if the file does not tell.
+    double output_mean_square; // over tokens and rows
+    float input_amax;
+    const Fp8Tensor *sample; // the weight's first values, in f32
+    // A stack has each expert's, and as its own those of all together.
+    FP8_LIST(struct Fp8LayerStatistics) experts;
+} Fp8LayerStatistics;
+
+typedef struct {
+    Fp8File file;
+
+    Fp8Names layers; // Fp8LayerStatistics, by the model's name for the weight
+} Fp8Calibration;
+
+// `contents` is of the model's first checkpoint. Close the calibration in either case.
+bool fp8_calibration_open(Fp8Calibration *calibration, Fp8Arena *arena, const char *path,
+                          const Fp8Contents *contents, const Fp8Cancel *cancel);
+void fp8_calibration_close(Fp8Calibration *calibration);
+
+// Leaves `*layer` NULL if there are no statistics for the weight, and fails if they do not fit it.
+// `shape` is that of the rows that are rounded; `expert` is SIZE_MAX for the weight as a whole.
+bool fp8_calibration_find(const Fp8LayerStatistics **layer, const Fp8Calibration *calibration,
+                          const Fp8Weight *weight, const Fp8Shape *shape, size_t expert,
+                          Fp8Error *error);
+
+#define FP8_OTHER_MODEL "these statistics are of another model"
+#define FP8_CALIBRATE_AGAIN "; run fp8conv-calibrate on this one"
