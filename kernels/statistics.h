@@ -57,6 +57,11 @@ FP8_INLINE size_t fp8_tiles_before(uint32_t panel, uint32_t span) {
     return (panel / block_panels * block_panels * (block_panels + 1) + rest * (rest + 1)) / 2;
 }
 
+FP8_INLINE size_t fp8_statistics_bytes(uint32_t cols, uint32_t span) {
+    const size_t tiles = span ? fp8_tiles_before(fp8_panels(cols), span) : 0;
+    return fp8_vector_offset(cols, FP8_VECTORS) + tiles * FP8_PANEL * FP8_PANEL * sizeof(uint16_t);
+}
+
 // In bf16: entry [j][k] is the share of turn j's error that is added to turn k's weight.
 FP8_INLINE const uint16_t *fp8_factor_tile(const Fp8Statistics *statistics, uint32_t from_panel,
                                            uint32_t to_panel) {

@@ -158,6 +158,11 @@ static int launch_alike(Fp8GpuSlot *slot, Job *first, const Job *end) {
             job->launched = true;
         }
     int code = 0;
+    // Error feedback puts its codes in place bit by bit.
+    for (uint32_t i = 0; launch.op.statistics.data && launch.regions[0].out && i < regions && !code;
+         i++)
+        code = gpu->driver.fill(launch.regions[i].out, 0,
+                                launch.op.rows * launch.op.out.pitch_bytes, slot->stream);
     for (uint32_t i = 0; i < first->steps.count && !code; i++) {
         const Fp8Step *step = &first->steps.steps[i];
         void *arguments[] = {&launch};
@@ -178,9 +183,6 @@ static int enqueue(Fp8GpuSlot *slot, const Fp8OpList *list, size_t in_bytes) {
     Fp8Handle stream = slot->stream;
     int code = driver->fill(slot->device_totals, 0, totals_bytes, stream);
     code = code ? code : driver->event_record(slot->events[STARTED], stream);
-    // Error feedback puts its codes in place bit by bit.
-    if (!code && in_bytes && list->statistics)
-        code = driver->fill(slot->device + list->out_offset, 0, list->out_bytes, stream);
     if (!code && in_bytes)
         code = driver->copy_in(slot->device, slot->host, in_bytes, stream);
     code = code ? code : driver->event_record(slot->events[COPIED_IN], stream);

@@ -15,6 +15,7 @@ bool backend_open(Backend *backend, const char *name, size_t bytes, Fp8Error *er
 }
 
 void backend_close(Backend *backend) {
+    fp8_gpu_discard(&backend->statistics, backend->gpu);
     fp8_gpu_detach(backend->slot);
     fp8_gpu_close(backend->gpu);
     free(backend->buffer);
@@ -23,6 +24,15 @@ void backend_close(Backend *backend) {
 
 Room backend_room(const Backend *backend) {
     return (Room){backend->buffer, backend->buffer + backend->bytes / 2};
+}
+
+bool backend_upload_statistics(const uint8_t **on_gpu, Backend *backend, const Fp8Op *op,
+                               Fp8Error *error) {
+    const Fp8Statistics *own = &op->statistics;
+    const bool ok = !own->data || fp8_gpu_upload(&backend->statistics, backend->slot, own->data,
+                                                 fp8_statistics_bytes(own->cols, own->span), error);
+    *on_gpu = own->data ? backend->statistics.device : NULL;
+    return ok;
 }
 
 bool backend_run(Backend *backend, Fp8OpResult *results, const Fp8Op *ops, size_t count, Room room,
@@ -38,12 +48,13 @@ bool backend_run(Backend *backend, Fp8OpResult *results, const Fp8Op *ops, size_
         return true;
     }
     // The copy in takes the poison along.
-    const Fp8OpList list = {.ops = ops,
-                            .results = results,
-                            .count = count,
-                            .in_bytes = (size_t)(room.out - start.in),
-                            .out_offset = backend->bytes / 2,
-                            .out_bytes = (size_t)(room.out - start.out)};
+    Fp8OpList list = {.ops = ops,
+                      .results = results,
+                      .count = count,
+                      .in_bytes = (size_t)(room.out - start.in),
+                      .out_offset = backend->bytes / 2,
+                      .out_bytes = (size_t)(room.out - start.out)};
     Fp8GpuSeconds seconds = {0};
-    return fp8_gpu_run(backend->slot, &seconds, &list, error);
+    return backend_upload_statistics(&list.statistics, backend, ops, error) &&
+           fp8_gpu_run(backend->slot, &seconds, &list, error);
 }

@@ -12,6 +12,7 @@ typedef struct {
     Fp8GpuSlot *slot;
     uint8_t *buffer;
     size_t bytes;
+    Fp8GpuCopy statistics;
 } Backend;
 
 enum { POISON = 0xCD };
@@ -21,6 +22,10 @@ bool backend_open(Backend *backend, const char *name, size_t bytes, Fp8Error *er
 void backend_close(Backend *backend);
 
 Room backend_room(const Backend *backend);
+
+// Leaves `*on_gpu` NULL if the operation has none.
+bool backend_upload_statistics(const uint8_t **on_gpu, Backend *backend, const Fp8Op *op,
+                               Fp8Error *error);
 
 // Fills the output that `room` has handed out with POISON, and runs the operations.
 bool backend_run(Backend *backend, Fp8OpResult *results, const Fp8Op *ops, size_t count, Room room,

@@ -140,6 +140,16 @@ Sample draw_search_totals(uint64_t seed) {
     return sample;
 }
 
+Sample draw_calibrated(uint64_t seed) {
+    Draw *const draws[] = {draw_search, draw_quantize, draw_given_scales, draw_requantize,
+                           draw_search_totals};
+    Sample sample = draws[seed % 5](seed);
+    sample.calibrated = true;
+    sample.overflow = FP8_OVERFLOW_FINITE;
+    sample.span = sample.cols > 2051 ? PICK(&seed, 0, 64) : PICK(&seed, 0, 32, 96, 288, 1024);
+    return sample;
+}
+
 Sample draw_stochastic(uint64_t seed) {
     Draw *const draws[] = {draw_cast, draw_quantize, draw_given_scales, draw_requantize};
     Sample sample = draws[seed % 4](seed);

@@ -62,6 +62,8 @@ bool stats_agree(const Fp8Stats *found, const Fp8Stats *expected) {
     if (close_to(found->error_squares, expected->error_squares) &&
         close_to(found->signal_squares, expected->signal_squares) &&
         close_to(found->max_error, expected->max_error) &&
+        close_to(found->output_error_squares, expected->output_error_squares) &&
+        close_to(found->output_signal_squares, expected->output_signal_squares) &&
         found->saturated == expected->saturated && found->underflowed == expected->underflowed &&
         found->nonfinite == expected->nonfinite)
         return true;

@@ -185,6 +185,30 @@ static Fp8Swiglu swiglu_for(const Sample *sample) {
     };
 }
 
+static void add_statistics(Fp8Op *op, Room *room, uint32_t span, uint64_t *state) {
+    const size_t bytes = fp8_statistics_bytes(op->cols, span);
+    uint8_t *data = memset(take(&room->in, bytes), 0, bytes);
+    uint32_t *order = (uint32_t *)(data + fp8_vector_offset(op->cols, FP8_ORDER));
+    const Fp8StatisticsVector sizes[] = {FP8_IMPORTANCE, FP8_MEAN_SQUARES, FP8_PIVOTS};
+    op->statistics = (Fp8Statistics){data, op->cols, span, 0};
+    for (uint32_t col = 0; col < op->cols; col++) {
+        const uint32_t other = random_below(state, col + 1);
+        order[col] = order[other];
+        order[other] = col;
+        for (size_t k = 0; k < sizeof sizes / sizeof *sizes; k++)
+            ((float *)(data + fp8_vector_offset(op->cols, sizes[k])))[col] =
+                (float)exp(-2 * fabs(random_normal(state)));
+    }
+    for (uint32_t turn = 0; span && turn < op->cols; turn++)
+        for (uint32_t from = turn / span * span; from < turn; from++) {
+            uint16_t *tile =
+                (uint16_t *)fp8_factor_tile(&op->statistics, from / FP8_PANEL, turn / FP8_PANEL);
+            const float factor = (float)random_below(state, 1001) / 5000 - 0.1F;
+            tile[from % FP8_PANEL * FP8_PANEL + turn % FP8_PANEL] =
+                (uint16_t)(fp8_bits(factor) >> 16);
+        }
+}
+
 static void add_output(Fp8Op *op, Room *room, const Sample *sample, uint64_t *state) {
     const Grid *grid = &sample->out_scales;
     const bool chosen = op->kind == FP8_OP_QUANTIZE;
@@ -228,6 +252,8 @@ Fp8Op build_sample(Room *room, const Sample *sample) {
     } else if (sample->gate || op.kind == FP8_OP_COMPARE) {
         add_input(&op.second, room, &op, sample, &state);
     }
+    if (sample->calibrated)
+        add_statistics(&op, room, sample->span, &state);
     if (sample->out)
         add_output(&op, room, sample, &state);
     return op;
@@ -249,6 +275,8 @@ static void print_side(const char *label, Fp8Format format, const Grid *grid) {
 void print_sample(const Sample *sample) {
     printf("# kind %d, %ux%u, skip %u, data %d, seed %llu\n", sample->kind, sample->rows,
            sample->cols, sample->skip, sample->data, (unsigned long long)sample->seed);
+    if (sample->calibrated)
+        printf("# calibrated, span %u\n", sample->span);
     print_side("from", sample->in, &sample->in_scales);
     print_side("to", sample->out, &sample->out_scales);
     printf("# rule %d, overflow %d, gate %d, search %d, stochastic %d, interleaved %d, "

@@ -36,6 +36,8 @@ typedef struct {
     Fp8ScaleRule rule;
     Fp8Overflow overflow;
     Gate gate;
+    bool calibrated;
+    uint32_t span; // of feedback
     bool search, stochastic, interleaved, high_first;
     uint32_t rows, cols, skip;
     Data data;

@@ -92,6 +92,15 @@ DRAWN_CASE(swiglu)
 DRAWN_CASE(scan)
 DRAWN_CASE(compare)
 
+// The operations of a list share their statistics, so each has a list to itself.
+static void calibrated(void **state) {
+    (void)state;
+    for (uint64_t seed = 0; seed < SAMPLES / 2; seed++) {
+        const Sample sample = draw_calibrated(seed);
+        check_list(&sample, 1, true);
+    }
+}
+
 static void model_shapes(void **state) {
     (void)state;
     const uint32_t shapes[][2] = {{1, 1},      {0, 16},    {130, 7168}, {4544, 130},
@@ -128,8 +137,8 @@ static void full_list_of_small_tensors(void **state) {
 
 static void samples_reach_every_gpu_kernel(void **state) {
     (void)state;
-    Draw *const draws[] = {draw_cast,       draw_quantize,      draw_given_scales,
-                           draw_dequantize, draw_search_totals, draw_swiglu};
+    Draw *const draws[] = {draw_cast,          draw_quantize, draw_given_scales, draw_dequantize,
+                           draw_search_totals, draw_swiglu,   draw_calibrated};
     uint32_t uses[FP8_KERNEL_COUNT] = {0};
     for (uint64_t i = 0; i < SAMPLES * LENGTH(draws); i++) {
         const Sample sample = draws[i / SAMPLES](i % SAMPLES);
@@ -158,6 +167,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(search_totals),
         cmocka_unit_test(stochastic),
         cmocka_unit_test(swiglu),
+        cmocka_unit_test(calibrated),
         cmocka_unit_test(model_shapes),
         cmocka_unit_test(full_list_of_small_tensors),
         cmocka_unit_test(samples_reach_every_gpu_kernel),
