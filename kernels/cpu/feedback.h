@@ -78,8 +78,10 @@ static void load_factors(Panel *restrict panel, const uint16_t *restrict tile) {
         panel->factors[i] = fp8_float((uint32_t)tile[i] << 16);
 }
 
-// The loop that most time goes to: takes in the errors of an earlier panel.
-static void add_corrections(Panel *restrict panel, const float *restrict errors) {
+// The loop that most time goes to: takes in the errors of an earlier panel. Inlined, GCC spills a
+// sum.
+__attribute__((noinline)) static void add_corrections(Panel *restrict panel,
+                                                      const float *restrict errors) {
     for (size_t first = 0; first < FP8_PANEL; first += TURNS_AT_ONCE) {
         float sums[TURNS_AT_ONCE][BAND];
         for (size_t k = 0; k < TURNS_AT_ONCE; k++)

@@ -1,7 +1,6 @@
 #include "backend/scaling.h"
 
 #include "kernels/scale.h"
-#include <stdlib.h>
 
 // Keeps a tensor-wide scale far enough from f32's limits that every block scale stays positive.
 #define GLOBAL_LIMIT 0x1p100F
@@ -72,13 +71,9 @@ void fp8_scaling_prepare(Fp8Op *op, Fp8ScaleRule rule, uint64_t block_elements, 
         place_candidates(&op->choice, &op->out.codec, &scales->codec, block_elements);
         weigh_errors(&op->choice, &op->out.codec, block_elements);
     }
-    if (search && op->statistics.data) {
+    // That margin would hide all but the most important columns.
+    if (op->statistics.data)
         op->choice.error_margin = 0;
-        if (getenv("CAND") && op->choice.candidates == 8) {
-            op->choice.candidates = atoi(getenv("CAND"));
-            op->choice.candidates_below = atoi(getenv("BELOW"));
-        }
-    }
 }
 
 uint32_t fp8_scaling_plain_code(const Fp8Op *op, uint32_t amax_bits) {

@@ -14,7 +14,7 @@ static size_t factor_count(const Fp8Moments *moments) {
 }
 
 size_t fp8_moments_bytes(const Fp8Moments *moments) {
-    return fp8_vector_offset(moments->cols, FP8_VECTORS) + factor_count(moments) * sizeof(uint16_t);
+    return fp8_statistics_bytes(moments->cols, moments->span);
 }
 
 static bool are_sizes(const float *values, size_t count) {

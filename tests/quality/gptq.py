@@ -1,0 +1,46 @@
+"""llm-compressor's GPTQ, as the rival of calibrated rounding. It rounds the weights alone."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from compressed_tensors.quantization import preset_name_to_scheme
+from datasets import Dataset
+from llmcompressor import logger, oneshot
+from llmcompressor.modifiers.gptq import GPTQModifier
+from tokenizers import Tokenizer, models
+from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
+
+OBSERVERS = "memoryless_minmax", "nvfp4_expanded_mse", "imatrix_mse", "nvfp4_expanded_imatrix"
+DAMPINGS = 0.01, 0.03, 0.1, 0.3
+BATCH = 16  # its default of 1 gives the same weights more slowly
+
+
+def gptq(
+    folder: Path,
+    windows: torch.Tensor,
+    dtype: torch.dtype,
+    observer: str = OBSERVERS[0],
+    damping: float = DAMPINGS[0],
+) -> Any:
+    """The model in NVFP4, ready to run or to save."""
+    logger.remove()  # it logs to stdout
+    scheme = preset_name_to_scheme("NVFP4A16", ["Linear"])
+    scheme.weights.observer = observer
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, device_map=device)
+    samples = {"input_ids": windows.tolist(), "attention_mask": torch.ones_like(windows).tolist()}
+    oneshot(
+        model=model,
+        # It wants one, though the samples are tokens already.
+        processor=PreTrainedTokenizerFast(tokenizer_object=Tokenizer(models.BPE())),
+        dataset=Dataset.from_dict(samples),
+        recipe=GPTQModifier(
+            config_groups={"all": scheme}, ignore=["lm_head"], dampening_frac=damping
+        ),
+        num_calibration_samples=len(windows),
+        max_seq_length=windows.shape[1],
+        batch_size=BATCH,
+        sequential_offload_device=device,
+    )
+    return model
