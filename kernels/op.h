@@ -103,7 +103,9 @@ typedef struct {
     Fp8Stats stats;
     Fp8ExactStats exact;
     uint32_t amax_bits; // FP8_OP_SCAN: of the finite values
-    uint64_t flagged;   // FP8_OP_SCAN: values that are not positive; the host: bytes that differ
+    // FP8_OP_SCAN: values that are not positive; FP8_OP_COMPARE: NaN and Inf that only the second
+    // operand has; the host: bytes that differ.
+    uint64_t flagged;
     uint64_t candidate_errors[FP8_MAX_CANDIDATES]; // FP8_OP_SEARCH
 } Fp8OpResult;
 

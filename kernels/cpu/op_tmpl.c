@@ -42,7 +42,8 @@ static bool compare_in_f32(Fp8Stats *total, const float *first, const float *sec
     return true;
 }
 
-static void compare(Fp8Stats *stats, Tile *tile, const Fp8Op *op, Span span) {
+static void compare(Fp8OpResult *result, Tile *tile, const Fp8Op *op, Span span) {
+    Fp8Stats *stats = &result->stats;
     const float *first = load(tile, op, span);
     load_view(tile->others, tile, op, &op->second, span);
     const bool first_f64 = op->in.codec.format == FP8_F64;
@@ -53,8 +54,10 @@ static void compare(Fp8Stats *stats, Tile *tile, const Fp8Op *op, Span span) {
         const double a = first_f64 ? doubles_at(&op->in, span)[i] : first[i];
         const double b = second_f64 ? doubles_at(&op->second, span)[i] : tile->others[i];
         fp8_measure_exactly(stats, a, b);
+        const bool differ = a != b && !(isnan(a) && isnan(b));
+        result->flagged += differ && !fp8_is_finite_double(b);
         // A conversion may replace NaN and Inf; a comparison must notice that it did.
-        if (!fp8_is_finite_double(a) && a != b && !(isnan(a) && isnan(b)))
+        if (differ && !fp8_is_finite_double(a))
             stats->error_squares = stats->max_error = INFINITY;
     }
 }
@@ -66,7 +69,7 @@ static void walk(Fp8OpResult *result, Tile *tile, const Fp8Op *op, Region region
             if (op->kind == FP8_OP_SCAN)
                 scan(result, tile, op, span);
             else if (op->kind == FP8_OP_COMPARE)
-                compare(&result->stats, tile, op, span);
+                compare(result, tile, op, span);
             else if (op->sums_exactly || !store_pairs(&result->stats, tile, op, span))
                 store(result, tile, op, span);
         }

@@ -197,7 +197,10 @@ bool fp8_conclude_compare(Fp8Findings *findings, Fp8Arena *arena, Fp8Plan *plan,
         if (differing) {
             decision->action = FP8_DIFFERS;
             if (!(decision->detail = fp8_arena_print(
-                      arena, "%" PRIu64 " of its bytes are not the same", differing)))
+                      arena, "%" PRIu64 " of its %s", differing,
+                      decision->weight->codes.format
+                          ? "values are NaN or Inf in the second, and not so in the first"
+                          : "bytes are not the same")))
                 return false;
         }
         if (decision->action != FP8_COMPARED &&

@@ -216,3 +216,21 @@ def test_keep_above_takes_included_partners_along(tool):
     tensors["attn.v_proj.weight"] = Tensor.of("BF16", [[448] + [272] * 31] * 32)
     output = tool.quantize(tool.write(tensors), "--keep-above=0.04", "--include=*_proj*")
     assert quantized_names(output) == {"attn.o_proj.weight"}
+
+
+@pytest.mark.parametrize("dtype", ["F64", "F32", "BF16"])
+@pytest.mark.parametrize(
+    ("a", "b"), [(1, np.nan), (0, np.inf), (1, -np.inf), (np.inf, np.nan), (np.inf, -np.inf)]
+)
+def test_nan_and_inf_that_the_original_lacks_fail_without_a_budget(tool, dtype, a, b):
+    first, second = (
+        tool.write({"x": Tensor.of(dtype, [np.nan, v, *[1] * 5000, v])}, to=name)
+        for name, v in (("a", a), ("b", b))
+    )
+    (error,) = tool.json("compare", first, second, status=CHECK_FAILED)["errors"]
+    assert_mentions(error["message"], "2 of its values", "NaN or Inf")
+    tool.run("compare", second, second)
+
+
+def test_nan_that_was_replaced_needs_a_budget_to_fail(tool):
+    tool.run("compare", *(tool.write({"x": Tensor.of("F32", [v])}, to=str(v)) for v in (np.nan, 1)))
