@@ -1,9 +1,11 @@
 #include "base/error.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/resource.h>
 
 #define NO_SPACE "free some space, or write elsewhere with -o"
 
@@ -20,6 +22,7 @@ static const SystemError system_errors[] = {
     {EROFS, FP8_ERROR_SYSTEM, "write elsewhere with -o"},
     {EACCES, FP8_ERROR_SYSTEM, "check the permissions, or write elsewhere with -o"},
     {ENOENT, FP8_ERROR_NOT_FOUND, "check the path"},
+    {ENAMETOOLONG, FP8_ERROR_SYSTEM, "the limit is 255 bytes for a name, and 4095 for a path"},
     {EIO, FP8_ERROR_SYSTEM, "check the disk, then run again"},
     {EMFILE, FP8_ERROR_SYSTEM, "raise ulimit -n, or lower --threads"},
     {ENOMEM, FP8_ERROR_MEMORY, "free some memory, or lower --memory or --threads"},
@@ -28,6 +31,17 @@ static const SystemError system_errors[] = {
     {ENOTEMPTY, FP8_ERROR_OUTPUT_TAKEN, NULL},
     {0, FP8_ERROR_SYSTEM, NULL}, // any other
 };
+
+// Names the limit on the process that this error may come from, if one is set.
+static void add_limit(char *message, size_t size, int code) {
+    struct rlimit limit;
+    const size_t length = strlen(message);
+    if ((code == EMFILE || code == EFBIG) &&
+        getrlimit(code == EMFILE ? RLIMIT_NOFILE : RLIMIT_FSIZE, &limit) == 0 &&
+        limit.rlim_cur != RLIM_INFINITY)
+        snprintf(message + length, size - length, " (the limit is %" PRIu64 " %s)",
+                 (uint64_t)limit.rlim_cur, code == EMFILE ? "open files" : "bytes");
+}
 
 void fp8_error_set(Fp8Error *error, Fp8ErrorKind kind, int system_error, const char *format, ...) {
     char message[sizeof error->message];
@@ -45,6 +59,7 @@ void fp8_error_set(Fp8Error *error, Fp8ErrorKind kind, int system_error, const c
         snprintf(message + length, sizeof message - length, ": %s%s%s",
                  strerror_r(system_error, buffer, sizeof buffer), known->remedy ? "; " : "",
                  known->remedy ? known->remedy : "");
+        add_limit(message, sizeof message, system_error);
     }
     *error = (Fp8Error){.kind = kind, .system_error = system_error};
     memcpy(error->message, message, strlen(message) + 1);

@@ -220,8 +220,10 @@ SETTER(set_device) {
     do {
         uint64_t ordinal;
         value++;
-        if (pool->gpu_count == FP8_MAX_GPUS || !fp8_parse_count(&ordinal, &value) ||
-            ordinal > INT_MAX)
+        if (pool->gpu_count == FP8_MAX_GPUS)
+            return FP8_FAIL_USAGE(arena->error, "--device names more GPUs than the limit of %d",
+                                  FP8_MAX_GPUS);
+        if (!fp8_parse_count(&ordinal, &value) || ordinal > INT_MAX)
             return false;
         pool->ordinals[pool->gpu_count++] = (int)ordinal;
     } while (*value == ',');
@@ -282,7 +284,7 @@ const Fp8Option fp8_options[] = {
     {"search", 0, NULL, SCALING, set_search, NULL, "choose each scale for least squared error"},
     {"round", 0, "MODE", SCALING | CONVERT, set_round, "nearest stochastic",
      "nearest (default) or stochastic"},
-    {"seed", 0, "N", SCALING | CONVERT, set_seed, "a whole number",
+    {"seed", 0, "N", SCALING | CONVERT, set_seed, "a whole number of up to 64 bits",
      "for stochastic rounding (default 0)"},
     {"nonfinite", 0, "MODE", SCALING, set_nonfinite, "error saturate",
      "for NaN and Inf in a weight: error (default) or saturate"},
@@ -296,7 +298,7 @@ const Fp8Option fp8_options[] = {
     {"exclude", 0, "GLOB", WRITING | COMPARE, add_exclude, "a pattern", "leave these tensors alone"},
     {"only", 0, "GLOB", WRITING | INSPECT | COMPARE, add_only, "a pattern",
      "drop every other tensor"},
-    {"select", 0, "LIST", DEQUANTIZE, add_selected, "a list of indexes, as in 3,0,3,8-15",
+    {"select", 0, "LIST", DEQUANTIZE, add_selected, "a list of indexes below 2^53, as in 3,0,3,8-15",
      "only these indexes along dimension 0, as in 3,0,3,8-15"},
     {"keep-above", 0, "X", QUANTIZE, set_keep_above, "a number from 0 up",
      "leave wide what would have a relative L2 error above X"},

@@ -3,7 +3,7 @@
 #include "command/spelling.h"
 
 static bool fail_value(const Fp8Option *option, const char *value, Fp8Error *error) {
-    if (error->kind == FP8_ERROR_MEMORY)
+    if (*error->message) // the option has said why
         return false;
     if (fp8_starts_with(option->expected, "a "))
         return FP8_FAIL_USAGE(error, "--%s takes %s, not '%s'", option->name, option->expected,

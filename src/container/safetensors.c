@@ -44,7 +44,7 @@ static bool read_entry(Fp8File *file, Fp8Arena *arena, const cJSON *entry, uint6
     if (!offsets || !cJSON_IsArray(offsets) || cJSON_GetArraySize(offsets) != 2 ||
         !fp8_json_size(&begin, offsets->child) || !fp8_json_size(&end, offsets->child->next) ||
         end < begin)
-        return FP8_FAIL(error, "its data_offsets are not a range of bytes: " DAMAGED);
+        return FP8_FAIL(error, "its data_offsets are not a range of bytes below 2^53: " DAMAGED);
     tensor.name = fp8_arena_string(arena, entry->string);
     tensor.offset = data_start + begin;
     if (!tensor.name || !fp8_shape_from_json(&tensor.shape, fp8_json_get(entry, "shape"), error))

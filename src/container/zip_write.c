@@ -45,7 +45,9 @@ bool fp8_zip_add(Fp8ZipWriter *writer, const char *name, const Fp8Text *start, F
     Fp8Arena *arena = writer->arena;
     if (strlen(name) > UINT16_MAX)
         return FP8_FAIL_USAGE(arena->error,
-                              "a tensor's name is too long for .npz; write .safetensors");
+                              "a tensor's name is too long for .npz: the limit is %d bytes, with "
+                              "\".npy\"; write .safetensors",
+                              UINT16_MAX);
     const uint64_t size = start->size + (tensor ? tensor->bytes : 0);
     const uint64_t header_offset = framing->bytes;
     Fp8Text text = {.failed = start->failed};

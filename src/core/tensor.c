@@ -33,8 +33,9 @@ bool fp8_shape_from_json(Fp8Shape *shape, const cJSON *array, Fp8Error *error) {
                             FP8_MAX_RANK);
         valid &= fp8_json_size(&shape->dims[shape->rank++], item);
     }
-    return valid || FP8_FAIL(error, "its shape is not a list of sizes, so the header is damaged; "
-                                    "download or write the file again");
+    return valid ||
+           FP8_FAIL(error, "its shape is not a list of sizes below 2^53, so the header is damaged; "
+                           "download or write the file again");
 }
 
 Fp8Label fp8_shape_label(const Fp8Shape *shape) {

@@ -67,7 +67,12 @@ bool fp8_comfy_read_marker(Fp8ComfyLayers *layers, Fp8Arena *arena, const Fp8Ten
         return true;
     const char *module = fp8_arena_copy(arena, tensor->name, length);
     char text[LARGEST_MARKER_BYTES + 1] = {0};
-    const size_t size = tensor->bytes <= LARGEST_MARKER_BYTES ? tensor->bytes : 0;
+    const size_t size = tensor->bytes;
+    if (size > LARGEST_MARKER_BYTES)
+        return FP8_FAIL(
+            arena->error,
+            "the layer's marker is over the limit of %d bytes; start from the original model",
+            LARGEST_MARKER_BYTES);
     cJSON *json = NULL;
     const bool ok = module && (!size || read(text, tensor, arena->error)) &&
                     fp8_json_parse(&json, text, size, "the layer's marker", arena->error) &&

@@ -111,6 +111,21 @@ static bool check_format(const cJSON *section, Fp8Error *error) {
                     format);
 }
 
+// Each weight is held against all of these, and a config may have a group for each layer.
+static bool declare(Fp8Config *config, Fp8Arena *arena, Fp8Declared declared) {
+    enum { MOST_DECLARED = 256 };
+    for (size_t i = 0; i < config->declared.count; i++)
+        if (config->declared.items[i].bits == declared.bits &&
+            fp8_block_equal(config->declared.items[i].block, declared.block))
+            return true;
+    if (config->declared.count == MOST_DECLARED)
+        return FP8_FAIL(arena->error,
+                        "its config_groups are over the limit of %d different widths and block "
+                        "shapes; remove those that no weight has",
+                        MOST_DECLARED);
+    return FP8_APPEND(arena, config->declared, declared);
+}
+
 static bool read_config(Fp8Config *config, Fp8Arena *arena) {
     FP8_JSON_EACH (group, fp8_json_get(config->quantization, "config_groups")) {
         const cJSON *weights = fp8_json_get(group, "weights");
@@ -131,7 +146,7 @@ static bool read_config(Fp8Config *config, Fp8Arena *arena) {
             block = (Fp8Block){1, size};
         if (!fp8_json_size(&size, fp8_json_get(weights, "num_bits")))
             size = 8;
-        if (!FP8_APPEND(arena, config->declared, (Fp8Declared){block, (uint32_t)size}))
+        if (!declare(config, arena, (Fp8Declared){block, (uint32_t)size}))
             return false;
     }
     return check_format(config->quantization, arena->error);

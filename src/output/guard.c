@@ -140,7 +140,9 @@ static bool check_name(const char *path, Fp8Arena *arena, const Fp8OutputOptions
     if (strlen(fp8_base_name(longest)) > NAME_MAX ||
         (lstat(path, &status) != 0 && errno == ENAMETOOLONG))
         return FP8_FAIL(arena->error,
-                        "the name is too long, with that of its report; choose a shorter -o");
+                        "the name is too long, with that of its report: the limit is %d bytes, and "
+                        "%d for a path; choose a shorter -o",
+                        NAME_MAX, PATH_MAX - 1);
     return !options->has_report || !fp8_is_folder(longest) ||
            FP8_FAIL(arena->error, "its report's name is taken by a folder; use --report");
 }

@@ -6,6 +6,8 @@ import json
 import os
 import struct
 import zipfile
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,7 +15,8 @@ import pytest
 from tests.cli.robustness.scene import WEIGHT, shard
 from tests.support.model_folder import INDEX, fingerprint
 from tests.support.safetensors_file import frame_header, header_for
-from tests.support.tool import FAILED, assert_mentions
+from tests.support.tensor import Tensor
+from tests.support.tool import FAILED, MISUSE, assert_mentions
 
 JSON_BYTES, NUMPY_HEADER_BYTES, NESTING, RANK = 100_000_000, 65_536, 64, 12
 TENSORS, FOLDER_DEPTH = 1_000_000, 16
@@ -157,3 +160,44 @@ def test_an_archive_cannot_name_a_path_outside_its_folder(tool, name):
     for source in "in/arrays.npz", "in/named.safetensors":
         assert_mentions(tool.refuse("convert", source, "-o", "out.npz", "--no-report"), name)
     assert fingerprint(tool.cwd) == before
+
+
+@pytest.mark.parametrize(
+    ("option", "limit"),
+    [
+        ("--threads=1025", 1024),
+        ("--device=cuda:" + ",".join(map(str, range(17))), "limit of 16"),
+        ("--shape=" + "x".join("1" * (RANK + 1)), RANK),
+        (f"--select={2**53}", "2^53"),
+    ],
+    ids=["threads", "gpus", "shape", "select"],
+)
+def test_limits_of_options(tool, option, limit):
+    assert_mentions(tool.refuse("dequantize", "input", option, status=MISUSE), limit)
+
+
+def test_long_names(tool):
+    source = tool.write({"w" * 65_532: Tensor.of("F32", [1])})
+    assert_mentions(tool.refuse("convert", source, "-o", "out.npz", status=MISUSE), 65_535)
+    tool.run("convert", tool.write({"w" * 65_531: Tensor.of("F32", [1])}), "-o", "out.npz")
+    assert_mentions(tool.refuse("convert", source, "-o", "o" * 250), 255)
+    assert_mentions(tool.refuse("inspect", "i" * 256), 255)
+
+
+def test_size_of_a_comfyui_marker(tool):
+    marker = Tensor("U8", np.frombuffer(b"{}".ljust(4097), np.uint8))
+    assert_mentions(tool.refuse("dequantize", tool.write({"fc.comfy_quant": marker})), 4096)
+
+
+def test_kinds_of_config_groups(tool, scene):
+    groups = {f"g{n}": {"weights": {"group_size": n + 1}} for n in range(257)}
+    config = {"quant_method": "compressed-tensors", "config_groups": groups}
+    (scene.source / "config.json").write_text(json.dumps({"quantization_config": config}))
+    assert_mentions(tool.refuse(*scene.arguments), "limit of 256")
+
+
+def test_a_limit_on_the_size_of_files(tool):
+    source = tool.write({"w": Tensor.of("F32", np.ones(5000))})
+    limited = replace(tool, executable=Path("prlimit"))
+    words = "convert", source, "-o", "out.safetensors"
+    assert_mentions(limited.refuse("--fsize=12345", tool.executable, *words), "12345 bytes")
