@@ -2,8 +2,9 @@ error_library = static_library('error', 'base/error.c', include_directories: inc
 subdir('backend')
 
 sources = files(
-  'base/arena.c', 'base/host_state.c', 'base/json.c', 'base/json_edit.c', 'base/json_writer.c',
-  'base/names.c', 'base/parallel.c', 'base/system.c', 'base/text.c',
+  'base/arena.c', 'base/automaton.c', 'base/host_state.c', 'base/json.c', 'base/json_edit.c',
+  'base/json_writer.c', 'base/names.c', 'base/parallel.c', 'base/regex.c', 'base/system.c',
+  'base/text.c',
   'core/dtype.c', 'core/engine.c', 'core/findings.c', 'core/recipe.c', 'core/tensor.c',
   'core/weight.c',
   'io/deflater.c', 'io/descriptor.c', 'io/digest.c', 'io/files.c', 'io/inflater.c', 'io/mapping.c',
@@ -20,7 +21,7 @@ sources = files(
   'layout/quanto.c', 'layout/torchao.c', 'container/neighbours.c',
   'arch/architecture.c', 'arch/audit.c', 'arch/catalog.c', 'arch/diffusion.c', 'arch/fusion.c',
   'arch/claims.c', 'arch/diffusion_limits.c', 'arch/mistral.c', 'arch/statement_audit.c',
-  'arch/groups.c', 'arch/ignore_list.c', 'arch/module_names.c', 'arch/roles.c',
+  'arch/groups.c', 'arch/ignore_list.c', 'arch/module_list.c', 'arch/module_names.c', 'arch/roles.c',
   'arch/stacks.c', 'arch/verdict.c',
   'plan/advice.c', 'plan/compare.c', 'plan/decide.c', 'plan/decision.c', 'plan/describe.c',
   'plan/documents.c', 'plan/emit.c', 'plan/engine_advice.c', 'plan/input.c', 'plan/passes.c',

@@ -1,105 +1,30 @@
 #include "arch/audit.h"
 
-#include <regex.h>
-
 #include "arch/claims.h"
 #include "arch/fusion.h"
+#include "arch/module_list.h"
 #include "arch/roles.h"
 #include "layout/sdnq.h"
-
-enum { LONGEST_PATTERN = 256 };
-
-// A config's list of modules: exact names, and "re:" patterns anchored at the start.
-typedef struct {
-    Fp8Names exact;
-    Fp8Strings fragments; // the fp8 layout's loaders also match parts of names
-    FP8_LIST(regex_t *) patterns;
-    bool has_unread_pattern; // so no name can be called unmatched
-} ModuleList;
-
-// Python's syntax is close enough to POSIX's, short of repeat counts, classes and lookaheads.
-// Stacked repeats are passed over too, since they can take regcomp forever.
-static bool add_pattern(ModuleList *list, Fp8Arena *arena, const char *pattern) {
-    size_t repeats = 0;
-    for (const char *at = pattern; *at; at++)
-        repeats += *at == '+' || *at == '*' || *at == '?';
-    bool readable = strlen(pattern) < LONGEST_PATTERN && repeats <= 8 && !strchr(pattern, '{') &&
-                    !strstr(pattern, "(?");
-    Fp8Text text = {0};
-    fp8_text_add(&text, "^(");
-    for (const char *at = pattern; readable && *at; at++) {
-        const bool digit = at[0] == '\\' && at[1] == 'd';
-        const size_t length = at[0] == '\\' && at[1] ? 2 : 1;
-        readable = digit || length == 1 || strchr(".-_[]()$^*+?|\\", at[1]);
-        fp8_text_append(&text, digit ? "[0-9]" : at, digit ? strlen("[0-9]") : length);
-        at += length - 1;
-    }
-    fp8_text_add(&text, ")");
-    const char *posix = fp8_text_finish(&text, arena);
-    regex_t *compiled = FP8_NEW(arena, regex_t, 1);
-    if (!posix || !compiled || !FP8_APPEND(arena, list->patterns, compiled))
-        return false;
-    if (!readable || regcomp(compiled, posix, REG_EXTENDED | REG_NOSUB) != 0) {
-        list->patterns.count--;
-        list->has_unread_pattern = true;
-    }
-    return true;
-}
-
-static bool add_entries(ModuleList *list, Fp8Arena *arena, const cJSON *entries, bool fragments) {
-    FP8_JSON_EACH (entry, entries) {
-        const char *text = cJSON_GetStringValue(entry);
-        if (!text)
-            continue;
-        if (!(fp8_starts_with(text, "re:") ? add_pattern(list, arena, text + strlen("re:"))
-                                           : fp8_names_put(&list->exact, arena, text, text)) ||
-            (fragments && !FP8_APPEND(arena, list->fragments, text)))
-            return false;
-    }
-    return true;
-}
-
-static bool surely_lists(const ModuleList *list, const char *module) {
-    bool found = fp8_names_get(&list->exact, module);
-    for (size_t i = 0; !found && i < list->patterns.count; i++)
-        found = regexec(list->patterns.items[i], module, 0, NULL, 0) == 0;
-    return found;
-}
-
-static bool may_list(const ModuleList *list, const char *module) {
-    bool found = list->has_unread_pattern || surely_lists(list, module);
-    for (size_t i = 0; !found && i < list->fragments.count; i++)
-        found = strstr(module, list->fragments.items[i]) ||
-                fp8_matches_any(module, list->fragments.items[i]) ||
-                strpbrk(list->fragments.items[i], "\\$?[") ||
-                fp8_starts_with(list->fragments.items[i], ".*");
-    return found;
-}
-
-static void free_list(const ModuleList *list) {
-    for (size_t i = 0; i < list->patterns.count; i++)
-        regfree(list->patterns.items[i]);
-}
 
 typedef struct {
     Fp8Findings *findings;
     Fp8Arena *arena;
     const Fp8Architecture *architecture;
     Fp8Engines engines;
-    ModuleList ignored, targets;
+    Fp8ModuleList ignored, targets;
 } Auditor;
 
 // Experts are looked up by their module, or by their first projection.
-static bool may_list_name(const ModuleList *list, const char *name) {
+static bool may_list_name(Fp8ModuleList *list, const char *name) {
     return fp8_ends_with(name, ".")
-               ? may_list(list, fp8_label("%.*s", (int)strlen(name) - 1, name).text) ||
-                     may_list(list, fp8_label("%s0.gate_proj", name).text)
-               : may_list(list, name);
+               ? fp8_may_list(list, fp8_label("%.*s", (int)strlen(name) - 1, name).text) ||
+                     fp8_may_list(list, fp8_label("%s0.gate_proj", name).text)
+               : fp8_may_list(list, name);
 }
 
 // Sets `listed` if the list has any engine's name for a wide weight, and notes each of the named
 // engines that will not find its own.
-static bool check_other_names(bool *listed, const Auditor *self, const Fp8Weight *weight) {
+static bool check_other_names(bool *listed, Auditor *self, const Fp8Weight *weight) {
     for (Fp8Engine engine = 0; engine < FP8_ENGINE_COUNT; engine++) {
         Fp8Strings names = {0};
         bool found = false;
@@ -119,7 +44,7 @@ static bool check_other_names(bool *listed, const Auditor *self, const Fp8Weight
     return true;
 }
 
-static bool check_unstored(const Auditor *self) {
+static bool check_unstored(Auditor *self) {
     const Fp8Contents *contents = self->architecture->contents;
     const bool is_tied =
         !cJSON_IsFalse(fp8_json_get(contents->checkpoint->config.json, "tie_word_embeddings"));
@@ -130,7 +55,7 @@ static bool check_unstored(const Auditor *self) {
         // Each class of the model has a head of its own, and one of them is this checkpoint's.
         bool found = !names.count;
         for (size_t i = 0; i < names.count; i++)
-            found |= may_list(&self->ignored, names.items[i]) ||
+            found |= fp8_may_list(&self->ignored, names.items[i]) ||
                      fp8_names_get_joined(&contents->checkpoint->tensors, names.items[i],
                                           strlen(names.items[i]), ".weight_scale");
         if (!found &&
@@ -150,16 +75,18 @@ static bool may_be_quantized(const Fp8Contents *contents, const Fp8Weight *weigh
            !strstr(weight->name, ".indexer.weights_proj.");
 }
 
-static bool check_modules(const Auditor *self, const ModuleList *targets) {
+static bool check_modules(Auditor *self, Fp8ModuleList *targets) {
     Fp8Findings *findings = self->findings;
     Fp8Arena *arena = self->arena;
     const Fp8Contents *contents = self->architecture->contents;
-    const ModuleList *ignored = &self->ignored;
+    Fp8ModuleList *ignored = &self->ignored;
     const bool targets_all = !targets || fp8_names_get(&targets->exact, "Linear");
     for (size_t i = 0; i < contents->weights.count; i++) {
         const Fp8Weight *weight = contents->weights.items[i];
         const bool is_wide = fp8_dtype_is_wide(weight->codes.tensor->dtype);
         bool listed = false;
+        if (!fp8_keep_going(arena->cancel, arena->error))
+            return false;
         if (is_wide && targets_all && weight->shape.rank >= 2 &&
             may_be_quantized(contents, weight) && !check_other_names(&listed, self, weight))
             return false;
@@ -169,16 +96,16 @@ static bool check_modules(const Auditor *self, const ModuleList *targets) {
         if (!module)
             return false;
         const char *fault = NULL;
-        if (weight->layout && surely_lists(ignored, module))
+        if (weight->layout && fp8_surely_lists(ignored, module))
             fault = "it is quantized, but the config's ignore list names it; take it off that list";
-        if (weight->layout && !targets_all && !may_list(targets, module) &&
+        if (weight->layout && !targets_all && !fp8_may_list(targets, module) &&
             !fp8_names_get(&targets->exact, "Embedding"))
             fault = "it is quantized, but none of the config's targets matches it; add it to them";
         // The fp8 layout's loaders pass over the head by themselves.
         const bool is_head = targets && fp8_equal(module, "lm_head");
         if (is_wide && !listed &&
             (is_head || fp8_layer_kind(contents, weight) == FP8_LAYER_LINEAR) &&
-            !may_list(ignored, module) && (targets_all || surely_lists(targets, module)))
+            !fp8_may_list(ignored, module) && (targets_all || fp8_surely_lists(targets, module)))
             fault = "it is wide, but the config's ignore list lacks it, so loaders will expect a "
                     "scale; add it to that list";
         if (fault && !fp8_findings_add(findings, arena, FP8_FAULT, fp8_weight_path(weight),
@@ -188,14 +115,19 @@ static bool check_modules(const Auditor *self, const ModuleList *targets) {
     return true;
 }
 
-static bool check_sdnq_list(const Auditor *self) {
+static bool check_sdnq_list(Auditor *self) {
     const Fp8Contents *contents = self->architecture->contents;
+    if (!fp8_module_list_add(&self->ignored, self->arena,
+                             fp8_json_get(contents->config.quantization, FP8_SDNQ_WIDE_LIST),
+                             FP8_ENTRIES_SDNQ))
+        return false;
     for (size_t i = 0; i < contents->weights.count; i++) {
         const Fp8Weight *weight = contents->weights.items[i];
         if (weight->shape.rank != 2 ||
             (!weight->layout &&
              fp8_layer_role(fp8_layer_kind(contents, weight)) != FP8_ROLE_LINEAR) ||
-            fp8_sdnq_lists_wide(&contents->config, weight->name) == !weight->layout)
+            (weight->layout ? !fp8_surely_lists(&self->ignored, weight->name)
+                            : fp8_may_list(&self->ignored, weight->name)))
             continue;
         if (!fp8_findings_add(self->findings, self->arena, FP8_FAULT, fp8_weight_path(weight),
                               weight->name, "it is %s",
@@ -222,16 +154,18 @@ static bool check_ignore_list(Auditor *self) {
     if (fp8_json_get(json, "quantized_layers"))
         return true; // ModelOpt's mixed precision lists what is quantized instead
     bool ok =
-        add_entries(&self->ignored, arena, fp8_json_get(json, "ignore"), !by_targets) &&
-        add_entries(&self->ignored, arena, fp8_json_get(json, "exclude_modules"), true) &&
-        add_entries(&self->ignored, arena, fp8_json_get(json, "modules_to_not_convert"), true) &&
-        add_entries(&self->ignored, arena, fp8_json_get(json, "ignored_layers"), true);
+        fp8_module_list_add(&self->ignored, arena, fp8_json_get(json, "ignore"),
+                            by_targets ? FP8_ENTRIES_WHOLE : FP8_ENTRIES_FRAGMENTS) &&
+        fp8_module_list_add(&self->ignored, arena, fp8_json_get(json, "exclude_modules"),
+                            FP8_ENTRIES_FRAGMENTS) &&
+        fp8_module_list_add(&self->ignored, arena, fp8_json_get(json, "modules_to_not_convert"),
+                            FP8_ENTRIES_FRAGMENTS) &&
+        fp8_module_list_add(&self->ignored, arena, fp8_json_get(json, "ignored_layers"),
+                            FP8_ENTRIES_FRAGMENTS);
     FP8_JSON_EACH (group, fp8_json_get(json, "config_groups"))
-        ok = ok && add_entries(&self->targets, arena, fp8_json_get(group, "targets"), false);
-    ok = ok && check_modules(self, by_targets ? &self->targets : NULL) && check_unstored(self);
-    free_list(&self->ignored);
-    free_list(&self->targets);
-    return ok;
+        ok = ok && fp8_module_list_add(&self->targets, arena, fp8_json_get(group, "targets"),
+                                       FP8_ENTRIES_WHOLE);
+    return ok && check_modules(self, by_targets ? &self->targets : NULL) && check_unstored(self);
 }
 
 static bool has_groups(const Fp8Config *config) {
@@ -253,27 +187,33 @@ static const char *activation_scale_wanted(const Fp8Config *config) {
     return cJSON_IsFalse(fp8_json_get(activations, "dynamic")) ? ".input_scale" : NULL;
 }
 
+// What a config says about the names of tensors.
+typedef struct {
+    const Fp8Layout *layout;
+    const char *format;
+    bool has_blocks, has_fp4_experts;
+} Spelling;
+
 // Each method's loaders know one spelling, and pass over any other.
-static bool is_misspelt(const Fp8Config *config, const Fp8Weight *weight) {
-    const Fp8Layout *layout = config->layout;
+static bool is_misspelt(const Spelling *spelling, const Fp8Weight *weight) {
+    const Fp8Layout *layout = spelling->layout;
     const char *scales = weight->scales.tensor->name;
     // Loaders of blocks take either of DeepSeek's names, and the usual one only for FP4 experts.
     if (!layout || !layout->checks_suffixes)
-        return cJSON_IsArray(fp8_json_get(config->quantization, "weight_block_size")) &&
-               !(weight->codes.format == FP8_E2M1 &&
-                 fp8_claims_fp4_experts(config->quantization)) &&
+        return spelling->has_blocks &&
+               !(weight->codes.format == FP8_E2M1 && spelling->has_fp4_experts) &&
                fp8_ends_with(scales, fp8_compressed_tensors.scale_suffix);
     const bool wants_packed = fp8_weight_dtype(weight)->bits < 8 && *layout->packed_suffix;
     return !fp8_ends_with(scales, layout->scale_suffix) ||
            wants_packed != fp8_ends_with(weight->codes.tensor->name, FP8_PACKED_SUFFIX);
 }
 
-static const char *spelling_fault(const Fp8Config *config, const Fp8Weight *weight) {
-    const char *format = fp8_json_get_string(config->quantization, "format");
-    if (has_groups(config) && fp8_matches_any(format, "*-quantized") &&
+static const char *spelling_fault(const Spelling *spelling, const Fp8Weight *weight) {
+    const char *format = spelling->format;
+    if (fp8_matches_any(format, "*-quantized") &&
         (fp8_weight_dtype(weight)->bits < 8) != !!strstr(format, "pack"))
         return "its width is not that of the config's format";
-    return is_misspelt(config, weight)
+    return is_misspelt(spelling, weight)
                ? "its tensors are not named as the config's method names them, so loaders will "
                  "miss its scale"
                : NULL;
@@ -281,13 +221,19 @@ static const char *spelling_fault(const Fp8Config *config, const Fp8Weight *weig
 
 static bool check_spellings(Fp8Findings *findings, Fp8Arena *arena, const Fp8Contents *contents) {
     const Fp8Names *tensors = &contents->checkpoint->tensors;
-    const char *wanted = activation_scale_wanted(&contents->config);
+    const Fp8Config *config = &contents->config;
+    const char *wanted = activation_scale_wanted(config);
+    const Spelling spelling = {
+        config->layout,
+        has_groups(config) ? fp8_json_get_string(config->quantization, "format") : "",
+        cJSON_IsArray(fp8_json_get(config->quantization, "weight_block_size")),
+        fp8_claims_fp4_experts(config->quantization)};
     for (size_t i = 0; i < contents->weights.count; i++) {
         const Fp8Weight *weight = contents->weights.items[i];
         const size_t module = fp8_module_length(weight->name);
         if (!weight->scales.tensor || weight->obscured)
             continue;
-        const char *fault = spelling_fault(&contents->config, weight);
+        const char *fault = spelling_fault(&spelling, weight);
         if (!fault && wanted && module < strlen(weight->name) &&
             !fp8_names_get_joined(tensors, weight->name, module, wanted) &&
             !fp8_names_get_joined(tensors, weight->name, module, ".activation_scale"))
@@ -307,13 +253,15 @@ static bool check_partners(Fp8Findings *findings, Fp8Arena *arena,
     Fp8Names firsts = {0};
     for (size_t i = 0; i < contents->weights.count; i++) {
         const Fp8Weight *weight = contents->weights.items[i];
-        if (weight->shape.rank < 2 || weight->obscured || !fp8_ends_with(weight->name, ".weight"))
+        if (weight->shape.rank < 2 || weight->obscured || !fp8_ends_with(weight->name, ".weight") ||
+            !fp8_may_be_fused(weight))
             continue;
         const Fp8Weight *first = fp8_fusion_join(
             &firsts, arena, fp8_uniform_key(&architecture->fused_sets, weight->name), weight);
         if (!first)
             return false;
-        if ((weight->layout || first->layout) &&
+        // Loaders cast a weight that has no scale, whatever its type.
+        if ((weight->scales.tensor || first->scales.tensor) &&
             fp8_weight_dtype(weight) != fp8_weight_dtype(first) &&
             !fp8_findings_add(findings, arena, FP8_FAULT, fp8_weight_path(weight), weight->name,
                               "it is %s and its fused partner %s is %s; engines need both alike, "
@@ -342,7 +290,12 @@ bool fp8_audit(Fp8Findings *findings, Fp8Arena *arena, const Fp8Architecture *ar
                           "it has no quantization_config, so loaders will ignore the weights' "
                           "scales; restore it, or run fp8conv dequantize"))
         return false;
-    return check_ignore_list(&(Auditor){findings, arena, architecture, .engines = engines}) &&
+    Auditor self = {findings, arena, architecture, .engines = engines};
+    return check_ignore_list(&self) &&
+           (!(self.ignored.has_unread || self.targets.has_unread) ||
+            fp8_findings_add(findings, arena, FP8_NOTE, config->path, NULL,
+                             "its lists of modules have patterns that are broken or too intricate "
+                             "to follow, so they are checked only in part")) &&
            check_spellings(findings, arena, contents) &&
            (!contents->fuses_layers || check_partners(findings, arena, architecture));
 }

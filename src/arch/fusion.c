@@ -1,6 +1,7 @@
 #include "arch/fusion.h"
 
 #include "base/checked.h"
+#include "layout/layout.h"
 
 static const char *const fused[] = {
     "q_proj k_proj v_proj",
@@ -18,6 +19,11 @@ static const char *const fused[] = {
 size_t fp8_experts_length(const char *name) {
     const char *at = strstr(name, ".experts.");
     return at ? (size_t)(at - name) + strlen(".experts") : 0;
+}
+
+bool fp8_may_be_fused(const Fp8Weight *weight) {
+    const Fp8Layout *layout = weight->layout ? fp8_layout_named(weight->layout) : NULL;
+    return !layout || layout->engines & FP8_SERVING_ENGINES;
 }
 
 bool fp8_fused_sets_start(Fp8Strings *sets, Fp8Arena *arena) {

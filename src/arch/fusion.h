@@ -6,6 +6,9 @@
 // The length of a name up to the end of ".experts", for a routed expert; else 0.
 size_t fp8_experts_length(const char *name);
 
+// False for a weight in a layout that no engine loads which fuses layers, such as our own.
+bool fp8_may_be_fused(const Fp8Weight *weight);
+
 // Each set is the last parts of its modules' names, separated by spaces. These start a list with
 // the sets that hold for any model, and add one to it, joining those that overlap.
 bool fp8_fused_sets_start(Fp8Strings *sets, Fp8Arena *arena);

@@ -29,6 +29,8 @@ void *fp8_arena_alloc(Fp8Arena *arena, size_t count, size_t size) {
         arena->free_bytes -= rounded;
         return arena->blocks->bytes + arena->free_bytes;
     }
+    if (arena->cancel && arena->cancel->requested && !fp8_keep_going(arena->cancel, arena->error))
+        return NULL;
     const bool shared = rounded <= BLOCK_BYTES / 4;
     Block *block = calloc(1, sizeof(Block) + (shared ? BLOCK_BYTES : bytes));
     if (!block) {

@@ -4,12 +4,15 @@
 
 #include <stddef.h>
 
-#include "base/error.h"
+#include "base/system.h"
 
 typedef struct {
     struct Fp8ArenaBlock *blocks;
     size_t free_bytes;
     Fp8Error *error;
+    // If set, growing fails too once a stop is requested. That makes every pass over the tensors
+    // stop promptly, so it must be NULL for work that has to be finished, such as cleaning up.
+    const Fp8Cancel *cancel;
 } Fp8Arena;
 
 void *fp8_arena_alloc(Fp8Arena *arena, size_t count, size_t size);     // zeroed

@@ -22,7 +22,7 @@ static bool claim(Claims *claims, Fp8Arena *arena, const char *path, const char 
 // An input that cannot be opened fails when its turn comes.
 static bool look_into(Claims *claims, const Fp8Invocation *invocation, const char *path) {
     Fp8Arena *arena = invocation->report->arena;
-    Fp8Arena scratch = {.error = arena->error};
+    Fp8Arena scratch = {.error = arena->error, .cancel = invocation->runner.cancel};
     const Fp8ReadOptions options = fp8_invocation_read_options(invocation, FP8_NEED_HEADERS);
     Fp8Input input;
     const bool opened = fp8_input_open(&input, &scratch, path, &options);

@@ -168,7 +168,9 @@ static bool execute(Conversion *self) {
 bool fp8_invocation_convert(Fp8Invocation *invocation, Fp8InputReport *entry) {
     Fp8Error *error = invocation->report->arena->error;
     Conversion self = {.invocation = invocation, .entry = entry, .arena = {.error = error}};
-    const bool ok = open_input(&self) && make_plan(&self) && execute(&self);
+    const bool is_planned = open_input(&self) && make_plan(&self);
+    self.arena.cancel = NULL; // publishing and cleaning up must not stop halfway
+    const bool ok = is_planned && execute(&self);
     invocation->output_refused |= !ok && error->kind == FP8_ERROR_OUTPUT_TAKEN;
     // Only what is not the input's own fault can go better next time.
     const bool may_resume =

@@ -43,6 +43,7 @@ bool fp8_invocation_has_opened(const Fp8Invocation *invocation, const char *path
 
 bool fp8_invocation_open_input(Fp8Input *input, Fp8Invocation *invocation, Fp8InputReport *entry,
                                Fp8Arena *arena, const Fp8ReadOptions *options) {
+    arena->cancel = options->cancel;
     const bool opened = fp8_input_open(input, arena, entry->input, options);
     if (opened)
         fp8_patterns_mark(&invocation->settings->request, input);

@@ -5,6 +5,7 @@
 #include "base/host_state.h"
 #include "command/options.h"
 #include "command/report_files.h"
+#include "plan/patterns.h"
 #include "report/display.h"
 
 enum { FINDINGS_SHOWN = 20 };
@@ -83,7 +84,8 @@ static bool start(Fp8Job *job) {
     Fp8PoolOptions pool = settings->pool;
     if (!fp8_command_writes(command) || !fp8_settings_read_data(settings))
         pool.device = FP8_DEVICE_AUTO;
-    if (!fp8_pool_open(&job->invocation.runner.pool, &pool, &job->error) ||
+    if (!fp8_patterns_index(&settings->request, &job->arena) ||
+        !fp8_pool_open(&job->invocation.runner.pool, &pool, &job->error) ||
         (fp8_command_writes(command) && settings->inputs.count > 1 &&
          !fp8_invocation_check_batch(&job->invocation)))
         return false;

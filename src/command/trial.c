@@ -45,7 +45,8 @@ bool fp8_trial_formats(const Fp8Invocation *invocation, const Fp8Input *input,
         if (recipe->scheme == own->choices.target.recipe.scheme &&
             fp8_block_equal(recipe->block, own->choices.target.recipe.block))
             continue;
-        Fp8Arena trial = {.error = invocation->report->arena->error};
+        Fp8Arena trial = {.error = invocation->report->arena->error,
+                          .cancel = invocation->runner.cancel};
         Fp8Plan plan;
         Fp8Results results;
         // A format that this model's shapes rule out has no row.

@@ -4,8 +4,6 @@
 #include "base/checked.h"
 #include "layout/config.h"
 
-#define WIDE_LIST "modules_to_not_convert"
-
 static void write_config(Fp8JsonWriter *json, const Fp8ConfigGroups *groups,
                          const Fp8Strings *ignored) {
     const bool is_e5m2 = groups->items[0].weights.items[0]->recipe->scheme->element == FP8_E5M2;
@@ -17,7 +15,7 @@ static void write_config(Fp8JsonWriter *json, const Fp8ConfigGroups *groups,
     fp8_json_bool(json, "add_skip_keys", false);
     fp8_json_count(json, "minimum_allowed_numel", 0);
     fp8_json_count(json, "minimum_allowed_channel_size", 0);
-    fp8_json_open(json, WIDE_LIST, '[');
+    fp8_json_open(json, FP8_SDNQ_WIDE_LIST, '[');
     for (size_t i = 0; i < ignored->count; i++) {
         Fp8Text name = {0};
         fp8_text_print(&name, "%s.weight", ignored->items[i]);
@@ -58,28 +56,6 @@ static bool read_config(Fp8Config *config, Fp8Arena *arena) {
                         "the weights are quantized with \"sdnq\" and a %s" FP8_CANNOT_UNDO,
                         obstacle);
     return FP8_APPEND(arena, config->declared, (Fp8Declared){FP8_PER_ROW, 8});
-}
-
-static bool has_part(const char *name, const char *part) {
-    const size_t length = strlen(part);
-    for (const char *at = name; length && (at = strstr(at, part)); at++)
-        if ((at == name || at[-1] == '.') && (!at[length] || at[length] == '.'))
-            return true;
-    return false;
-}
-
-// An entry is the start of a name after a dot, a whole name, one part of it, or a glob on its
-// start.
-bool fp8_sdnq_lists_wide(const Fp8Config *config, const char *name) {
-    FP8_JSON_EACH (item, fp8_json_get(config->quantization, WIDE_LIST)) {
-        const char *entry = cJSON_IsString(item) ? item->valuestring : "";
-        if (*entry == '.'        ? fp8_starts_with(name, entry + 1)
-            : strchr(entry, '*') ? fp8_matches_any(name, fp8_label("%s*", entry).text)
-            : strchr(entry, '.') ? fp8_equal(name, entry)
-                                 : has_part(name, entry))
-            return true;
-    }
-    return false;
 }
 
 const Fp8Layout fp8_sdnq = {

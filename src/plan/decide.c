@@ -210,7 +210,8 @@ static bool decide_in(Decider *self, Fp8Target target) {
                 target.layout, &target.recipe,
                 fp8_experts_in(&self->descriptions->architectures[i], target.experts));
         for (size_t k = 0; k < own.count; k++)
-            if (!decide_alone(self, &own.items[k], &self->descriptions->items[first++]))
+            if (!fp8_keep_going(self->arena->cancel, self->arena->error) ||
+                !decide_alone(self, &own.items[k], &self->descriptions->items[first++]))
                 return false;
         if (!decide_together(self, &own, i))
             return false;

@@ -8,6 +8,9 @@ typedef struct {
     bool included, excluded, dropped;
 } Fp8Selection;
 
+// Once all patterns are known, and before the functions below.
+bool fp8_patterns_index(Fp8Request *request, Fp8Arena *arena);
+
 Fp8Selection fp8_patterns_select(const Fp8Request *request, const Fp8Weight *weight);
 
 // Marks the patterns that match any of its weights.

@@ -1,6 +1,7 @@
 // What the user asked for, as far as it decides the output's bytes.
 #pragma once
 
+#include "base/automaton.h"
 #include "container/container.h"
 #include "core/engine.h"
 #include "core/recipe.h"
@@ -49,6 +50,8 @@ typedef struct {
     const Fp8Dtype *to;  // may be NULL
     bool overflows_to_nonfinite, saturates_nonfinite;
     FP8_LIST(Fp8Pattern) patterns;
+    Fp8Automaton *pattern_index; // these two are set by fp8_patterns_index
+    bool has_only;
     Fp8IndexRanges selected; // along dimension 0
     Fp8SwigluRequest swiglu;
 

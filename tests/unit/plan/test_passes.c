@@ -2,6 +2,7 @@
 #include "base/checked.h"
 #include "exec/execute.h"
 #include "plan/emit.h"
+#include "plan/patterns.h"
 #include "plan/place.h"
 #include "plan/target.h"
 #include "unit.h"
@@ -124,6 +125,7 @@ TEST(decide_gives_each_weight_a_recipe_or_a_reason) {
     describe(&llama, "e4m3", NULL);
     assert_true(FP8_APPEND(&llama.arena, llama.request.patterns,
                            (Fp8Pattern){FP8_EXCLUDE, "*.0.mlp.up_proj.*", false}));
+    assert_true(fp8_patterns_index(&llama.request, &llama.arena));
     const Fp8Decision *decisions = decide(&llama);
     for (size_t i = 0; i < WEIGHTS; i++) {
         const Fp8Reason reason = is_named(&llama, i, "*.0.mlp.up_*")     ? FP8_REASON_EXCLUDED
