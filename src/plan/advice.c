@@ -1,5 +1,7 @@
 #include "plan/advice.h"
 
+#include "arch/fusion.h"
+
 static bool note(Fp8Plan *plan, const Fp8Planning *self, const char *message) {
     const Fp8File *file = fp8_input_file(self->input);
     return fp8_findings_add(&plan->choices.notes, self->arena, FP8_NOTE,
@@ -60,6 +62,55 @@ static bool check_plain_casts(Fp8Plan *plan, const Fp8Planning *self) {
                               .text);
 }
 
+// Of layers that engines fuse, --exclude may have kept only some quantized.
+static bool check_partners(Fp8Plan *plan, const Fp8Planning *self) {
+    Fp8Strings sets = {0};
+    Fp8Names *firsts = FP8_NEW(self->arena, Fp8Names, self->input->model.checkpoints.count);
+    if (!firsts || !fp8_fused_sets_start(&sets, self->arena))
+        return false;
+    for (size_t i = 0; i < plan->choices.decisions.count; i++) {
+        const Fp8Decision *decision = &plan->choices.decisions.items[i];
+        if (!decision->weight->scales.tensor || decision->action == FP8_DROPPED ||
+            !self->input->contents[decision->checkpoint].fuses_layers ||
+            !fp8_may_be_fused(decision->weight))
+            continue;
+        const Fp8Decision *first =
+            fp8_fusion_join(&firsts[decision->checkpoint], self->arena,
+                            fp8_uniform_key(&sets, decision->name), decision);
+        if (!first || first->action != decision->action)
+            return first && fp8_findings_add(
+                                &plan->choices.notes, self->arena, FP8_NOTE, NULL, decision->name,
+                                "either it or its fused partner %s stays quantized, and vLLM "
+                                "refuses such a mixture; --exclude both, or neither",
+                                first->name);
+    }
+    return true;
+}
+
+// Beside weights with scales, such a tensor could not be told from one that has lost its own.
+// Only ComfyUI's files say which layers have scales.
+static bool check_convert(const Fp8Plan *plan, const Fp8Planning *self) {
+    const Fp8Decisions *decisions = &plan->choices.decisions;
+    bool *has_scales = FP8_NEW(self->arena, bool, self->input->model.checkpoints.count);
+    for (size_t i = 0; has_scales && i < decisions->count; i++) {
+        const Fp8Decision *decision = &decisions->items[i];
+        has_scales[decision->checkpoint] |= decision->action == FP8_COPIED &&
+                                            decision->weight->scales.tensor &&
+                                            !fp8_starts_with(decision->weight->layout, "comfy");
+    }
+    for (size_t i = 0; has_scales && i < decisions->count; i++) {
+        const Fp8Decision *decision = &decisions->items[i];
+        if (has_scales[decision->checkpoint] && decision->action == FP8_CONVERTED &&
+            fp8_dtype_is_fp8(decision->dtype) && decision->shape.rank >= 2 &&
+            decision->weight->codes.tensor->bytes)
+            return FP8_FAIL(self->arena->error,
+                            "in a quantized model a plain cast would pass for a weight that has "
+                            "lost its scale; use fp8conv quantize --include") ||
+                   FP8_LOCATE_WEIGHT(self->arena->error, decision->weight);
+    }
+    return has_scales;
+}
+
 static bool check_dequantize(Fp8Plan *plan, const Fp8Planning *self, size_t changed) {
     bool remaining = false;
     for (size_t i = 0; i < self->input->model.checkpoints.count; i++)
@@ -70,10 +121,11 @@ static bool check_dequantize(Fp8Plan *plan, const Fp8Planning *self, size_t chan
                    "--select has no quantized tensor to work on; name wide ones with --include") ||
                FP8_LOCATE(self->arena->error, self->input->model.path, NULL);
     return (changed || note(plan, self, "nothing is quantized, so the tensors are only copied")) &&
+           (!remaining || check_partners(plan, self)) &&
            (!remaining || !changed || !self->input->model.is_folder ||
             note(plan, self,
-                 "some weights stay quantized, so the config is kept, though it no longer "
-                 "describes the others"));
+                 "some weights stay quantized, so the config is kept, with the others on its "
+                 "ignore list if it has one"));
 }
 
 static bool check_type(Fp8Plan *plan, const Fp8Planning *self) {
@@ -106,6 +158,8 @@ bool fp8_advise(Fp8Plan *plan, const Fp8Planning *self) {
                         .text);
     case FP8_DEQUANTIZE:
         return check_dequantize(plan, self, changed);
+    case FP8_CONVERT:
+        return check_convert(plan, self);
     case FP8_SWIGLU:
         return changed ||
                FP8_FAIL(self->arena->error, "there is no f32, f16 or bf16 tensor for swiglu; "

@@ -57,7 +57,10 @@ static bool add_config(const Writer *self) {
         fp8_equal(experts, "\"fp8\"") &&
         !(config.text = fp8_json_edit(self->arena, config.text, NULL, FP8_EXPERT_DTYPE, experts)))
         return false;
-    const char *text = restating->keeps || (!quantization && !restating->config->quantization)
+    const char *text = restating->keeps
+                           ? fp8_list_dequantized(restating, config.text,
+                                                  &self->plan->choices.decisions, self->index)
+                       : !quantization && !restating->config->quantization
                            ? config.text
                            : fp8_config_rewrite(self->arena, &config, quantization);
     return text && FP8_APPEND(self->arena, *self->documents, (Fp8Pair){config.name, text});

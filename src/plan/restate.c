@@ -1,6 +1,9 @@
 #include "plan/restate.h"
 
+#include "base/checked.h"
 #include "base/json_edit.h"
+#include "base/json_writer.h"
+#include "layout/sdnq.h"
 #include "layout/statements.h"
 
 static const char *const torch_names[FP8_FORMAT_COUNT] = {[FP8_F64] = "\"float64\"",
@@ -118,4 +121,45 @@ const char *fp8_restate(const Fp8Restating *restating, const Fp8Document *docume
     const char *text =
         fp8_json_edit_all(restating->arena, document->text, document->json, edit, &self);
     return self.ok ? text : NULL;
+}
+
+static const char *extend_list(const Fp8Restating *restating, const char *text, const char *key,
+                               const Fp8Strings *added) {
+    Fp8Text list = {0};
+    Fp8JsonWriter json = {.text = &list};
+    fp8_json_open(&json, NULL, '[');
+    FP8_JSON_EACH (entry, fp8_json_get(restating->config->quantization, key))
+        if (cJSON_IsString(entry))
+            fp8_json_string(&json, NULL, entry->valuestring);
+    for (size_t i = 0; i < added->count; i++)
+        fp8_json_string(&json, NULL, added->items[i]);
+    fp8_json_close(&json, ']');
+    const char *value = fp8_text_finish(&list, restating->arena);
+    return value ? fp8_json_edit(restating->arena, text, "quantization_config", key, value) : NULL;
+}
+
+const char *fp8_list_dequantized(const Fp8Restating *restating, const char *text,
+                                 const Fp8Decisions *decisions, size_t checkpoint) {
+    static const char *const keys[] = {"ignore", "exclude_modules", "ignored_layers",
+                                       "modules_to_not_convert"};
+    const Fp8Layout *layout = restating->config->layout;
+    Fp8Strings added = {0};
+    for (size_t i = 0; layout && layout->lists_wide && i < decisions->count; i++) {
+        const Fp8Decision *decision = &decisions->items[i];
+        if (decision->checkpoint != checkpoint || decision->action != FP8_DEQUANTIZED)
+            continue;
+        const char *name = decision->name;
+        if (layout != &fp8_sdnq)
+            name = fp8_arena_copy(restating->arena, name, fp8_module_length(name));
+        if (!name || !FP8_APPEND(restating->arena, added, name))
+            return NULL;
+    }
+    bool is_listed = !added.count;
+    for (size_t i = 0; text && added.count && i < FP8_COUNT(keys); i++)
+        if (cJSON_IsArray(fp8_json_get(restating->config->quantization, keys[i]))) {
+            text = extend_list(restating, text, keys[i], &added);
+            is_listed = true;
+        }
+    const bool has_ignore = layout == &fp8_compressed_tensors || layout == &fp8_modelopt;
+    return is_listed ? text : extend_list(restating, text, keys[has_ignore ? 0 : 3], &added);
 }

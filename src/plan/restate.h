@@ -24,3 +24,8 @@ const char *fp8_restate(const Fp8Restating *restating, const Fp8Document *docume
 
 // The JSON text that expert_dtype needs; FP8_JSON_REMOVED if no value would be right.
 const char *fp8_restated_experts(const Fp8Restating *restating);
+
+// The text of a config that is kept, with the weights that are dequantized on its ignore lists.
+// NULL if memory ran out.
+const char *fp8_list_dequantized(const Fp8Restating *restating, const char *text,
+                                 const Fp8Decisions *decisions, size_t checkpoint);

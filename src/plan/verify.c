@@ -172,7 +172,7 @@ bool fp8_conclude_verify(Fp8Findings *findings, const Fp8Planning *planning, con
         for (size_t k = 0; ok && k < plan->products.items[i].tasks.count; k++) {
             const Fp8Task *task = plan->products.items[i].tasks.items[k];
             ok = judge_values(findings, arena, task, &results->tasks[task->index]) &&
-                 (!input->contents[checkpoint].fuses_layers ||
+                 (!input->contents[checkpoint].fuses_layers || !fp8_may_be_fused(task->subject) ||
                   judge_shared_scale(findings, arena, &firsts[checkpoint],
                                      &architectures[checkpoint].fused_sets, task, results, &noted));
         }
