@@ -2,9 +2,9 @@ error_library = static_library('error', 'base/error.c', include_directories: inc
 subdir('backend')
 
 sources = files(
-  'base/arena.c', 'base/automaton.c', 'base/host_state.c', 'base/json.c', 'base/json_edit.c',
-  'base/json_writer.c', 'base/names.c', 'base/parallel.c', 'base/regex.c', 'base/system.c',
-  'base/text.c',
+  'base/arena.c', 'base/automaton.c', 'base/cancel.c', 'base/host_state.c', 'base/json.c',
+  'base/json_edit.c', 'base/json_writer.c', 'base/names.c', 'base/parallel.c', 'base/regex.c',
+  'base/system.c', 'base/text.c',
   'core/dtype.c', 'core/engine.c', 'core/findings.c', 'core/recipe.c', 'core/tensor.c',
   'core/weight.c',
   'io/deflater.c', 'io/descriptor.c', 'io/digest.c', 'io/files.c', 'io/inflater.c', 'io/mapping.c',

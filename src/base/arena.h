@@ -4,7 +4,7 @@
 
 #include <stddef.h>
 
-#include "base/system.h"
+#include "base/cancel.h"
 
 typedef struct {
     struct Fp8ArenaBlock *blocks;

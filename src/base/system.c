@@ -1,7 +1,6 @@
 #include "base/system.h"
 
 #include <sched.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
@@ -79,18 +78,4 @@ double fp8_seconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-}
-
-bool fp8_keep_going(const Fp8Cancel *cancel, Fp8Error *error) {
-    if (!cancel || !(cancel->requested || cancel->worker_failed))
-        return true;
-    const int number = cancel->signal_number;
-    const char *cause = number == SIGINT    ? "SIGINT"
-                        : number == SIGTERM ? "SIGTERM"
-                        : number == SIGHUP  ? "SIGHUP"
-                        : number == SIGPIPE ? "a closed pipe"
-                        : number            ? "a signal"
-                                            : "the caller";
-    return FP8_FAIL_AS(error, number == SIGPIPE ? FP8_ERROR_PIPE_CLOSED : FP8_ERROR_INTERRUPTED,
-                       "interrupted by %s", cause);
 }

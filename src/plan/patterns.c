@@ -14,10 +14,13 @@ static bool index_pattern(Fp8Automaton *index, Fp8State *start, Fp8Pattern *patt
     const char *glob = pattern->glob;
     Fp8State *state = start;
     const char *at = glob;
-    for (; *at && !(*at == '[' && !bracket_end(at)); at++) {
+    for (; *at; at++) {
+        const char *last = *at == '[' ? bracket_end(at) : at;
+        if (!last)
+            break;
         if (*at == '*' || *at == '?' || *at == '[') {
             state = (*at == '*' ? fp8_after_anything : fp8_after_any_byte)(index, state);
-            at = *at == '[' ? bracket_end(at) : at;
+            at = last;
         } else {
             at += *at == '\\' && at[1];
             state = fp8_after_text(index, state, at, 1);
