@@ -24,6 +24,7 @@ dl = cc.find_library('dl', required: false)
 cjson = dependency('libcjson')
 zlib = dependency('zlib')
 
+for_python = get_option('python')
 this_machine = get_option('this_machine')
 machine = meson.project_source_root() / 'scripts/lib/machine.sh'
 if this_machine
@@ -35,6 +36,11 @@ endif
 
 subdir('kernels')
 subdir('src')
+
+if for_python
+  subdir('src/python')
+  subdir_done()
+endif
 
 fp8conv = executable('fp8conv', cli_sources, dependencies: core, install: true)
 install_headers('include/fp8conv/fp8conv.h', subdir: 'fp8conv')

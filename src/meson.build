@@ -8,7 +8,7 @@ sources = files(
   'core/weight.c',
   'io/deflater.c', 'io/descriptor.c', 'io/digest.c', 'io/files.c', 'io/inflater.c', 'io/mapping.c',
   'io/ordered_sink.c', 'io/placed_sink.c', 'io/ranges.c', 'io/replace.c', 'io/source.c',
-  'io/remove.c', 'io/spool.c',
+  'io/memory_sink.c', 'io/remove.c', 'io/spool.c',
   'container/container.c', 'container/folder.c', 'container/foreign.c', 'container/model.c',
   'container/npy.c', 'container/npy_header.c', 'container/npy_order.c', 'container/npz.c',
   'container/raw.c', 'container/safetensors.c', 'container/shards.c', 'container/zip_read.c',
@@ -38,6 +38,7 @@ sources = files(
   'command/batch.c', 'command/compare.c', 'command/convert.c', 'command/help.c',
   'command/inspect.c', 'command/invocation.c', 'command/job.c', 'command/options.c',
   'command/parse.c', 'command/report_files.c', 'command/report_guard.c', 'command/trial.c',
+  'command/arrays.c',
   'command/keep_above.c', 'command/spelling.c', 'command/validate.c', 'command/verify.c',
 )
 
@@ -59,4 +60,5 @@ core = declare_dependency(include_directories: includes, dependencies: dependenc
 cli_sources = files('cli/main.c', 'cli/progress.c')
 
 public_library = shared_library('fp8conv', link_whole: core_library, dependencies: dependencies,
-  version: meson.project_version(), soversion: 1, install: true)
+  version: meson.project_version(), soversion: 1, install: not for_python,
+  build_by_default: not for_python)

@@ -23,6 +23,24 @@ def tool(module_tool, tmp_path):
     return Tool(module_tool.executable, tmp_path)
 
 
+@pytest.fixture
+def python_package(tool, monkeypatch):
+    """Makes the package in src/python use that fp8conv and that folder."""
+    monkeypatch.setenv("FP8CONV", str(tool.executable))
+    monkeypatch.chdir(tool.cwd)
+
+
+@pytest.fixture
+def python_library(python_package, tool):
+    """Skips the test unless the package can load the build's library too."""
+    path = tool.executable.parent / "src/libfp8conv.so.1"
+    if not path.exists():
+        pytest.skip(f"{path} is not built")
+    content = path.read_bytes()
+    if b"__asan_init" in content or b"__tsan_init" in content:
+        pytest.skip("Python cannot load a library that has sanitizers")
+
+
 @pytest.fixture(scope="session")
 def gpu(tmp_path_factory):
     """Skips the test unless fp8conv can use a CUDA device."""

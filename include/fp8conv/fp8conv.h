@@ -47,6 +47,27 @@ FP8_PUBLIC void fp8_job_set_progress(Fp8Job *job, Fp8Progress *callback, void *c
 // and CUDA contexts have no effect on the job, and are left as they were.
 FP8_PUBLIC Fp8Status fp8_job_run(Fp8Job *job);
 
+// Row-major and without gaps.
+typedef struct {
+    void *data;
+    const char *dtype; // a name that fp8conv(1) uses, such as "bf16", "e4m3" or "u8"
+    uint32_t rank;
+    uint64_t shape[12];
+} Fp8Array;
+
+// In place of fp8_job_run: "quantize" makes the other arrays from `values`, and "dequantize" makes
+// `values` from them. They have the types, shapes and bytes that the command stores for one tensor.
+// The job names no files. Both commands take --format, --scale, --device, --threads and --memory;
+// quantize also takes --scale-type, --search, --round, --seed and --nonfinite.
+//
+// If the first output has no dtype, the job computes nothing, and fills in each output's dtype (a
+// constant string), rank and shape. Allocate them, and run a second job. `global_scale` has no
+// dtype unless the format has such a scale. `values` comes out as f32, with all the columns that
+// the codes' bytes hold: another wide type will do, and packed rows may have had fewer columns.
+// No argument is NULL, inputs are not written to, and no arrays overlap.
+FP8_PUBLIC Fp8Status fp8_job_run_arrays(Fp8Job *job, Fp8Array *values, Fp8Array *codes,
+                                        Fp8Array *scales, Fp8Array *global_scale);
+
 // Makes fp8_job_run remove what is unfinished and fail. Safe in a signal handler or on another
 // thread. `signal_number` is named in the report; pass 0 if there is none.
 FP8_PUBLIC void fp8_job_cancel(Fp8Job *job, int signal_number);

@@ -96,33 +96,6 @@ static bool make_plan(Conversion *self) {
            fp8_results_start(&self->results, &self->arena, &self->plan);
 }
 
-// Of each kind of trouble, the first weight that has it.
-static bool note_values(Conversion *self) {
-    const double ruinous = 0.5; // four times the error of the coarsest format
-    Fp8Findings *notes = &self->plan.choices.notes;
-    const bool quantizes = self->request.recipe.scheme;
-    bool ok = true;
-    bool nonfinite = false;
-    bool ruined = false;
-    for (size_t i = 0; ok && i < self->plan.choices.decisions.count; i++) {
-        const Fp8Decision *decision = &self->plan.choices.decisions.items[i];
-        const Fp8Stats stats = fp8_results_of(&self->results, &self->plan, i).stats;
-        const char *path = fp8_weight_path(decision->weight);
-        const bool restored = decision->action == FP8_DEQUANTIZED;
-        if (!nonfinite && (nonfinite = stats.nonfinite && (restored || quantizes)))
-            ok = fp8_findings_add(
-                notes, &self->arena, FP8_NOTE, path, decision->name,
-                "it holds NaN or Inf, which %s; the report counts them for each tensor",
-                restored ? "a sound model does not" : "were replaced");
-        if (ok && !ruined && (ruined = quantizes && fp8_relative_error(&stats) > ruinous))
-            ok = fp8_findings_add(notes, &self->arena, FP8_NOTE, path, decision->name,
-                                  "most of it is lost: its relative L2 error is %.3g; leave it "
-                                  "wide with --keep-above or --exclude",
-                                  fp8_relative_error(&stats));
-    }
-    return ok;
-}
-
 // Hours may have passed since the destination was first looked at.
 static bool publish(Conversion *self) {
     Fp8Error *error = self->arena.error;
@@ -156,7 +129,8 @@ static bool execute(Conversion *self) {
         return false;
     const size_t first_row = report->rows.count;
     bool over = false;
-    if (!note_values(self) || !fp8_report_add_findings(report, &model->findings, FP8_BROKEN) ||
+    if (!fp8_results_note_values(&self->plan, &self->arena, &self->results) ||
+        !fp8_report_add_findings(report, &model->findings, FP8_BROKEN) ||
         !fp8_report_add_findings(report, &self->plan.choices.notes, FP8_BROKEN) ||
         !fp8_report_add_left_out(report, &self->plan.left_out) ||
         !fp8_report_add_rows(report, &self->plan, &self->results, runs) ||

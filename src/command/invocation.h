@@ -11,6 +11,7 @@ typedef struct {
     Fp8Settings *settings;
     Fp8Runner runner;
     Fp8Report *report;
+    Fp8Array *const *arrays;            // those of fp8_job_run_arrays, in its order; NULL for files
     FP8_LIST(struct stat) files_opened; // of all inputs so far
     size_t inputs_opened;               // or tried
     bool output_refused;                // so whatever lies there, and its report, are another run's
@@ -18,6 +19,9 @@ typedef struct {
 
 // quantize, dequantize, convert and swiglu.
 bool fp8_invocation_convert(Fp8Invocation *invocation, Fp8InputReport *entry);
+
+// quantize and dequantize in memory.
+bool fp8_invocation_arrays(Fp8Invocation *invocation, Fp8InputReport *entry);
 
 // For several inputs: what can be refused before the first is converted.
 bool fp8_invocation_check_batch(Fp8Invocation *invocation);

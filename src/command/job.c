@@ -98,7 +98,8 @@ static void run_inputs(Fp8Job *job) {
     Fp8Report *report = &job->report;
     for (size_t i = 0; i < (command == FP8_COMPARE ? 1 : report->inputs.count); i++) {
         Fp8InputReport *entry = report->inputs.items[i];
-        const bool ok = command == FP8_COMPARE
+        const bool ok = job->invocation.arrays ? fp8_invocation_arrays(&job->invocation, entry)
+                        : command == FP8_COMPARE
                             ? fp8_invocation_compare(&job->invocation, report->inputs.items)
                         : command == FP8_INSPECT ? fp8_invocation_inspect(&job->invocation, entry)
                         : command == FP8_VERIFY  ? fp8_invocation_verify(&job->invocation, entry)
@@ -140,6 +141,7 @@ static void tell(Fp8Job *job) {
     const Fp8Report *report = &job->report;
     const Fp8Command command = settings->request.command;
     const bool lists_errors = job->has_result && command == FP8_VERIFY && !job->result.size;
+    job->has_result &= !job->invocation.arrays;
     if (job->has_result && !job->result.size)
         fp8_display_result(&job->result, report);
     if (job->pipe_closed)
@@ -191,7 +193,8 @@ Fp8Status fp8_job_run(Fp8Job *job) {
     job->ran = true;
     const Fp8HostState host = fp8_host_state_set_aside();
     Fp8Intent intent;
-    if (!fp8_parse_arguments(&job->settings, &intent, &job->arena, &job->arguments))
+    if (!(job->invocation.arrays ? fp8_parse_array_arguments : fp8_parse_arguments)(
+            &job->settings, &intent, &job->arena, &job->arguments))
         note_failure(job);
     else if (intent == FP8_RUN_COMMAND)
         run_command(job);
@@ -209,6 +212,15 @@ Fp8Status fp8_job_run(Fp8Job *job) {
     }
     fp8_host_state_restore(&host);
     return job->status;
+}
+
+Fp8Status fp8_job_run_arrays(Fp8Job *job, Fp8Array *values, Fp8Array *codes, Fp8Array *scales,
+                             Fp8Array *global_scale) {
+    Fp8Array *const arrays[] = {values, codes, scales, global_scale};
+    job->invocation.arrays = arrays;
+    const Fp8Status status = fp8_job_run(job);
+    job->invocation.arrays = NULL;
+    return status;
 }
 
 const char *fp8_job_result(const Fp8Job *job) {

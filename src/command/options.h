@@ -27,11 +27,19 @@ extern const Fp8Option fp8_options[]; // ends with a row without a name
 // Each use of these adds to the earlier ones. Of any other option the last value holds.
 #define FP8_REPEATABLE_OPTIONS "for include exclude only select"
 
+// What a job on arrays takes, whichever its direction; and what it takes besides to quantize.
+#define FP8_ARRAY_OPTIONS "format scale device threads memory"
+#define FP8_ARRAY_ROUNDING_OPTIONS "scale-type search round seed nonfinite"
+
 typedef enum { FP8_RUN_COMMAND, FP8_SHOW_HELP, FP8_SHOW_COMMAND_HELP, FP8_SHOW_VERSION } Fp8Intent;
 
 // The settings point into `arguments`.
 bool fp8_parse_arguments(Fp8Settings *settings, Fp8Intent *intent, Fp8Arena *arena,
                          const Fp8Strings *arguments);
+
+// Likewise for a job on arrays, which has options of its own and no paths.
+bool fp8_parse_array_arguments(Fp8Settings *settings, Fp8Intent *intent, Fp8Arena *arena,
+                               const Fp8Strings *arguments);
 
 // Checks options against one another, and completes the recipe.
 bool fp8_validate_options(Fp8Settings *settings, Fp8Arena *arena);

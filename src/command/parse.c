@@ -24,6 +24,7 @@ typedef struct {
     Fp8Arena *arena;
     const Fp8Strings *arguments;
     size_t next;
+    bool on_arrays;
     Fp8Names values;   // the latest of each option, by its name
     Fp8Names patterns; // the option, --include or --exclude, that last gave each
 } Parser;
@@ -61,11 +62,21 @@ static bool note_override(Parser *parser, const Fp8Option *option, const char *v
                              option->name, value, option->name, earlier));
 }
 
+static bool check_array_option(const Fp8Option *option, Fp8Command command, Fp8Error *error) {
+    const char *taken = command == FP8_QUANTIZE ? FP8_ARRAY_OPTIONS " " FP8_ARRAY_ROUNDING_OPTIONS
+                                                : FP8_ARRAY_OPTIONS;
+    return fp8_matches_any(option->name, taken) ||
+           FP8_FAIL_USAGE(error, "on arrays, %s does not take --%s; it takes: %s",
+                          fp8_commands[command].name, option->name, taken);
+}
+
 // `attached` is a value within the same argument, or NULL.
 static bool apply(Parser *parser, const Fp8Option *option, const char *attached) {
     Fp8Error *error = parser->arena->error;
     const Fp8Command command = parser->settings->request.command;
-    if (!(option->commands & 1U << command))
+    if (parser->on_arrays && !check_array_option(option, command, error))
+        return false;
+    if (!parser->on_arrays && !(option->commands & 1U << command))
         return FP8_FAIL_USAGE(error, "%s does not take --%s; see fp8conv %s --help",
                               fp8_commands[command].name, option->name, fp8_commands[command].name);
     if (!option->value && attached)
@@ -133,8 +144,8 @@ static bool parse_command(Fp8Command *command, const char *word, Fp8Error *error
                           word, suggestion.hint.text, *suggestion.hint.text ? "The" : "the");
 }
 
-bool fp8_parse_arguments(Fp8Settings *settings, Fp8Intent *intent, Fp8Arena *arena,
-                         const Fp8Strings *arguments) {
+static bool parse(Fp8Settings *settings, Fp8Intent *intent, Fp8Arena *arena,
+                  const Fp8Strings *arguments, bool on_arrays) {
     *settings = (Fp8Settings){0};
     if (!arguments->count)
         return FP8_FAIL_USAGE(
@@ -152,7 +163,11 @@ bool fp8_parse_arguments(Fp8Settings *settings, Fp8Intent *intent, Fp8Arena *are
     if (!fp8_check_pasted(first, arena->error) ||
         !parse_command(&settings->request.command, first, arena->error))
         return false;
-    Parser parser = {.settings = settings, .arena = arena, .arguments = arguments, .next = 1};
+    Parser parser = {.settings = settings,
+                     .arena = arena,
+                     .arguments = arguments,
+                     .next = 1,
+                     .on_arrays = on_arrays};
     for (bool options_ended = false; parser.next < arguments->count;) {
         const char *argument = arguments->items[parser.next++];
         if (!options_ended && !fp8_check_pasted(argument, arena->error))
@@ -171,4 +186,22 @@ bool fp8_parse_arguments(Fp8Settings *settings, Fp8Intent *intent, Fp8Arena *are
         }
     }
     return true;
+}
+
+bool fp8_parse_arguments(Fp8Settings *settings, Fp8Intent *intent, Fp8Arena *arena,
+                         const Fp8Strings *arguments) {
+    return parse(settings, intent, arena, arguments, false);
+}
+
+bool fp8_parse_array_arguments(Fp8Settings *settings, Fp8Intent *intent, Fp8Arena *arena,
+                               const Fp8Strings *arguments) {
+    if (!parse(settings, intent, arena, arguments, true))
+        return false;
+    Fp8Request *request = &settings->request;
+    if (*intent != FP8_RUN_COMMAND || request->command > FP8_DEQUANTIZE || settings->inputs.count)
+        return FP8_FAIL_USAGE(
+            arena->error, "a job on arrays is quantize or dequantize, with options and no files");
+    if (request->command == FP8_DEQUANTIZE && !request->has_format)
+        return FP8_FAIL_USAGE(arena->error, "arrays do not record their format; give --format");
+    return FP8_APPEND(arena, settings->inputs, "array");
 }

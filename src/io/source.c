@@ -17,7 +17,8 @@ enum { SKIP_BYTES = 256 << 10 };
 struct Fp8Source {
     const char *name;
     const Fp8Cancel *cancel;
-    int fd; // -1 if the file is opened for each read, or there is an inflater
+    int fd;                // -1 if the file is opened for each read, or there is an inflater
+    const uint8_t *memory; // in place of a file; else NULL
     struct stat status;
     uint64_t start; // where standard input stood, if it is a file
     uint64_t size;  // of a stream: how much has arrived
@@ -80,6 +81,14 @@ bool fp8_source_open(Fp8Source **source, const char *path, bool stay_open, const
     fp8_source_close(*source);
     *source = NULL;
     return FP8_LOCATE(error, name, NULL);
+}
+
+bool fp8_source_of_memory(Fp8Source **source, const char *name, const void *bytes, uint64_t size,
+                          Fp8Error *error) {
+    if (!(*source = malloc(sizeof **source)))
+        return FP8_FAIL_MEMORY(error);
+    **source = (Fp8Source){.name = name, .fd = -1, .memory = bytes, .size = size};
+    return true;
 }
 
 void fp8_source_close(Fp8Source *source) {
@@ -180,6 +189,10 @@ static bool check_unchanged(const Fp8Source *source, int fd, Fp8Error *error) {
 static bool read_file(Fp8Source *source, void *bytes, size_t size, uint64_t offset, size_t *got,
                       Fp8Error *error) {
     size = offset < source->size ? fp8_min(size, source->size - offset) : 0;
+    if (source->memory) {
+        memcpy(bytes, source->memory + fp8_min(offset, source->size), *got = size);
+        return true;
+    }
     const int fd =
         source->fd >= 0 ? source->fd : open(source->name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (fd < 0)

@@ -16,6 +16,9 @@ typedef struct Fp8Source Fp8Source;
 // each read, so that any number of them fit under the descriptor limit.
 bool fp8_source_open(Fp8Source **source, const char *path, bool stay_open, const Fp8Cancel *cancel,
                      Fp8Error *error);
+// The bytes stay the caller's. Such a source is only read and closed.
+bool fp8_source_of_memory(Fp8Source **source, const char *name, const void *bytes, uint64_t size,
+                          Fp8Error *error);
 void fp8_source_close(Fp8Source *source);
 
 // Replaces a source by its gunzipped contents, which then own it.

@@ -23,3 +23,29 @@ Fp8TaskResult fp8_results_of(const Fp8Results *results, const Fp8Plan *plan, siz
     }
     return sum;
 }
+
+bool fp8_results_note_values(Fp8Plan *plan, Fp8Arena *arena, const Fp8Results *results) {
+    const double ruinous = 0.5; // four times the error of the coarsest format
+    Fp8Findings *notes = &plan->choices.notes;
+    const bool quantizes = plan->choices.target.recipe.scheme;
+    bool ok = true;
+    bool nonfinite = false;
+    bool ruined = false;
+    for (size_t i = 0; ok && i < plan->choices.decisions.count; i++) {
+        const Fp8Decision *decision = &plan->choices.decisions.items[i];
+        const Fp8Stats stats = fp8_results_of(results, plan, i).stats;
+        const char *path = fp8_weight_path(decision->weight);
+        const bool restored = decision->action == FP8_DEQUANTIZED;
+        if (!nonfinite && (nonfinite = stats.nonfinite && (restored || quantizes)))
+            ok = fp8_findings_add(
+                notes, arena, FP8_NOTE, path, decision->name,
+                "it holds NaN or Inf, which %s; the report counts them for each tensor",
+                restored ? "a sound model does not" : "were replaced");
+        if (ok && !ruined && (ruined = quantizes && fp8_relative_error(&stats) > ruinous))
+            ok = fp8_findings_add(notes, arena, FP8_NOTE, path, decision->name,
+                                  "most of it is lost: its relative L2 error is %.3g; leave it "
+                                  "wide with --keep-above or --exclude",
+                                  fp8_relative_error(&stats));
+    }
+    return ok;
+}

@@ -27,3 +27,6 @@ bool fp8_results_start(Fp8Results *results, Fp8Arena *arena, const Fp8Plan *plan
 
 // The sum over the tasks of the plan's decision number `index`.
 Fp8TaskResult fp8_results_of(const Fp8Results *results, const Fp8Plan *plan, size_t index);
+
+// Adds to the plan's notes, of each kind of trouble with values, the first weight that has it.
+bool fp8_results_note_values(Fp8Plan *plan, Fp8Arena *arena, const Fp8Results *results);

@@ -8,7 +8,7 @@ import pytest
 
 from tests.install.recipes import SAMPLE, code_blocks, shell
 from tests.support.model_folder import fingerprint
-from tests.support.tool import ROOT, Tool
+from tests.support.tool import Tool
 
 # The GPU kernels take minutes to build, and are installed inside the executable.
 CPU_ONLY = "-Dcuda=disabled"
@@ -22,22 +22,6 @@ INSTALLED = (
     "share/man/man1/fp8conv.1*",
     "share/zsh/*/_fp8conv",
 )
-
-
-@pytest.fixture(scope="module")
-def repository(tmp_path_factory):
-    """The working tree as a commit, so that what is not committed yet is tested too."""
-    if not (ROOT / ".git").exists():
-        pytest.skip("needs a git checkout")
-    folder = tmp_path_factory.mktemp("repository")
-    script = """
-        git init -q
-        git --work-tree="$TREE" add --all
-        git -c user.name=Test -c user.email=test@example.invalid commit -qm Snapshot
-        git reset -q --hard
-    """
-    shell(script, folder, TREE=ROOT)
-    return folder
 
 
 def install_as_documented(heading, folder, **variables):

@@ -83,7 +83,62 @@ TEST(misuse_has_a_message_and_a_report) {
     fp8_job_free(NULL);
 }
 
-RUN_TESTS(cmocka_unit_test(a_job_reports_progress_and_results),
+static Fp8Status run_on_arrays(const char *command, const char *format, Fp8Array arrays[4]) {
+    Fp8Job *job = fp8_job_create(3, (const char *const[]){command, "--format", format});
+    const Fp8Status status = fp8_job_run_arrays(job, arrays, arrays + 1, arrays + 2, arrays + 3);
+    assert_true((status == FP8_OK) == !*fp8_job_messages(job));
+    fp8_job_free(job);
+    return status;
+}
+
+TEST(arrays_are_described_filled_and_restored) {
+    float values[] = {0.5F, -6, 3, 1, 2, -12};
+    Fp8Array arrays[4] = {{values, "f32", 2, {2, 3}}};
+    assert_int_equal(run_on_arrays("quantize", "e2m1", arrays), FP8_OK);
+    assert_string_equal(arrays[1].dtype, "u8");
+    assert_memory_equal(arrays[1].shape, ((uint64_t[]){2, 2}), 2 * sizeof(uint64_t));
+    assert_string_equal(arrays[2].dtype, "f32");
+    assert_null(arrays[3].dtype);
+    assert_int_equal(run_on_arrays("quantize", "e2m1", arrays), FP8_MISUSE); // not allocated yet
+
+    uint8_t codes[4];
+    float scales[2];
+    arrays[1].data = codes;
+    arrays[2].data = scales;
+    assert_int_equal(run_on_arrays("quantize", "e4m3", arrays), FP8_MISUSE); // too small for that
+    assert_int_equal(run_on_arrays("quantize", "e2m1", arrays), FP8_OK);
+    assert_memory_equal(codes, ((uint8_t[]){0xF1, 0x05, 0x21, 0x0F}), sizeof codes);
+    assert_memory_equal(scales, ((float[]){1, 2}), sizeof scales);
+
+    float restored[6];
+    arrays[0].data = restored;
+    assert_int_equal(run_on_arrays("dequantize", "e2m1", arrays), FP8_OK);
+    assert_memory_equal(restored, values, sizeof values);
+    assert_int_equal(run_on_arrays("swiglu", "e2m1", arrays), FP8_MISUSE);
+}
+
+TEST(arrays_ignore_the_callers_rounding_mode) {
+    float value = 1;
+    uint8_t code;
+    float scales[2];
+    const int modes[] = {FE_UPWARD, FE_DOWNWARD};
+    for (int i = 0; i < 2; i++) {
+        Fp8Array arrays[4] = {
+            {&value, "f32", 0, {0}}, {&code, "e4m3", 0, {0}}, {&scales[i], "f32", 0, {0}}};
+        fesetround(modes[i]);
+        const Fp8Status status = run_on_arrays("quantize", "e4m3", arrays);
+        const int mode = fegetround();
+        fesetround(FE_TONEAREST);
+        assert_int_equal(status, FP8_OK);
+        assert_int_equal(mode, modes[i]);
+    }
+    assert_memory_equal(scales, ((float[]){0x1.24924ap-9F, 0x1.24924ap-9F}),
+                        sizeof scales); // 1 / 448
+}
+
+RUN_TESTS(cmocka_unit_test(arrays_are_described_filled_and_restored),
+          cmocka_unit_test(arrays_ignore_the_callers_rounding_mode),
+          cmocka_unit_test(a_job_reports_progress_and_results),
           cmocka_unit_test(the_callers_float_modes_change_nothing_and_are_kept),
           cmocka_unit_test(a_cancelled_job_fails),
           cmocka_unit_test(misuse_has_a_message_and_a_report))
