@@ -5,9 +5,11 @@ native = python.get_install_dir() / 'fp8conv/_native'
 install_subdir('fp8conv', install_dir: python.get_install_dir(),
   exclude_directories: ['__pycache__', 'calibrate/__pycache__'])
 
-# RPATH, unlike RUNPATH, comes before LD_LIBRARY_PATH, which may lead to another libfp8conv.
-beside = ['-Wl,-rpath,$ORIGIN', '-Wl,--disable-new-dtags']
-wheel_library = shared_library('fp8conv', link_whole: core_library, dependencies: dependencies,
+# Older versions of meson-python ignore install_rpath.
+beside = '-Wl,-rpath,$ORIGIN'
+# A name of its own, since LD_LIBRARY_PATH may lead to another libfp8conv.
+wheel_library = shared_library('fp8conv-python', link_whole: core_library,
+  dependencies: dependencies,
   link_args: beside, install: true, install_dir: native, install_rpath: '$ORIGIN')
 # It shares the library's kernels, which are most of the wheel's size.
 executable('fp8conv', cli_sources, include_directories: includes, link_with: wheel_library,

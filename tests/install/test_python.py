@@ -21,7 +21,7 @@ def venv(repository, tmp_path_factory):
     folder = tmp_path_factory.mktemp("python")
     subprocess.run([sys.executable, "-m", "venv", folder / "venv"], check=True)
     _, script = code_blocks("install.md", "With pip")
-    # Older versions of pip know only the long name, and keep only its last value.
+    # Older versions of pip lack -C, or keep only its last value.
     script = "pip install 'pip>=23.1'\n" + script.replace("pip wheel", f"pip wheel {QUICK}")
     shell(script, folder, REPOSITORY=repository.as_uri(), PATH=path_with(folder / "venv/bin/pip"))
     return folder / "venv"
@@ -38,7 +38,7 @@ def test_the_wheel_holds_the_whole_package(venv, repository):
     with zipfile.ZipFile(wheel) as archive:
         held = {name for name in archive.namelist() if ".dist-info/" not in name}
     sources = shell("git ls-files fp8conv", repository / "src/python").split()
-    native = ("fp8conv", "libfp8conv.so", "libcjson.so.1", "libcjson.LICENSE")
+    native = ("fp8conv", "libfp8conv-python.so", "libcjson.so.1", "libcjson.LICENSE")
     assert "fp8conv/py.typed" in held
     assert held == {*sources, *(f"fp8conv/_native/{name}" for name in native)}
 
@@ -51,7 +51,7 @@ def test_the_console_command_does_the_main_job(venv, tool):
     installed.refuse("quantise", status=2)
 
 
-@pytest.mark.parametrize("name", ["fp8conv", "libfp8conv.so"])
+@pytest.mark.parametrize("name", ["fp8conv", "libfp8conv-python.so"])
 def test_only_the_c_library_and_zlib_come_from_the_system(venv, name):
     (path,) = venv.glob(f"lib/*/site-packages/fp8conv/_native/{name}")
     lines = subprocess.check_output(["ldd", path], text=True).splitlines()

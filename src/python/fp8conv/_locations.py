@@ -26,5 +26,5 @@ def executable() -> Path:
 def library() -> Path:
     """The package's own; in a checkout, that of the build which holds $FP8CONV."""
     if _NATIVE.exists():
-        return _NATIVE / "libfp8conv.so"
+        return _NATIVE / "libfp8conv-python.so"
     return executable().resolve().parent / "src/libfp8conv.so.1"
