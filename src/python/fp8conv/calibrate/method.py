@@ -1,0 +1,30 @@
+"""The method's constants."""
+
+DEFAULT_TOKENS = 32768
+DEFAULT_WINDOW = 512
+
+# A token counts by its squared gradient norm to this power.
+GRADIENT_POWER = 0.5
+
+# The diagonal gains DAMPING * (itself + MEDIAN_SHARE * its median).
+DAMPING = 0.1
+MEDIAN_SHARE = 1.0
+
+# Both are the file format's.
+WIDEST_BLOCK = 1024
+TILE = 32
+SAMPLE_LENGTH = 256
+
+# Blocks narrow until the file fits the larger of these.
+BUDGET_BYTES = 1_600_000_000
+BUDGET_BYTES_PER_PARAMETER = 0.2
+
+# An expert that saw fewer tokens gets its layer's pooled figures; then, mean squares only.
+FEWEST_EXPERT_TOKENS = 32
+FEWEST_FEEDBACK_TOKENS = 128
+# An expert's blocks are no wider than its tokens can fill.
+EXPERT_TOKENS_PER_TURN = 2
+
+# A CPU samples fewer tokens by default: parameters times tokens for each thread, and a floor.
+CPU_SAMPLING_WORK = 1e12
+FEWEST_SAMPLED_TOKENS = 6144
