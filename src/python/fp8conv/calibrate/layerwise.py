@@ -118,7 +118,8 @@ class _Passes:
             for i, t in enumerate(inputs)
         ]
         outputs: list[torch.Tensor] = []
-        with self._model.loaded(self._part(visit.index), then=self._part(visit.index + 1)):
+        then = self._part(visit.index + 1) or self._model.head_part
+        with self._model.loaded(self._part(visit.index), then):
             for batch in self._batches:
                 cut = [batch.cut(t) for t in inputs]
                 cut[0] = cut[0].clone()  # a layer may add to it in place
@@ -168,6 +169,7 @@ class _Passes:
         """Measures a layer, and returns the gradients at those inputs that need one."""
         inputs = [fetch() for fetch in visit.inputs]
         sums: dict[int, torch.Tensor] = {}
+        self._weight_inputs.clear()
         layer = self._model.layers[visit.name]
         part, then = self._part(visit.index), self._part(visit.index - 1)
         with (
@@ -209,7 +211,8 @@ class _Passes:
         if self._writing:
             self._writing.result()
 
-    def _run_trunk(self) -> Any:
+    def _run_trunk(self) -> tuple[Any, Recorder]:
+        """Its output, and what watches any projections that it has outside the layers."""
         model = self._model
 
         def stop(_module: Any, _inputs: Any, output: Any) -> None:
@@ -217,7 +220,9 @@ class _Passes:
 
         self._progress.start("forward pass", len(model.layers) * len(self._batches))
         with contextlib.ExitStack() as stack:
-            stack.enter_context(model.loaded(model.trunk_part, then=self._part(0)))
+            loaded = model.loaded(model.trunk_part, then=self._part(0), describe=True)
+            recorder = Recorder(stack.enter_context(loaded), self._weight_inputs)
+            stack.enter_context(recorder.watching())
             stack.enter_context(model.trunk.register_forward_hook(stop))
             for index, (name, layer) in enumerate(model.layers.items()):
                 enter = functools.partial(self._enter, index, name, layer.forward)
@@ -225,12 +230,12 @@ class _Passes:
             try:
                 model.module(input_ids=self._ids, use_cache=False)
             except _TrunkDone as done:
-                return done.args[0]
+                return done.args[0], recorder
         raise CalibrationError(f"{model.checkpoint.folder}: its decoder did not run")
 
     def run(self, seed: int) -> None:
         model = self._model
-        output = self._run_trunk()
+        output, around_layers = self._run_trunk()
         last = self._part(len(model.layers) - 1)
         with model.loaded(model.head_part, then=last, describe=True) as weights:
             recorder = Recorder(weights, self._weight_inputs)
@@ -252,9 +257,10 @@ class _Passes:
                 CalibrationWarning,
                 stacklevel=4,
             )
-        self._weight_inputs.clear()
         for visit in reversed(list(self._pending.values())):
             self.replay(visit, None, ())
+        around_layers.keep()
+        self._write(around_layers, {})
         self._wait()
 
 

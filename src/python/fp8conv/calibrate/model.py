@@ -159,7 +159,9 @@ class Model:
                 f"{self.checkpoint.folder}: {name} is {tensor.dtype} {list(tensor.shape)}, and "
                 f"config.json calls for {like.dtype} {list(like.shape)}"
             )
-        return tensor.to(like.dtype).contiguous()
+        # Buffers such as a router's bias are stored wide for a reason.
+        dtype = like.dtype if is_parameter else torch.promote_types(like.dtype, tensor.dtype)
+        return tensor.to(dtype).contiguous()
 
     def load(self, part: Part, then: Part = (), describe: bool = False) -> list[Weight]:
         """`then` is the part that comes next. With `describe`, returns the weights to measure."""
