@@ -29,12 +29,17 @@ static uint32_t largest_scale_code(const Fp8Op *op, Fp8ScaleRule rule) {
 
 // Elements with many binades fit alike under scales a factor of two apart, so one binade of scales
 // holds every choice, and above the plain scale none of them clips. With few binades it pays to
-// clip the largest values for a finer step, the more so the larger the block.
+// clip the largest values for a finer step, the more so the larger the block, or where they may be
+// in columns that matter little.
 static void place_candidates(Fp8ScaleChoice *choice, const Fp8Codec *element, const Fp8Codec *scale,
-                             uint64_t block_elements) {
+                             uint64_t block_elements, bool is_weighted) {
     const uint32_t per_binade = codes_per_binade(scale);
     const bool few_binades = element->max_bits - element->min_normal_bits < 4U << 23;
-    if (choice->rule != FP8_SCALE_AMAX || per_binade < FP8_MAX_CANDIDATES) {
+    if (is_weighted && choice->rule == FP8_SCALE_AMAX && per_binade < FP8_MAX_CANDIDATES) {
+        choice->candidates = 16;
+        choice->candidates_below = 8;
+        choice->candidate_step = 1;
+    } else if (choice->rule != FP8_SCALE_AMAX || per_binade < FP8_MAX_CANDIDATES) {
         choice->candidates = 8;
         choice->candidates_below = 1;
         choice->candidate_step = choice->rule == FP8_SCALE_AMAX ? 1 : per_binade;
@@ -68,7 +73,8 @@ void fp8_scaling_prepare(Fp8Op *op, Fp8ScaleRule rule, uint64_t block_elements, 
         .zero_code = has_zero ? scale_code_near(scales, 1.0F) : 0,
     };
     if (search) {
-        place_candidates(&op->choice, &op->out.codec, &scales->codec, block_elements);
+        place_candidates(&op->choice, &op->out.codec, &scales->codec, block_elements,
+                         op->statistics.data);
         weigh_errors(&op->choice, &op->out.codec, block_elements);
     }
     // That margin would hide all but the most important columns.

@@ -58,6 +58,9 @@ static void finish_phase(Fp8ScalePass *pass, const Fp8Chunk *chunk) {
     }
     Fp8Op op = {0};
     fp8_operation_prepare_scaling(&op, chunk);
+    // As for each chunk; but members may differ in having statistics, and any may have come last.
+    if (pass->members.items[0]->statistics)
+        op.choice.error_margin = 0;
     for (size_t i = 0; i < pass->blocks; i++) {
         uint32_t code = fp8_scaling_plain_code(&op, pass->amax_bits[i]);
         if (pass->phase == FP8_PHASE_SEARCH)

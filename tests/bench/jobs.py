@@ -114,6 +114,14 @@ TWO_CORES = on_two_cores(quantize("--device cpu", "1gb", device="cpu"))
 MANY, FEWER = quantize("100,000 tensors", "100k-tensors"), quantize("10,000 tensors", "10k-tensors")
 INSPECT = Job("fp8conv inspect", "100k-tensors", "{fp8conv} inspect {input}")
 
+CALIBRATED = replace(
+    quantize("calibrated NVFP4", "dense", "--format nvfp4 --calibration {statistics}"),
+    needs="transformers",
+)
+CALIBRATING = "{python} -m tests.bench.calibrating %s {input} {output} {fp8conv}"
+OWN_WAY = Job("fp8conv-calibrate, then quantize", "dense", CALIBRATING % "fp8conv", "torch", True)
+GPTQ = Job("llm-compressor GPTQ", "dense", CALIBRATING % "gptq", "gpu llmcompressor", True)
+
 STAGES = (
     Stage(
         "dense",
@@ -137,6 +145,14 @@ STAGES = (
             search_row("search", PER_ROW),
             search_row("search-nvfp4", NVFP4.job),
             search_row("search-cuda", CUDA),
+        ),
+    ),
+    Stage(
+        "calibrated",
+        "Calibrated rounding",
+        (
+            Row("calibrated-nvfp4", CALIBRATED, Ratio.TIME, 2, (CP,)),
+            Row("gptq", OWN_WAY, Ratio.RATE, 10, (GPTQ,)),
         ),
     ),
     Stage("back", "Dequantizing to bf16", (Row("dequantize", DEQUANTIZE, Ratio.TIME, 0.8, (CP,)),)),

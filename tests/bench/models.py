@@ -191,6 +191,13 @@ class Store:
         for name in names:
             load_into_cache(self.path(name))
 
+    def statistics(self, name: str) -> Path:
+        path = self.folder / f"{name}-statistics.safetensors"
+        if not path.exists():
+            command = "-m", "tests.bench.calibrating", "statistics", self.path(name), path
+            subprocess.run([sys.executable, *command, self.executable], check=True, stdout=2)
+        return path
+
     def _make_room(self, size_bytes: int, keep: Collection[str]) -> None:
         # The dense model goes last, since most stages use it.
         for name in sorted(self.models, key=lambda name: name == "dense"):

@@ -80,6 +80,8 @@ class Timer:
         commands = []
         for shard in weight_files(source) if "{shard}" in job.command else [source]:
             paths = {"input": source, "shard": shard, "output": self.scratch / source.name}
+            if "{statistics}" in job.command:
+                paths["statistics"] = self.store.statistics(job.model)
             words = {key: shlex.quote(str(value)) for key, value in (self.fields | paths).items()}
             line = job.command.format_map(words)
             piped = "|" in job.command

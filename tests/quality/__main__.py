@@ -6,14 +6,12 @@ Run it with the Python of the interop tests. $FP8CONV names the executable.
 import argparse
 import json
 import shutil
-import sys
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-import transformers
 from llmcompressor import logger
 
 from tests.interop import peers
@@ -24,10 +22,13 @@ from tests.interop.checkpoints import (
     trained_like,
     write_weights,
 )
+from tests.quality.calibrated import Table
+from tests.quality.divergence import WINDOW_TOKENS, Judge, cut_windows, load
+from tests.quality.tables import print_heading, print_row
 from tests.support.llama import Llama
 from tests.support.tool import Tool, default_executable
 
-WINDOW_TOKENS = 512
+CALIBRATED_ROWS = ["uncalibrated", "text", "own", "gptq"]
 PLAIN, SEARCHED, RIVAL = "plain", "`--search`", "llm-compressor"
 # fp8conv's options, and llm-compressor's scheme where it has the format.
 FORMATS = {
@@ -74,62 +75,38 @@ def conversions(tool: Tool, source: Path, options: str, scheme: str | None) -> I
         shutil.rmtree(restored)
 
 
-def print_row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def print_heading(*cells: str) -> None:
-    print_row(*cells)
-    print_row(*["---"] * len(cells))
-
-
-def cut_windows(model: Path, text: Path, count: int) -> torch.Tensor:
-    """Evenly spaced through the text, clear of the matter at its two ends."""
-    tokenizer = transformers.AutoTokenizer.from_pretrained(model)
-    tokens = tokenizer(" ".join(text.read_text(encoding="utf-8").split()), verbose=False).input_ids
-    spacing = len(tokens) // (count + 1)
-    if spacing < WINDOW_TOKENS:
-        sys.exit(f"{text} is too short for {count} windows of {WINDOW_TOKENS} tokens")
-    return torch.tensor([tokens[n * spacing :][:WINDOW_TOKENS] for n in range(1, count + 1)])
-
-
-def predict(folder: Path, windows: torch.Tensor) -> Iterator[torch.Tensor]:
-    """For each window, the log-probabilities of what follows each token but the last."""
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    model.requires_grad_(False)
-    for window in windows:
-        yield model(window[None, :-1], use_cache=False).logits[0].log_softmax(-1)
-
-
-def judge(
-    predictions: Iterator[torch.Tensor], reference: list[torch.Tensor], windows: torch.Tensor
-) -> tuple[str, str]:
-    """Perplexity, and the mean KL divergence per token with its standard error over the windows."""
-    losses, divergences = [], []
-    for predicted, wanted, window in zip(predictions, reference, windows, strict=True):
-        losses.append(torch.nn.functional.nll_loss(predicted, window[1:]))
-        divergences.append((wanted.exp() * (wanted - predicted)).sum(-1).mean())
-    perplexity, divergence = torch.stack(losses).mean().exp(), torch.stack(divergences)
-    spread = divergence.std() / len(windows) ** 0.5
-    return f"{perplexity:.2f}", f"{divergence.mean():.5f} ± {spread:.5f}"
-
-
 def print_model_table(tool: Tool, model: Path, windows: torch.Tensor) -> None:
     print_heading("Recipe", "Scales", "MB", "Weight error", "Perplexity", "KL divergence")
-    reference = list(predict(model, windows))
-    perplexity, _ = judge(iter(reference), reference, windows)
-    print_row("original", "", f"{size_bytes(model) / 1e6:.1f}", 0, perplexity, 0)
+    original = load(model)
+    judge = Judge(original, windows)
+    perplexity = judge.score(original).perplexity
+    print_row("original", "", f"{size_bytes(model) / 1e6:.1f}", 0, f"{perplexity:.2f}", 0)
     for options, scheme in FORMATS.items():
         if options == "--scale group:128":  # does not divide SmolLM2's rows of 576
             continue
         for result in conversions(tool, model, options, scheme):
+            score = judge.score(load(result.restored))
             print_row(
                 f"`{options}`" if result.method == PLAIN else "",
                 result.method,
                 f"{result.size_bytes / 1e6:.1f}",
                 f"{result.weight_error:.5f}",
-                *judge(predict(result.restored, windows), reference, windows),
+                f"{score.perplexity:.2f}",
+                f"{score.divergence:.5f} ± {score.spread:.5f}",
             )
+
+
+def print_calibrated_table(tool: Tool, model: Path, arguments: argparse.Namespace) -> None:
+    table = Table(tool, model, arguments.tests, arguments.windows)
+    if "uncalibrated" in arguments.rows:
+        table.add_uncalibrated()
+    for tokens in arguments.tokens:
+        if "text" in arguments.rows:
+            table.add_calibrated(arguments.text, tokens)
+        if "own" in arguments.rows:
+            table.add_calibrated(None, tokens)
+        if "gptq" in arguments.rows:
+            table.add_gptq(arguments.text, tokens)
 
 
 def print_generated_table(tool: Tool) -> None:
@@ -154,8 +131,16 @@ def main() -> None:
     tables = parser.add_subparsers(dest="table", required=True)
     real = tables.add_parser("model", help="size, weight error, perplexity and KL divergence")
     real.add_argument("text", type=Path, help="a UTF-8 text file")
-    real.add_argument("--model", default=peers.SMOLLM, help="a Llama-like model's name or folder")
-    real.add_argument("--windows", type=int, default=12, help=f"of {WINDOW_TOKENS} tokens each")
+    gains = tables.add_parser("calibrated", help="KL divergence with statistics, and GPTQ's")
+    gains.add_argument("text", type=Path, help="the text to calibrate on")
+    gains.add_argument("tests", type=Path, nargs="+", help="the texts to measure on")
+    gains.add_argument("--tokens", type=int, nargs="+", default=[6144, 65536])
+    gains.add_argument("--rows", nargs="+", choices=CALIBRATED_ROWS, default=CALIBRATED_ROWS)
+    for table, windows in (real, 12), (gains, 32):
+        table.add_argument("--model", default=peers.SMOLLM, help="a Llama-like model or folder")
+        table.add_argument(
+            "--windows", type=int, default=windows, help=f"of {WINDOW_TOKENS} tokens"
+        )
     tables.add_parser("generated", help="the search's gain on weights like the benchmark's")
     arguments = parser.parse_args()
     logger.remove()  # it logs to stdout, where the table goes
@@ -164,9 +149,12 @@ def main() -> None:
         tool = Tool(default_executable(), Path(work))
         if arguments.table == "generated":
             print_generated_table(tool)
+            return
+        folder = Path(arguments.model)
+        model = folder.resolve() if folder.is_dir() else peers.download(arguments.model)
+        if arguments.table == "calibrated":
+            print_calibrated_table(tool, model, arguments)
         else:
-            folder = Path(arguments.model)
-            model = folder.resolve() if folder.is_dir() else peers.download(arguments.model)
             print_model_table(tool, model, cut_windows(model, arguments.text, arguments.windows))
 
 

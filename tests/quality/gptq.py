@@ -13,7 +13,6 @@ from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
 
 OBSERVERS = "memoryless_minmax", "nvfp4_expanded_mse", "imatrix_mse", "nvfp4_expanded_imatrix"
 DAMPINGS = 0.01, 0.03, 0.1, 0.3
-BATCH = 16  # its default of 1 gives the same weights more slowly
 
 
 def gptq(
@@ -22,8 +21,9 @@ def gptq(
     dtype: torch.dtype,
     observer: str = OBSERVERS[0],
     damping: float = DAMPINGS[0],
+    is_hurried: bool = True,
 ) -> Any:
-    """The model in NVFP4, ready to run or to save."""
+    """The model in NVFP4, ready to run or to save. Hurrying changes only the speed."""
     logger.remove()  # it logs to stdout
     scheme = preset_name_to_scheme("NVFP4A16", ["Linear"])
     scheme.weights.observer = observer
@@ -40,7 +40,6 @@ def gptq(
         ),
         num_calibration_samples=len(windows),
         max_seq_length=windows.shape[1],
-        batch_size=BATCH,
-        sequential_offload_device=device,
+        **({"batch_size": 16, "sequential_offload_device": device} if is_hurried else {}),
     )
     return model

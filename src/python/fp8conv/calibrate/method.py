@@ -4,11 +4,13 @@ DEFAULT_TOKENS = 32768
 DEFAULT_WINDOW = 512
 
 # A token counts by its squared gradient norm to this power.
-GRADIENT_POWER = 0.5
+GRADIENT_POWER = 0.75
 
-# The diagonal gains DAMPING * (itself + MEDIAN_SHARE * its median).
-DAMPING = 0.1
-MEDIAN_SHARE = 1.0
+# The diagonal gains a share of itself plus its median. The share is DAMPING at DAMPED_TOKENS, and
+# falls as the noise of the moments does, within the limits.
+DAMPING, DAMPED_TOKENS = 0.3, 6144
+DAMPING_LIMITS = 0.1, 0.6
+
 
 # Both are the file format's.
 WIDEST_BLOCK = 1024

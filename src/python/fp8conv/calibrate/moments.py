@@ -103,7 +103,9 @@ def compute(pieces: Sequence[Tokens], widest: int) -> Moments:
             blocks.baddbmm_(by_block.mT, by_block)
     # The floor keeps the blocks definite where most columns are always zero.
     median = torch.maximum(ranked[columns // 2], 1e-12 * ranked[0]).clamp(min=1e-30)
-    damping = method.DAMPING * (ranked + method.MEDIAN_SHARE * median)
+    least, most = method.DAMPING_LIMITS
+    strength = method.DAMPING * (method.DAMPED_TOKENS / len(everything)) ** 0.5
+    damping = min(max(strength, least), most) * (ranked + median)
     damping = torch.nn.functional.pad(damping, filler, value=1)
     blocks.diagonal(dim1=1, dim2=2).add_(damping.view(count, block))
     pivots, factors = _factor(blocks, columns)
