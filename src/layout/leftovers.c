@@ -36,6 +36,9 @@ static const struct {
     {"*.qweight *.qzeros", "", "are quantized to integers, as by GPTQ or AWQ"},
     {"*.weight_g_idx", "", "are quantized in another order, as by GPTQ"},
     {"*.q_invperm *.q_scale_max", "", "are quantized with EXL2"},
+    {"*.sign_mantissa", "", "are compressed with DFloat11"},
+    {"*.col_vals", "", "are quantized with SpQR"},
+    {"*.dqweight", "", "are quantized with FP-Quant"},
     {"", "*.trellis", "are quantized with EXL3 or QTIP"},
     {"", "*.codebooks", "are quantized with AQLM"},
     {"", "*.Qidxs", "are quantized with QuIP#"},
@@ -131,9 +134,10 @@ static bool enter(Checker *self, const Fp8Weight *weight) {
 
 // The weight that a tensor is named after, or else the one of its module or its quantizer's module.
 static Fp8Weight *weight_beside(const Checker *self, const char *name) {
-    Fp8Weight *found = fp8_matches_any(name, "scale.* scales.*")
-                           ? fp8_names_get(&self->by_name, strchr(name, '.') + 1)
-                           : NULL;
+    Fp8Weight *found =
+        fp8_matches_any(name, "scale.* scales.* _*scale*.* *_scales.* weight_scale*.*")
+            ? fp8_names_get(&self->by_name, strchr(name, '.') + 1)
+            : NULL;
     for (size_t length = strlen(name); !found && length-- > 1;)
         if (name[length] == '.' || name[length] == '_')
             found = fp8_names_get_joined(&self->by_name, name, length, "");
@@ -167,7 +171,7 @@ static bool casts_doubt(const Fp8Weight *other, const Fp8Weight *weight) {
     const char *leaf = leaf_of(other->name);
     if (is_integer(fp8_weight_dtype(weight)))
         return fp8_matches_any(leaf, fp8_matches_any(leaf_of(weight->name), BUFFERS) ? SURE_SCALES
-                                                                                     : SCALES);
+                                                                                     : SCALES " s");
     if (other->companion || fp8_matches_any(leaf, OF_ACTIVATIONS))
         return false;
     // An embedding or a stack of experts may share its module with a learned scale.
@@ -178,7 +182,9 @@ static bool casts_doubt(const Fp8Weight *other, const Fp8Weight *weight) {
     if (fp8_matches_any(leaf, SCALES " weight_bias *g_idx"))
         return true;
     // A linear layer has its weight and a bias. A plain cast may have narrowed other parameters.
-    return fp8_ends_with(weight->name, ".weight") && !fp8_matches_any(leaf, BUFFERS " *bias") &&
+    return fp8_matches_any(weight->name, "*.weight *.kernel *.w") &&
+           !fp8_matches_any(leaf, BUFFERS " b"
+                                          " *bias") &&
            (weight->scales.tensor || !fp8_dtype_is_fp8(other->codes.tensor->dtype));
 }
 

@@ -42,6 +42,11 @@ TENSORS = {
     "nunchaku": ({"qweight": ones("I8", 64, 32), "wscales": PER_ROW}, "nunchaku"),
     "bitnet": ({"weight": BYTES, "weight_scale": ones("BF16", 1)}, "integers"),
     "marlin": ({"B": WORDS, "s": PER_ROW}, "integers"),
+    "short-names": ({"w": ones("I8", 64, 64), "s": PER_ROW}, "integers"),
+    "kernel": ({"kernel": CODES, "multiplier": PER_ROW}, "multiplier"),
+    "dfloat11": ({"encoded_exponent": ones("U8", 99), "sign_mantissa": ones("U8", 99)}, "DFloat11"),
+    "spqr": ({"dense_weights": ones("I64", 99), "col_vals": ones("I32", 9)}, "SpQR"),
+    "fp-quant": ({"dqweight": ones("BF16", 64, 64)}, "FP-Quant"),
     "vptq": ({"indices": WORDS, "weight_scale": VECTOR}, "integers"),
     "bare-integers": ({"weight": ones("I8", 64, 64)}, "integers"),
     "unknown-codes": ({"data": CODES, "data_scales": PER_ROW}, "data_scales"),
@@ -82,9 +87,10 @@ def test_tensors_give_a_method_away(tool, name):
     check_refused(tool, tool.write(in_each_layer(parts)), fact)
 
 
-def test_scales_in_a_namespace_of_their_own(tool):
-    source = tool.write({"fc.weight": CODES, "scales.fc.weight": PER_ROW})
-    check_refused(tool, source, "scales.fc.weight")
+@pytest.mark.parametrize("space", ["scales", "__scales__", "fp8_scales", "weight_scale"])
+def test_scales_in_a_namespace_of_their_own(tool, space):
+    source = tool.write({"fc.weight": CODES, f"{space}.fc.weight": PER_ROW})
+    check_refused(tool, source, f"{space}.fc.weight")
 
 
 def compressed(**members):
