@@ -26,7 +26,7 @@ sources = files(
   'plan/advice.c', 'plan/compare.c', 'plan/decide.c', 'plan/decision.c', 'plan/describe.c',
   'plan/documents.c', 'plan/emit.c', 'plan/engine_advice.c', 'plan/input.c', 'plan/passes.c',
   'plan/patterns.c', 'plan/place.c', 'plan/product.c', 'plan/recipes.c', 'plan/repack.c',
-  'plan/diffusion_advice.c', 'plan/partners.c', 'plan/restate.c',
+  'plan/companions.c', 'plan/diffusion_advice.c', 'plan/partners.c', 'plan/restate.c',
   'plan/results.c', 'plan/swiglu.c', 'plan/target.c', 'plan/verdicts.c', 'plan/verify.c',
   'exec/chunk.c', 'exec/cost.c', 'exec/execute.c', 'exec/operation.c', 'exec/pool.c',
   'exec/region.c', 'exec/scale_pass.c', 'exec/schedule.c', 'exec/work_unit.c',

@@ -1,5 +1,6 @@
 #include "layout/metadata.h"
 
+#include "base/json_edit.h"
 #include "layout/comfyui.h"
 #include "layout/torchao.h"
 
@@ -54,6 +55,34 @@ bool fp8_metadata_write(Fp8Pairs *metadata, Fp8Arena *arena, const Fp8Layout *la
 bool fp8_metadata_is_on_quantization(const Fp8Pairs *metadata, Fp8Pair entry) {
     return fp8_equal(entry.key, FP8_OWN_KEY) || fp8_equal(entry.key, FP8_COMFY_KEY) ||
            fp8_torchao_owns_entry(metadata, entry);
+}
+
+static const char *remove_widened(void *widened, const Fp8JsonPlace *place) {
+    const bool is_module = !place->parent->parent
+                               ? cJSON_IsObject(place->value) && !fp8_equal(place->key, "layers")
+                               : fp8_equal(place->parent->key, "layers");
+    return is_module && fp8_names_get_joined(widened, place->key, strlen(place->key), ".weight")
+               ? FP8_JSON_REMOVED
+               : NULL;
+}
+
+const char *fp8_module_map_without(Fp8Arena *arena, const char *text, const cJSON *json,
+                                   const Fp8Names *widened) {
+    return fp8_json_edit_all(arena, text, json, remove_widened, (void *)widened);
+}
+
+const char *fp8_metadata_without(Fp8Arena *arena, Fp8Pair entry, const Fp8Names *widened) {
+    if (fp8_names_get(widened, entry.key) && fp8_torchao_names_a_class(entry))
+        return FP8_TORCHAO_WIDE;
+    if (!widened->count || !fp8_equal(entry.key, FP8_COMFY_KEY))
+        return entry.value;
+    cJSON *json = NULL;
+    const char *text =
+        fp8_json_parse(&json, entry.value, strlen(entry.value), FP8_COMFY_KEY, arena->error)
+            ? fp8_module_map_without(arena, entry.value, json, widened)
+            : NULL;
+    cJSON_Delete(json);
+    return text;
 }
 
 static bool fail_damaged(Fp8Error *error) {

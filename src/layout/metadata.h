@@ -8,6 +8,12 @@ bool fp8_metadata_write(Fp8Pairs *metadata, Fp8Arena *arena, const Fp8Layout *la
                         const Fp8Weights *weights);
 bool fp8_metadata_is_on_quantization(const Fp8Pairs *metadata, Fp8Pair entry);
 
+// A loader would take the `widened` weights for quantized ones as long as these list them: the
+// value of a metadata entry, and a JSON map by module. NULL if memory ran out.
+const char *fp8_metadata_without(Fp8Arena *arena, Fp8Pair entry, const Fp8Names *widened);
+const char *fp8_module_map_without(Fp8Arena *arena, const char *text, const cJSON *json,
+                                   const Fp8Names *widened);
+
 typedef struct {
     const Fp8Layout *layout;
     Fp8Weights weights; // names, shapes, original types and recipes only

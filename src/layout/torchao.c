@@ -3,13 +3,13 @@
 
 #include "layout/config.h"
 
-static bool names_a_class(Fp8Pair entry) {
+bool fp8_torchao_names_a_class(Fp8Pair entry) {
     return fp8_starts_with(entry.value, "{\"_type\":");
 }
 
 bool fp8_torchao_check_entry(Fp8Pair entry, Fp8Error *error) {
     cJSON *json = NULL;
-    if (!names_a_class(entry))
+    if (!fp8_torchao_names_a_class(entry))
         return true;
     if (!fp8_json_parse(&json, entry.value, strlen(entry.value), "torchao's entry", error))
         return false;
@@ -23,9 +23,9 @@ bool fp8_torchao_check_entry(Fp8Pair entry, Fp8Error *error) {
 
 bool fp8_torchao_owns_entry(const Fp8Pairs *metadata, Fp8Pair entry) {
     if (!fp8_equal(entry.key, "tensor_names"))
-        return names_a_class(entry) && strstr(entry.value, "Tensor\"");
+        return fp8_torchao_names_a_class(entry) && strstr(entry.value, "Tensor\"");
     for (size_t i = 0; i < metadata->count; i++)
-        if (names_a_class(metadata->items[i]))
+        if (fp8_torchao_names_a_class(metadata->items[i]))
             return true;
     return false;
 }

@@ -1,7 +1,5 @@
 #include "plan/advice.h"
 
-#include "arch/fusion.h"
-
 static bool note(Fp8Plan *plan, const Fp8Planning *self, const char *message) {
     const Fp8File *file = fp8_input_file(self->input);
     return fp8_findings_add(&plan->choices.notes, self->arena, FP8_NOTE,
@@ -62,31 +60,6 @@ static bool check_plain_casts(Fp8Plan *plan, const Fp8Planning *self) {
                               .text);
 }
 
-// Of layers that engines fuse, --exclude may have kept only some quantized.
-static bool check_partners(Fp8Plan *plan, const Fp8Planning *self) {
-    Fp8Strings sets = {0};
-    Fp8Names *firsts = FP8_NEW(self->arena, Fp8Names, self->input->model.checkpoints.count);
-    if (!firsts || !fp8_fused_sets_start(&sets, self->arena))
-        return false;
-    for (size_t i = 0; i < plan->choices.decisions.count; i++) {
-        const Fp8Decision *decision = &plan->choices.decisions.items[i];
-        if (!decision->weight->scales.tensor || decision->action == FP8_DROPPED ||
-            !self->input->contents[decision->checkpoint].fuses_layers ||
-            !fp8_may_be_fused(decision->weight))
-            continue;
-        const Fp8Decision *first =
-            fp8_fusion_join(&firsts[decision->checkpoint], self->arena,
-                            fp8_uniform_key(&sets, decision->name), decision);
-        if (!first || first->action != decision->action)
-            return first && fp8_findings_add(
-                                &plan->choices.notes, self->arena, FP8_NOTE, NULL, decision->name,
-                                "either it or its fused partner %s stays quantized, and vLLM "
-                                "refuses such a mixture; --exclude both, or neither",
-                                first->name);
-    }
-    return true;
-}
-
 // Beside weights with scales, such a tensor could not be told from one that has lost its own.
 // Only ComfyUI's files say which layers have scales.
 static bool check_convert(const Fp8Plan *plan, const Fp8Planning *self) {
@@ -121,7 +94,6 @@ static bool check_dequantize(Fp8Plan *plan, const Fp8Planning *self, size_t chan
                    "--select has no quantized tensor to work on; name wide ones with --include") ||
                FP8_LOCATE(self->arena->error, self->input->model.path, NULL);
     return (changed || note(plan, self, "nothing is quantized, so the tensors are only copied")) &&
-           (!remaining || check_partners(plan, self)) &&
            (!remaining || !changed || !self->input->model.is_folder ||
             note(plan, self,
                  "some weights stay quantized, so the config is kept, with the others on its "

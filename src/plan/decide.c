@@ -4,6 +4,7 @@
 
 #include "arch/diffusion_limits.h"
 #include "base/checked.h"
+#include "plan/companions.h"
 #include "plan/partners.h"
 #include "plan/patterns.h"
 #include "plan/recipes.h"
@@ -188,12 +189,10 @@ static bool decide_together(const Decider *self, Fp8Decisions *own, size_t check
     if (self->request->command == FP8_SWIGLU)
         return fp8_swiglu_pair(own, self->arena, self->request) ||
                FP8_LOCATE(self->arena->error, self->input->model.path, NULL);
-    // Markers and activation scales belong with the weights that stay quantized.
-    const bool keeps = fp8_any_stays_quantized(own, checkpoint);
-    for (size_t i = 0; keeps && i < own->count; i++)
-        if (own->items[i].reason == FP8_REASON_STALE_COMPANION)
-            own->items[i].action = FP8_COPIED;
-    return true;
+    return (self->request->command != FP8_DEQUANTIZE || self->request->selected.count ||
+            !self->input->contents[checkpoint].fuses_layers ||
+            fp8_spare_partners(self->choices, self->arena, own)) &&
+           fp8_decide_companions(self->choices, self->arena, own, checkpoint);
 }
 
 static bool decide_in(Decider *self, Fp8Target target) {

@@ -16,6 +16,17 @@ bool fp8_any_stays_quantized(const Fp8Decisions *decisions, size_t checkpoint) {
     return false;
 }
 
+bool fp8_find_widened(Fp8Names *names, Fp8Arena *arena, const Fp8Decisions *decisions,
+                      size_t checkpoint) {
+    for (size_t i = 0; i < decisions->count; i++) {
+        const Fp8Decision *at = &decisions->items[i];
+        if (at->checkpoint == checkpoint && at->action == FP8_DEQUANTIZED &&
+            !fp8_names_put(names, arena, at->name, at))
+            return false;
+    }
+    return true;
+}
+
 #define TEXT_OF(name, text) text,
 
 const char *fp8_action_name(Fp8Action action) {

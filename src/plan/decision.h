@@ -89,5 +89,9 @@ static inline Fp8Shape fp8_decision_slice_shape(const Fp8Decision *decision) {
 // Whether any of the checkpoint's weights is copied with its scales.
 bool fp8_any_stays_quantized(const Fp8Decisions *decisions, size_t checkpoint);
 
+// Adds the names of the checkpoint's weights that are dequantized.
+bool fp8_find_widened(Fp8Names *names, Fp8Arena *arena, const Fp8Decisions *decisions,
+                      size_t checkpoint);
+
 const char *fp8_action_name(Fp8Action action);
 const char *fp8_reason_text(const Fp8Decision *decision); // NULL if there is no reason

@@ -4,6 +4,8 @@
 #include "arch/ignore_list.h"
 #include "arch/mistral.h"
 #include "base/json_edit.h"
+#include "layout/metadata.h"
+#include "layout/statements.h"
 #include "plan/restate.h"
 
 // Leaves `*text` NULL if nothing is newly quantized.
@@ -114,10 +116,26 @@ static bool add_modelopt_config(const Writer *self) {
 }
 
 // One that needs no change is copied like any other file.
+static bool supersede(const Writer *self, const Fp8Document *document, const char *text) {
+    return text &&
+           (fp8_equal(text, document->text) ||
+            (fp8_names_put(&self->plan->superseded, self->arena, document->name, document) &&
+             FP8_APPEND(self->arena, *self->documents, (Fp8Pair){document->name, text})));
+}
+
+static bool keep_quantization_file(const Writer *self, const Fp8Document *document) {
+    Fp8Names widened = {0};
+    if (!document->json || !fp8_matches_any(fp8_base_name(document->name), FP8_QUANTO_MAPS))
+        return true;
+    return fp8_find_widened(&widened, self->arena, &self->plan->choices.decisions, self->index) &&
+           supersede(self, document,
+                     fp8_module_map_without(self->arena, document->text, document->json, &widened));
+}
+
 static bool add_side_config(const Writer *self, const Fp8Document *document) {
     const Fp8Restating *restating = &self->restating;
     if (fp8_is_quantization_file(document))
-        return restating->keeps || leave_out(self, document);
+        return (restating->keeps ? keep_quantization_file : leave_out)(self, document);
     const char *quantization = NULL;
     if (restating->layout && document == fp8_mistral_params(self->checkpoint) &&
         !write_mistral_quantization(&quantization, self, document))
@@ -134,10 +152,7 @@ static bool add_side_config(const Writer *self, const Fp8Document *document) {
     const char *text = fp8_restate(restating, document, quantization);
     if (text && quantization)
         text = fp8_json_edit(self->arena, text, NULL, "quantization_config", quantization);
-    return text &&
-           (fp8_equal(text, document->text) ||
-            (fp8_names_put(&self->plan->superseded, self->arena, document->name, document) &&
-             FP8_APPEND(self->arena, *self->documents, (Fp8Pair){document->name, text})));
+    return supersede(self, document, text);
 }
 
 bool fp8_plan_documents(Fp8Pairs *documents, Fp8Plan *plan, const Fp8Planning *planning,

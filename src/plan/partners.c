@@ -1,5 +1,6 @@
 #include "plan/partners.h"
 
+#include "arch/fusion.h"
 #include "plan/recipes.h"
 #include "plan/repack.h"
 
@@ -117,4 +118,44 @@ static bool note_lost_codes(Fp8Choices *choices, Fp8Arena *arena) {
 bool fp8_align_partners(Fp8Choices *choices, Fp8Arena *arena, const Fp8Descriptions *layers) {
     return keep_partners(choices, arena, layers) && widen_partners(choices, arena, layers) &&
            note_lost_codes(choices, arena);
+}
+
+static bool is_fusable(const Fp8Decision *decision) {
+    return decision->weight->scales.tensor && fp8_may_be_fused(decision->weight);
+}
+
+bool fp8_spare_partners(Fp8Choices *choices, Fp8Arena *arena, Fp8Decisions *own) {
+    Fp8Strings sets = {0};
+    Fp8Names excluded = {0};
+    bool ok = fp8_fused_sets_start(&sets, arena);
+    for (size_t i = 0; ok && i < own->count; i++)
+        ok = own->items[i].reason != FP8_REASON_EXCLUDED || !is_fusable(&own->items[i]) ||
+             fp8_fusion_join(&excluded, arena, fp8_uniform_key(&sets, own->items[i].name),
+                             &own->items[i]);
+    bool told[2] = {false, false};
+    for (size_t i = 0; ok && excluded.count && i < own->count; i++) {
+        Fp8Decision *decision = &own->items[i];
+        if (decision->action != FP8_DEQUANTIZED || !is_fusable(decision))
+            continue;
+        const Fp8FusionKey key = fp8_uniform_key(&sets, decision->name);
+        const Fp8Decision *partner =
+            key.label ? fp8_names_get_joined(&excluded, key.name, key.prefix_length, key.label)
+                      : NULL;
+        if (!partner)
+            continue;
+        const bool by_user = decision->by_user;
+        if (!by_user) {
+            *decision = fp8_decision_for(decision->weight, decision->checkpoint);
+            decision->reason = FP8_REASON_KEPT_PARTNER;
+        }
+        ok =
+            told[by_user] ||
+            fp8_findings_add(&choices->notes, arena, FP8_NOTE, NULL, decision->name,
+                             "its fused partner %s stays quantized, %s", partner->name,
+                             by_user ? "and vLLM refuses such a mixture; --exclude both, or neither"
+                                     : "so it does too, since engines need both alike; --include "
+                                       "overrides that");
+        told[by_user] = true;
+    }
+    return ok;
 }

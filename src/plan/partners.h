@@ -13,3 +13,6 @@ void fp8_keep_codes(Fp8Decision *decision, const Fp8Target *target, Fp8Reason re
 
 // A member that keeps its codes or stays wide makes its partners do the same.
 bool fp8_align_partners(Fp8Choices *choices, Fp8Arena *arena, const Fp8Descriptions *layers);
+
+// For dequantize, over one checkpoint's decisions: an excluded member keeps its partners quantized.
+bool fp8_spare_partners(Fp8Choices *choices, Fp8Arena *arena, Fp8Decisions *own);

@@ -16,6 +16,7 @@ typedef struct {
     Fp8Names names;
     Fp8Tensors indexed;
     bool keeps; // the input's quantization, with its metadata and config, goes into the output
+    Fp8Names widened; // the weights that it then no longer describes
 } Placer;
 
 static Fp8Output *add_output(const Placer *self, const char *name, const Fp8Container *container) {
@@ -59,9 +60,12 @@ static bool copy_metadata(const Placer *self, Fp8Pairs *metadata, const Fp8File 
         if (!fp8_names_put(&present, self->arena, metadata->items[i].key, metadata))
             return false;
     for (size_t i = 0; i < from->metadata.count; i++) {
-        const Fp8Pair pair = from->metadata.items[i];
-        if ((self->keeps || !fp8_metadata_is_on_quantization(&from->metadata, pair)) &&
-            !fp8_names_get(&present, pair.key) && !FP8_APPEND(self->arena, *metadata, pair))
+        Fp8Pair pair = from->metadata.items[i];
+        if ((!self->keeps && fp8_metadata_is_on_quantization(&from->metadata, pair)) ||
+            fp8_names_get(&present, pair.key))
+            continue;
+        if (!(pair.value = fp8_metadata_without(self->arena, pair, &self->widened)) ||
+            !FP8_APPEND(self->arena, *metadata, pair))
             return false;
     }
     return true;
@@ -153,6 +157,10 @@ static bool place_checkpoint(Placer *self, size_t index) {
     self->indexed.count = 0;
     self->keeps = self->planning->request->command == FP8_CONVERT ||
                   fp8_any_stays_quantized(&self->plan->choices.decisions, index);
+    self->widened = (Fp8Names){0};
+    if (self->keeps &&
+        !fp8_find_widened(&self->widened, self->arena, &self->plan->choices.decisions, index))
+        return false;
     if (self->planning->request->container)
         return check_merge(self, &self->planning->input->contents[index]) &&
                add_shard(self, checkpoint->files.items, checkpoint->files.count, false);

@@ -10,7 +10,7 @@ from tests.support import dialects
 from tests.support.minifloat import E4M3
 from tests.support.model_folder import read_config, read_folder, read_model
 from tests.support.safetensors_file import read_metadata
-from tests.support.tensor import assert_same_tensor
+from tests.support.tensor import Tensor, assert_same_tensor
 from tests.support.tiny_llama import TINY_LLAMA
 from tests.support.tool import assert_mentions, by_name, read_report
 
@@ -95,3 +95,35 @@ def test_only_a_mixed_file_needs_the_second_version(tool, options, version):
     source = tool.quantize(TINY_LLAMA, "--format", "e3m2", to="source.safetensors")
     mixed = tool.quantize(source, *options.split(), "--exclude", "*mlp*")
     assert json.loads(read_metadata(mixed)["fp8conv"])["version"] == version
+
+
+def with_input_scales(tool):
+    scale = Tensor.of("F32", 0.5)
+    layers = [
+        dialects.fp8_layer("tensor", scale_shape=(), module=module, input_scale=scale)
+        for module in ("a", "b")
+    ]
+    return dialects.merged(*layers).write(tool.cwd / "static")
+
+
+def test_an_activation_scale_is_not_dropped_in_silence(tool):
+    output = tool.quantize(with_input_scales(tool), "--exclude=a.*")
+    (warning,) = [text for text in read_report(output)["warnings"] if "activation" in text]
+    assert_mentions(warning, "a.input_scale", "1 such")
+
+
+def test_an_activation_scale_goes_with_the_codes_of_its_weight(tool):
+    output = tool.dequantize(with_input_scales(tool), "--exclude=a.*")
+    assert [name for name in read_model(output) if "input_scale" in name] == ["a.input_scale"]
+
+
+def test_comfyui_is_told_only_of_the_layers_that_stay_quantized(tool):
+    source = tool.quantize(TINY_LLAMA, "--layout=comfyui", to="source.safetensors")
+    output = tool.dequantize(source, "--exclude=*mlp*")
+    stored = read_model(output)
+    scaled = {name.removesuffix(".weight_scale") for name in stored if name.endswith("_scale")}
+    marked = {name.removesuffix(".comfy_quant") for name in stored if name.endswith("_quant")}
+    listed = json.loads(read_metadata(output)["_quantization_metadata"])["layers"]
+    assert len(scaled) == 6
+    assert scaled == marked == set(listed)
+    tool.run("verify", output)

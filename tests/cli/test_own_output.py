@@ -6,9 +6,9 @@ import random
 import pytest
 
 from tests.support.llama import random_weights
-from tests.support.model_folder import read_config, write_folder
+from tests.support.model_folder import read_config, read_model, write_folder
 from tests.support.tensor import Tensor
-from tests.support.tool import CHECK_FAILED, FAILED, MISUSE, assert_mentions
+from tests.support.tool import CHECK_FAILED, FAILED, MISUSE, assert_mentions, read_report
 
 LAYOUTS = "compressed-tensors", "fp8", "gpt-oss", "comfyui", "sdnq", "bfl", "native"
 SCALED = "e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz", "e4m7", "e3m2", "e2m3", "e2m1"
@@ -122,11 +122,24 @@ def test_parting_fused_layers_passes_or_draws_a_warning(tool, layout):
     is_fused = layout == "compressed-tensors"
     for words in (
         ["quantize", model, f"--layout={layout}", "--include=*q_proj*"],
-        ["dequantize", quantized],
+        ["dequantize", quantized, "--include=*q_proj*"],
     ):
         result = tool.run(*words, "--exclude=*k_proj*", "-f", "-o", "out.safetensors")
         assert ("refuses such a mixture" in result.stderr) == is_fused
         tool.run("verify", "out.safetensors", status=CHECK_FAILED if is_fused else 0)
+
+
+@pytest.mark.parametrize("is_folder", [True, False], ids=["folder", "file"])
+@pytest.mark.parametrize(
+    ("model_type", "excluded", "kept"),
+    [("llama", "*k_proj*", 3), ("llama", "*up_proj*", 2), ("qwen3_moe", "*.1.down_proj*", 6)],
+)
+def test_dequantize_spares_fused_partners(tool, is_folder, model_type, excluded, kept):
+    quantized = tool.quantize(write_model(tool, model_type, is_folder), "--format=nvfp4")
+    output = tool.dequantize(quantized, f"--exclude={excluded}")
+    tool.run("verify", output)
+    assert sum(name.endswith("_packed") for name in read_model(output)) == kept
+    assert sum("fused partner" in text for text in read_report(output)["warnings"]) == 1
 
 
 def test_plain_casts(tool):

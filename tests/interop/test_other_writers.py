@@ -15,7 +15,10 @@ from compressed_tensors.quantization.utils import calculate_qparams
 from optimum import quanto
 from torchao import quantization as ao
 from torchao.prototype.mx_formats.mx_tensor import MXTensor
-from torchao.prototype.safetensors.safetensors_support import flatten_tensor_state_dict
+from torchao.prototype.safetensors.safetensors_support import (
+    flatten_tensor_state_dict,
+    unflatten_tensor_state_dict,
+)
 from transformers import AutoModelForCausalLM, TorchAoConfig
 
 from tests.interop.checkpoints import (
@@ -85,6 +88,15 @@ def test_quanto_fp8(tool, tiny, form):
     assert not (restored / "quanto_qmap.json").exists()
 
 
+def test_quanto_loads_a_model_that_is_dequantized_in_part(tool, tiny):
+    model = load(tiny("llama"))
+    theirs = quanto.QuantizedModelForCausalLM.quantize(model, weights="qfloat8", exclude="lm_head")
+    theirs.save_pretrained(tool.cwd / "theirs")
+    output = tool.dequantize(tool.cwd / "theirs", "--exclude=*mlp*")
+    loaded = quanto.QuantizedModelForCausalLM.from_pretrained(output)
+    assert_same_weights(decoded_by_quanto(loaded), decoded_by_quanto(model))
+
+
 def quanto_layers(path, form):
     torch.manual_seed(0)
     model = torch.nn.Sequential(torch.nn.Conv2d(6, 10, 3), torch.nn.Linear(256, 24))
@@ -143,6 +155,17 @@ def test_torchao_granularities(tool, shape, granularity):
     again = tool.quantize(theirs, "--include", "fc.weight", "--layout", "native")
     twice = read_weights(tool.dequantize(again, "--to", "f32", to="twice"))
     assert total_error(twice, values, values) < FP8_ERROR
+
+
+def test_torchao_loads_a_file_that_is_dequantized_in_part(tool):
+    weight = ao.Float8Tensor.from_hp(trained_like(128, 128))
+    tensors, metadata = flatten_tensor_state_dict({"a.weight": weight, "b.weight": weight.clone()})
+    theirs = write_weights(tool.cwd / "theirs.safetensors", tensors, **metadata)
+    output = tool.dequantize(theirs, "--exclude=a.*", "--to=f32")
+    loaded, left = unflatten_tensor_state_dict(read_weights(output), read_metadata(output))
+    assert not left
+    assert isinstance(loaded["a.weight"], ao.Float8Tensor)
+    assert_same_values(loaded["b.weight"], weight.dequantize(torch.float32), "b.weight")
 
 
 @pytest.mark.parametrize("kind", ["Int8Tensor", "MXTensor"])

@@ -1,0 +1,8 @@
+// The part of deciding that looks at markers and activation scales, which are dropped by default.
+#pragma once
+
+#include "plan/choices.h"
+
+// They stay where weights are copied with their scales, except beside those that become wide.
+bool fp8_decide_companions(Fp8Choices *choices, Fp8Arena *arena, Fp8Decisions *own,
+                           size_t checkpoint);
