@@ -44,7 +44,7 @@ endif
 
 fp8conv = executable('fp8conv', cli_sources, dependencies: core, install: true)
 install_headers('include/fp8conv/fp8conv.h', subdir: 'fp8conv')
-install_man('man/fp8conv.1')
+install_man('man/fp8conv.1', 'man/fp8conv-calibrate.1')
 import('pkgconfig').generate(public_library, name: 'fp8conv',
   description: 'Quantizes model weights to FP8 and other small floats, and back')
 

@@ -37,7 +37,7 @@ def _widest(inputs: Counter[int], room: float) -> int:
 
 
 def choose_widths(model: Model) -> Widths:
-    """Counts as if no two layers shared an input. Those that every token passes are served first."""
+    """Counts as if no two layers shared an input. Experts get the room that is left."""
     dense: Counter[int] = Counter()
     experts: Counter[int] = Counter()
     for layer in model.layers.values():

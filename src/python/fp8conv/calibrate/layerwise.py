@@ -80,6 +80,8 @@ class _Passes:
         self._weight_inputs = Stash(spare // 5)
         self._pending: dict[int, _Visit] = {}
         self._shared: dict[tuple[str, int], MutableMapping[Any, Any]] = {}
+        # No weight needs a gradient, so this is what makes autograd record.
+        self._anchor = torch.zeros((), device=model.device, requires_grad=True)
         self._is_strict = True
         self._writer = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
@@ -107,8 +109,7 @@ class _Passes:
         arguments, tensors = take_tensors((args, list(kwargs.values())))
         visit = _Visit(index, name, forward, list(kwargs), arguments)
         self._pending[id(visit)] = visit
-        anchor = torch.zeros((), device=self._model.device, requires_grad=True)
-        outputs = _Layer.apply(self, visit, anchor, *tensors)
+        outputs = _Layer.apply(self, visit, self._anchor, *tensors)
         return put_tensors(visit.result, outputs)
 
     def advance(self, visit: _Visit, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
@@ -218,12 +219,16 @@ class _Passes:
         def stop(_module: Any, _inputs: Any, output: Any) -> None:
             raise _TrunkDone(output)
 
+        def anchor(_module: Any, _inputs: Any, output: torch.Tensor) -> Any:
+            return output + self._anchor
+
         self._progress.start("forward pass", len(model.layers) * len(self._batches))
         with contextlib.ExitStack() as stack:
             loaded = model.loaded(model.trunk_part, then=self._part(0), describe=True)
             recorder = Recorder(stack.enter_context(loaded), self._weight_inputs)
             stack.enter_context(recorder.watching())
             stack.enter_context(model.trunk.register_forward_hook(stop))
+            stack.enter_context(model.module.get_input_embeddings().register_forward_hook(anchor))
             for index, (name, layer) in enumerate(model.layers.items()):
                 enter = functools.partial(self._enter, index, name, layer.forward)
                 stack.enter_context(replaced_forward(layer, enter))

@@ -120,11 +120,11 @@ class Recorder:
         if key not in self._readings:
             self._readings[key] = _Reading(inputs, inputs.clone())
         self._readings[key].uses.append(use)
-        by_token = product.by_token
+        by_token, shape = product.by_token, product.result.shape
 
         def take(gradient: torch.Tensor | None) -> None:
             if gradient is not None:
-                gradient = by_token(gradient)
+                gradient = by_token(gradient.reshape(shape))
                 use.gradients = _row_squares(gradient, segments)
                 use.token_gradients = _squared_norms(gradient, 1)
 
