@@ -333,15 +333,49 @@ def test_bad_windows_are_refused(saved, measured, windows):
         measured(saved("llama"), windows)
 
 
-def test_a_models_own_code_needs_consent(saved, tmp_path, measured):
-    folder = edited(saved("llama"), tmp_path / "custom", lambda _: None)
+OWN_CODE = """
+import torch
+from transformers import LlamaConfig, LlamaForCausalLM
+
+class Config(LlamaConfig):
+    model_type = "custom"
+
+class Experts(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.experts = torch.nn.ModuleList(torch.nn.Linear(128, 128, False) for _ in range(2))
+
+    def forward(self, x):
+        return self.experts[1](x)
+
+class Model(LlamaForCausalLM):
+    config_class = Config
+
+    def __init__(self, config):
+        super().__init__(config)
+        self.model.layers[0].mlp = Experts()
+"""
+
+
+def test_a_models_own_code_needs_consent(saved, tmp_path, measured, monkeypatch):
+    """Its experts are modules, as in most such code, and the first is never chosen."""
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", tmp_path / "modules")
+    monkeypatch.syspath_prepend(tmp_path / "modules")
+    experts = {f"model.layers.0.mlp.experts.{i}.weight": torch.eye(128) for i in range(2)}
+    folder = edited(saved("llama"), tmp_path / "custom", lambda weights: weights.update(experts))
     config = json.loads((folder / "config.json").read_text())
-    config |= {"model_type": "custom", "auto_map": {"AutoConfig": "own.Config"}}
+    classes = {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}
+    config |= {"model_type": "custom", "auto_map": classes}
     (folder / "config.json").write_text(json.dumps(config))
-    (folder / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    (folder / "own.py").write_text(f"{OWN_CODE}\nopen({str(tmp_path / 'ran')!r}, 'w').close()")
     with pytest.raises(CalibrationError, match="--trust-remote-code"):
         measured(folder)
     assert not (tmp_path / "ran").exists()
+
+    layers = measured(folder, trust_remote_code=True).layers
+    unseen, seen = (layers[name] for name in experts)
+    assert unseen["input"] != seen["input"]
+    assert unseen["input_amax"] == seen["input_amax"] > 0
 
 
 def test_force_spares_the_model(saved, tmp_path):

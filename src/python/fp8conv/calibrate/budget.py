@@ -46,8 +46,9 @@ def choose_widths(model: Model) -> Widths:
                 if weight.ndim == 2 and not name.endswith("bias"):
                     (experts if EXPERT_NUMBER.search(name) else dense)[weight.shape[1]] += 1
                 elif weight.ndim == 3 and "conv" not in name:
-                    sides = {False: weight.shape[2], True: weight.shape[1]}
-                    columns = sides.get(getattr(module, "is_transposed", None), max(sides.values()))
+                    columns = max(weight.shape[1:])
+                    if hasattr(module, "is_transposed"):
+                        columns = weight.shape[1 if module.is_transposed else 2]
                     experts[columns] += len(weight)
                     dense[columns] += 1
     room = max(method.BUDGET_BYTES, method.BUDGET_BYTES_PER_PARAMETER * model.parameter_count)

@@ -54,7 +54,7 @@ class _NoGradient(Exception):
     pass
 
 
-class _Layer(torch.autograd.Function):
+class _Layer(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, passes: _Passes, visit: _Visit, _anchor: Any, *inputs: Any) -> Any:
         ctx.passes, ctx.visit = passes, visit

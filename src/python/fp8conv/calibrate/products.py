@@ -39,7 +39,7 @@ def _segments(ends: Iterable[int]) -> Segments:
     return tuple((index, start, end) for index, (start, end) in bounds if end > start)
 
 
-class ProductWatcher(TorchFunctionMode):
+class ProductWatcher(TorchFunctionMode):  # type: ignore[misc]
     def __init__(self, weights: Iterable[Weight], report: Callable[[Product], None]) -> None:
         super().__init__()
         self._weights: dict[int, list[Weight]] = {}
