@@ -105,4 +105,5 @@ class Oracle:
         x, g = self.inputs[name], self.importance[name]
         h = (x * g[:, None]).T @ x / g.sum()
         d = h.diagonal()
-        return h + method.DAMPING * torch.diag(d + method.MEDIAN_SHARE * d.median())
+        share = torch.tensor(method.DAMPING * (method.DAMPED_TOKENS / len(x)) ** 0.5)
+        return h + share.clamp(*method.DAMPING_LIMITS) * torch.diag(d + d.median())
