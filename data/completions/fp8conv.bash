@@ -21,7 +21,8 @@ _fp8conv() {
     --device) choices='auto cpu cuda' ;;
     *)
       if [[ $word == -* ]]; then
-        choices='--alpha --container --device --dry-run --dtype --exclude --for --force --format
+        choices='--alpha --calibration --container --device --dry-run --dtype --exclude
+          --for --force --format
           --gate --gzip --help --html --include --json --keep-above --layout --limit --max-error
           --measure --memory --no-report --nonfinite --only --output --overflow --part --quiet
           --report --resume --round --scale --scale-type --search --seed --select --shape

@@ -21,6 +21,7 @@ _arguments -s -S \
   '--round=[rounding]:rounding:(nearest stochastic)' \
   '--seed=[seed of stochastic rounding]:seed: ' \
   '--search[choose each scale for least squared error]' \
+  '--calibration=[statistics of the inputs of each layer]:file:_files' \
   '--nonfinite=[what NaN or Inf in a weight does]:policy:(error saturate)' \
   "--to=[type to write]:type:($types)" \
   '--overflow=[what a cast does beyond the maximum]:policy:(saturate nonfinite)' \

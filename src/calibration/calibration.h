@@ -1,4 +1,5 @@
-// A file of statistics on each layer's inputs. Opening it reads only where they lie.
+// A file of statistics on each layer's inputs. Opening it checks the vectors, and leaves them and
+// the factors in the file.
 #pragma once
 
 #include "container/model.h"
@@ -14,7 +15,8 @@ typedef struct {
     // The mean squares are the sum of this many consecutive f32 vectors, over the divisor.
     uint64_t squares_offset, squares_count;
     double divisor;
-    uint32_t span; // of feedback; 0 if the rest is missing
+    const bool *unseen; // which of those vectors to leave out; may be NULL
+    uint32_t span;      // of feedback; 0 if the rest is missing
     uint64_t order_offset, pivots_offset, factors_offset;
 } Fp8Moments;
 
@@ -35,9 +37,10 @@ typedef struct {
     Fp8Names layers; // Fp8LayerStatistics, by the model's name for the weight
 } Fp8Calibration;
 
-// `contents` is of the model's first checkpoint. Close the calibration in either case.
+// `contents` is of the model's first checkpoint, and `is_whole` unless that may be one shard.
+// Close the calibration in either case.
 bool fp8_calibration_open(Fp8Calibration *calibration, Fp8Arena *arena, const char *path,
-                          const Fp8Contents *contents, const Fp8Cancel *cancel);
+                          const Fp8Contents *contents, bool is_whole, const Fp8Cancel *cancel);
 void fp8_calibration_close(Fp8Calibration *calibration);
 
 // Leaves `*layer` NULL if there are no statistics for the weight, and fails if they do not fit it.
@@ -46,5 +49,7 @@ bool fp8_calibration_find(const Fp8LayerStatistics **layer, const Fp8Calibration
                           const Fp8Weight *weight, const Fp8Shape *shape, size_t expert,
                           Fp8Error *error);
 
+#define FP8_NO_CALIBRATION \
+    "it holds no statistics; --calibration takes what fp8conv-calibrate or llama-imatrix writes"
 #define FP8_OTHER_MODEL "these statistics are of another model"
 #define FP8_CALIBRATE_AGAIN "; run fp8conv-calibrate on this one"

@@ -2,6 +2,7 @@
 
 #include <float.h>
 
+#include "base/checked.h"
 #include "kernels/statistics.h"
 
 // Of the geometric mean: what a column counts at least, since the samples were few.
@@ -22,6 +23,32 @@ static bool are_sizes(const float *values, size_t count) {
     for (size_t i = 0; i < count; i++)
         ok &= values[i] >= 0 && values[i] <= FLT_MAX;
     return ok;
+}
+
+static bool fail_unsound(const Fp8Source *source, const char *name, Fp8Error *error) {
+    return FP8_FAIL(error, "its statistics are not finite (NaN or Inf), negative or otherwise "
+                           "damaged; make the file again") ||
+           FP8_LOCATE(error, fp8_source_name(source), name);
+}
+
+bool fp8_check_sizes(float range[2], Fp8Source *source, uint64_t offset, uint64_t count,
+                     const char *name, Fp8Error *error) {
+    float values[4096];
+    for (uint64_t done = 0; done < count; done += FP8_COUNT(values)) {
+        const size_t size = fp8_min(count - done, FP8_COUNT(values));
+        if (!fp8_source_read(source, values, size * sizeof *values, offset + done * sizeof *values,
+                             true, error))
+            return false;
+        if (!are_sizes(values, size))
+            return fail_unsound(source, name, error);
+        if (range && !done)
+            range[0] = range[1] = values[0];
+        for (size_t i = 0; range && i < size; i++) {
+            range[0] = values[i] < range[0] ? values[i] : range[0];
+            range[1] = values[i] > range[1] ? values[i] : range[1];
+        }
+    }
+    return true;
 }
 
 // `seen` has room for a float a column.
@@ -67,6 +94,8 @@ static bool read_squares(float *squares, float *scratch, bool *sound, const Fp8M
                          Fp8Error *error) {
     const size_t bytes = moments->cols * sizeof(float);
     for (uint64_t n = 0; n < moments->squares_count; n++) {
+        if (moments->unseen && moments->unseen[n])
+            continue;
         if (!fp8_source_read(moments->source, scratch, bytes, moments->squares_offset + n * bytes,
                              true, error))
             return false;
@@ -102,9 +131,7 @@ bool fp8_moments_load(uint8_t *data, const Fp8Moments *moments, Fp8Error *error)
     }
     if (!sound || !are_sizes(pivots, cols) || !is_permutation(order, importance, cols) ||
         (moments->span && !are_factors(factors, moments)))
-        return FP8_FAIL(error, "its statistics are not finite (NaN or Inf), negative or otherwise "
-                               "damaged; make the file again") ||
-               FP8_LOCATE(error, fp8_source_name(source), moments->name);
+        return fail_unsound(source, moments->name, error);
     weigh_columns(importance, pivots, order, cols);
     return true;
 }

@@ -3,9 +3,10 @@
 #include <float.h>
 #include <inttypes.h>
 
+#include "base/checked.h"
+#include "calibration/decoder.h"
+#include "calibration/moments.h"
 #include "kernels/statistics.h"
-
-#define METADATA_KEY "fp8conv_calibration"
 
 enum { STORED_VERSION = 1 };
 
@@ -13,6 +14,7 @@ typedef struct {
     Fp8Calibration *calibration;
     Fp8Arena *arena;
     Fp8Names tensors, moments;
+    uint64_t depth; // in decoder layers
 } Reader;
 
 static bool fail_damaged(const Reader *self, const char *name, const char *what) {
@@ -95,11 +97,14 @@ static bool read_layer(const Reader *self, Fp8LayerStatistics *layer, const cJSO
     return true;
 }
 
-static bool add_layer(const Reader *self, const cJSON *json) {
+static bool add_layer(Reader *self, const cJSON *json) {
     Fp8LayerStatistics *layer = FP8_NEW(self->arena, Fp8LayerStatistics, 1);
     const char *name = fp8_arena_string(self->arena, json->string);
     if (!layer || !name || !read_layer(self, layer, json))
         return false;
+    uint64_t number;
+    if (fp8_decoder_layer(&number, name))
+        self->depth = fp8_max(self->depth, number + 1);
     layer->sample = tensor_of(self, name, ".sample", "F32");
     if (!fp8_shape_from_json(&layer->shape, fp8_json_get(json, "shape"), self->arena->error) ||
         (layer->sample && layer->sample->bytes > FP8_LONGEST_SAMPLE * sizeof(float)))
@@ -130,13 +135,37 @@ static bool read_entry(Reader *self, const cJSON *json) {
     return ok;
 }
 
-bool fp8_own_calibration_read(Fp8Calibration *calibration, Fp8Arena *arena) {
+// Python writes NaN and Infinity bare, and the parser reads them as 0.
+static bool check_figures(const Reader *self, const char *text) {
+    for (bool is_quoted = false; *text; text++) {
+        if (!is_quoted && (*text == 'N' || *text == 'I'))
+            return fail_damaged(self, NULL, "a figure is not finite (NaN or Inf)");
+        is_quoted ^= *text == '"';
+        text += *text == '\\' && text[1];
+    }
+    return true;
+}
+
+// The factors are most of the file, so they are checked only as they are used.
+static bool check_vectors(const Fp8File *file, Fp8Error *error) {
+    bool ok = true;
+    for (size_t i = 0; ok && i < file->tensors.count; i++) {
+        const Fp8Tensor *tensor = file->tensors.items[i];
+        ok = !fp8_matches_any(tensor->name, "*.mean_squares *.pivots") ||
+             fp8_check_sizes(NULL, file->source, tensor->offset, tensor->bytes / sizeof(float),
+                             tensor->name, error);
+    }
+    return ok;
+}
+
+bool fp8_own_calibration_read(Fp8Calibration *calibration, Fp8Arena *arena,
+                              const Fp8Contents *contents, bool is_whole) {
     Reader self = {.calibration = calibration, .arena = arena};
     Fp8File *file = &calibration->file;
 
     if (!fp8_safetensors.list(file, arena, &(Fp8ReadOptions){0}))
         return false;
-    const char *text = fp8_pairs_get(&file->metadata, METADATA_KEY);
+    const char *text = fp8_pairs_get(&file->metadata, FP8_CALIBRATION_KEY);
     if (!text)
         return FP8_FAIL(arena->error, FP8_NO_CALIBRATION);
     for (size_t i = 0; i < file->tensors.count; i++)
@@ -147,5 +176,6 @@ bool fp8_own_calibration_read(Fp8Calibration *calibration, Fp8Arena *arena) {
     const bool ok = fp8_json_parse(&json, text, strlen(text), "its metadata", arena->error) &&
                     read_entry(&self, json);
     cJSON_Delete(json);
-    return ok;
+    return ok && check_figures(&self, text) && check_vectors(file, arena->error) &&
+           (!is_whole || fp8_check_depth(self.depth, 0, contents, arena->error));
 }

@@ -3,7 +3,5 @@
 
 #include "calibration/calibration.h"
 
-#define FP8_NO_CALIBRATION \
-    "it holds no statistics; --calibration takes what fp8conv-calibrate or llama-imatrix writes"
-
-bool fp8_own_calibration_read(Fp8Calibration *calibration, Fp8Arena *arena);
+bool fp8_own_calibration_read(Fp8Calibration *calibration, Fp8Arena *arena,
+                              const Fp8Contents *contents, bool is_whole);

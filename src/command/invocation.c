@@ -10,7 +10,7 @@ Fp8ReadOptions fp8_invocation_read_options(const Fp8Invocation *invocation, Fp8N
     return (Fp8ReadOptions){.need = need,
                             .dtype = settings->dtype,
                             .shape = settings->has_shape ? &settings->shape : NULL,
-
+                            .calibration = settings->calibration,
                             .cancel = invocation->runner.cancel};
 }
 
@@ -62,5 +62,5 @@ bool fp8_invocation_open_calibration(Fp8Calibration *calibration, Fp8Request *re
     const char *path = invocation->settings->calibration;
     request->calibration = path ? calibration : NULL;
     return !path || fp8_calibration_open(calibration, arena, path, input->contents,
-                                         invocation->runner.cancel);
+                                         input->model.is_folder, invocation->runner.cancel);
 }

@@ -285,7 +285,8 @@ const Fp8Option fp8_options[] = {
     {"search", 0, NULL, SCALING, set_search, NULL, "choose each scale for least squared error"},
     {"calibration", 0, "FILE", QUANTIZE | COMPARE, set_calibration, "a path",
      "statistics of each layer's inputs, from fp8conv-calibrate or\n"
-     "llama-imatrix: round for least error in the layer's output"},
+     "llama-imatrix: round for least error in the layer's output;\n"
+     "implies --search"},
     {"round", 0, "MODE", SCALING | CONVERT, set_round, "nearest stochastic",
      "nearest (default) or stochastic"},
     {"seed", 0, "N", SCALING | CONVERT, set_seed, "a whole number of up to 64 bits",

@@ -54,6 +54,9 @@ static bool give_way(const char **path, const Fp8Invocation *invocation) {
     if (!would_collide(&taken, report->arena, *path, settings->html))
         return false;
     taken |= fp8_invocation_has_opened(invocation, *path);
+    if (!taken && settings->calibration &&
+        !fp8_lies_on_input(&taken, report->arena, *path, settings->calibration))
+        return false;
     for (size_t i = 0; !taken && i < settings->inputs.count; i++)
         if (!fp8_lies_on_input(&taken, report->arena, *path, settings->inputs.items[i]))
             return false;

@@ -40,6 +40,11 @@ static bool check_report_spares_output(const char *path, Fp8Arena *arena, const 
 
 bool fp8_report_guard(const char *path, Fp8Arena *arena, const Fp8Settings *settings) {
     const bool writes = fp8_command_writes(settings->request.command);
+    bool on_calibration = false;
+    if (settings->calibration && !overlaps(&on_calibration, arena, path, settings->calibration))
+        return false;
+    if (on_calibration)
+        return fail_report(path, "calibration file", arena->error);
     for (size_t i = 0; i < settings->inputs.count; i++) {
         const char *input = settings->inputs.items[i];
         Fp8Destination destination;

@@ -7,7 +7,8 @@
 // Whether a path is an input as the user names it, or lies inside it.
 bool fp8_lies_on_input(bool *found, Fp8Arena *arena, const char *path, const char *input);
 
-// Refuses a --report or --html that overlaps an input or output, as far as their names tell.
+// Refuses a --report or --html that overlaps an input, the calibration or an output, as far as
+// their names tell.
 bool fp8_report_guard(const char *path, Fp8Arena *arena, const Fp8Settings *settings);
 
 // Refuses one that a link in an opened input leads to. `path` may be NULL.

@@ -126,6 +126,7 @@ bool fp8_validate_options(Fp8Settings *settings, Fp8Arena *arena) {
     settings->request.recipe.search |=
         settings->calibration && settings->request.command == FP8_QUANTIZE;
     settings->pool.holds_rows = settings->calibration;
+    settings->output.calibration = settings->calibration;
     if (!read_catalog(&settings->request.catalog, arena) ||
         !validate_recipe(&settings->request, arena->error) || !validate_inputs(settings, arena))
         return false;

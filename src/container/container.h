@@ -18,6 +18,7 @@ typedef struct {
     const Fp8Shape *shape;    // --shape, or NULL
     bool describes_if_needed; // those two may be meant for another input
     bool may_be_endless;      // the output can take a stream whose size is unknown
+    const char *calibration;  // a file that is no part of a model folder; may be NULL
     const Fp8Cancel *cancel;
 } Fp8ReadOptions;
 

@@ -67,7 +67,7 @@ static bool add_extra(Fp8Model *model, Fp8Checkpoint *subject, const char *name)
         return fp8_findings_add_error(&model->findings, arena, FP8_BROKEN);
     Fp8Tensor contents = {.name = "", .dtype = fp8_dtype_named("u8"), .shape = {.rank = 1}};
     file->container = &fp8_raw;
-    char head[32] = {0};
+    char head[FP8_PEEK_BYTES] = {0};
     size_t got;
     if (!fp8_source_read_some(file->source, head, sizeof head - 1, 0, true, &got, arena->error) ||
         (fp8_starts_with(head, "version https://git-lfs") &&
@@ -76,6 +76,9 @@ static bool add_extra(Fp8Model *model, Fp8Checkpoint *subject, const char *name)
              fp8_matches_any(name, "*.json *.model") ? FP8_FAULT : FP8_NOTE, file->path, NULL,
              "it is a Git LFS pointer, not the file itself; fetch that with git lfs pull")))
         return false;
+    const char key[] = "\"" FP8_CALIBRATION_KEY "\"";
+    if (fp8_has_extension(name, ".safetensors") && memmem(head, got, key, strlen(key)))
+        return leave_out(model, name, FP8_LEFT_OUT_STATISTICS);
     return fp8_saved_check_bom(model, file, head) &&
            fp8_source_size(file->source, &contents.shape.dims[0], arena->error) &&
            fp8_file_add_tensor(file, arena, &contents) && FP8_APPEND(arena, model->extras, file) &&
@@ -93,6 +96,8 @@ static bool add_stray(Fp8Model *model, Fp8Checkpoint *checkpoint, const char *na
         return false;
     if (!readable || file->container != &fp8_safetensors || fp8_source_is_stream(file->source))
         return leave_out(model, name, "not one of the model's shards, and unreadable");
+    if (fp8_pairs_get(&file->metadata, FP8_CALIBRATION_KEY))
+        return leave_out(model, name, FP8_LEFT_OUT_STATISTICS);
     for (size_t i = 0; i < file->tensors.count; i++)
         if (fp8_names_get(&checkpoint->tensors, file->tensors.items[i]->name))
             return leave_out(model, name, DUPLICATE);
@@ -139,6 +144,13 @@ static bool read_config(Fp8Document *document, Fp8Model *model, const char *name
                 fp8_arena_join(model->arena, name, (size_t)(fp8_base_name(name) - name), meant));
 }
 
+static bool is_calibration(const Fp8Model *model, const char *path) {
+    const char *calibration = model->options->calibration;
+    struct stat statuses[2];
+    return calibration && stat(calibration, &statuses[0]) == 0 && stat(path, &statuses[1]) == 0 &&
+           fp8_same_file(&statuses[0], &statuses[1]);
+}
+
 static bool visit(Walk *walk, const char *folder, Role role, int depth);
 
 static bool visit_entry(Walk *walk, Fp8Checkpoint *checkpoint, const char *name, Role role,
@@ -149,6 +161,8 @@ static bool visit_entry(Walk *walk, Fp8Checkpoint *checkpoint, const char *name,
     const char *path = fp8_path_join(model->arena, model->path, name);
     if (!path || !check_download(model, path, role))
         return false;
+    if (is_calibration(model, path))
+        reason = FP8_LEFT_OUT_STATISTICS;
     if (reason || fp8_is_special_file(path))
         return leave_out(model, name, reason ? reason : "not a regular file");
     if (fp8_is_folder(path)) {

@@ -29,6 +29,9 @@ bool fp8_is_index_name(const char *name);
 // The file or folder that an input names; an index stands for its folder. NULL if memory ran out.
 const char *fp8_model_root(Fp8Arena *arena, const char *path);
 
+#define FP8_CALIBRATION_KEY "fp8conv_calibration" // in the metadata of a file of statistics
+#define FP8_LEFT_OUT_STATISTICS "statistics for --calibration"
+
 // For reading folders. `name` is relative to the model's folder.
 Fp8File *fp8_model_open_file(Fp8Model *model, const char *name);
 Fp8Checkpoint *fp8_model_add_checkpoint(Fp8Model *model);

@@ -34,6 +34,14 @@ static bool list_shard(Fp8File *file, const Fp8Model *model) {
             FP8_LOCATE(model->arena->error, file->path, NULL));
 }
 
+static bool add_shard(const Reader *reader, Fp8File *file) {
+    Fp8Model *model = reader->model;
+    return fp8_pairs_get(&file->metadata, FP8_CALIBRATION_KEY)
+               ? FP8_APPEND(model->arena, model->left_out,
+                            (Fp8Pair){file->path, FP8_LEFT_OUT_STATISTICS})
+               : fp8_model_add_file(model, reader->checkpoint, file);
+}
+
 static bool take_shards(Reader *reader, const char *const *names, size_t count) {
     Fp8Model *model = reader->model;
     Fp8Arena *arena = model->arena;
@@ -43,7 +51,7 @@ static bool take_shards(Reader *reader, const char *const *names, size_t count) 
             continue;
         Fp8File *file = fp8_model_open_file(model, names[i]);
         ok = (file && list_shard(file, model)
-                  ? fp8_model_add_file(model, reader->checkpoint, file)
+                  ? add_shard(reader, file)
                   : fp8_findings_add_error(&model->findings, arena, FP8_BROKEN) &&
                         fp8_names_put(&reader->unreadable, arena, names[i], names[i])) &&
              fp8_names_put(reader->taken, arena, names[i], names[i]);
@@ -194,16 +202,25 @@ static bool check_numbering(Reader *reader, const Fp8Strings *shards) {
 }
 
 static bool read_unindexed(Reader *reader, const Fp8Strings *names) {
-    Fp8Strings shards = {0};
-    for (int variants = 0; variants < 2 && !shards.count; variants++)
+    Fp8Model *model = reader->model;
+    const size_t left_out = model->left_out.count;
+    for (int variants = 0; variants < 2; variants++) {
+        Fp8Strings shards = {0};
         for (size_t i = 0; i < names->count; i++)
             if (fp8_has_extension(names->items[i], ".safetensors") &&
                 *fp8_base_name(names->items[i]) != '.' &&
                 fp8_is_variant_name(names->items[i]) == variants &&
                 !FP8_APPEND(reader->model->arena, shards, names->items[i]))
                 return false;
-    return !shards.count ||
-           (take_shards(reader, shards.items, shards.count) && check_numbering(reader, &shards));
+        if (!take_shards(reader, shards.items, shards.count))
+            return false;
+        if (reader->checkpoint->files.count || reader->unreadable.count)
+            return check_numbering(reader, &shards);
+    }
+    return model->left_out.count == left_out ||
+           fp8_findings_add(
+               &model->findings, model->arena, FP8_BROKEN, model->path, NULL,
+               "the folder holds statistics but no weights; name a model's own folder");
 }
 
 static int index_preference(const char *name) {

@@ -4,7 +4,8 @@
 #include "plan/request.h"
 
 typedef struct {
-    const char *path; // -o; NULL for the default
+    const char *path;        // -o; NULL for the default
+    const char *calibration; // a file that must be spared; may be NULL
     bool force, resume, sync, dry_run;
     uint64_t part, parts; // 0 without --part
     bool is_batch;        // there are several inputs

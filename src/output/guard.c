@@ -56,6 +56,32 @@ static bool check_overlap(const char *path, Fp8Arena *arena, const Fp8Model *inp
     return true;
 }
 
+// The work folder beside the output is emptied too.
+static bool check_calibration(const char *path, Fp8Arena *arena, const char *calibration) {
+    struct stat spared;
+    struct stat status;
+    if (calibration && fp8_equal(calibration, "-"))
+        calibration = "/dev/stdin";
+    if (!calibration || stat(calibration, &spared) != 0)
+        return true;
+    const char *real = fp8_path_resolve(arena, calibration);
+    const char *output = fp8_path_resolve(arena, path);
+    const char *base = output ? fp8_base_name(output) : NULL;
+    const char *work =
+        base ? fp8_arena_print(arena, "%.*s.%s.partial", (int)(base - output), output, base) : NULL;
+    if (!real || !work)
+        return false;
+    const int found =
+        fp8_is_standard_output(path) ? fstat(STDOUT_FILENO, &status) : stat(path, &status);
+    const bool is_same = found == 0 && S_ISREG(status.st_mode) && fp8_same_file(&status, &spared);
+    return (!is_same && (fp8_is_standard_output(path) || !S_ISREG(spared.st_mode) ||
+                         (!fp8_path_is_within(real, output) && !fp8_path_is_within(real, work)))) ||
+           FP8_FAIL(arena->error,
+                    "the output would replace the calibration file %s, which is never touched; "
+                    "choose another -o, or move that file",
+                    calibration);
+}
+
 // Weights with their config, or nothing that this run would not write again. Subfolders, scripts
 // and papers that the input lacks mean that more than a model lives there.
 static bool looks_like_model(const char *path, const Fp8Strings *names, Fp8Arena *arena,
@@ -150,6 +176,8 @@ static bool check_name(const char *path, Fp8Arena *arena, const Fp8OutputOptions
 bool fp8_guard_destination(const Fp8Destination *destination, Fp8Arena *arena,
                            const Fp8OutputOptions *options, const Fp8Model *input) {
     const char *path = destination->path;
+    if (!check_calibration(path, arena, options->calibration))
+        return FP8_LOCATE(arena->error, path, NULL);
     if (fp8_is_standard_output(path))
         return options->dry_run || check_standard_output(input, arena->error);
     return (check_name(path, arena, options) && check_overlap(path, arena, input) &&

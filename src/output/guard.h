@@ -6,7 +6,7 @@
 
 #define FP8_REPORT_SUFFIX ".report.json" // after the output's name, by default
 
-// Refuses an output that exists without -f, is no model, or overlaps the input.
+// Refuses an output that exists without -f, is no model, or overlaps the input or the calibration.
 bool fp8_guard_destination(const Fp8Destination *destination, Fp8Arena *arena,
                            const Fp8OutputOptions *options, const Fp8Model *input);
 
