@@ -17,6 +17,7 @@ from tests.support.samples import (
     linear_layers,
 )
 from tests.support.selection import quantized_names
+from tests.support.statistics import MANY_SPANS, write_many_spans
 from tests.support.tensor import WIDE_TYPES, Tensor, assert_same_tensors
 from tests.support.tiny_llama import TINY_LLAMA
 from tests.support.tool import assert_mentions, by_name, read_report
@@ -74,6 +75,8 @@ def on_both(tool, command, source, *options, software=False):
     entries = by_name(expected)
     for name, entry in by_name(report).items():
         assert_figures(entry, figures_of(entries[name]))
+        estimate = entries[name].get("output_rel_l2", 0)
+        assert entry.get("output_rel_l2", 0) == pytest.approx(estimate, rel=1e-5), name
     return outputs[1]
 
 
@@ -104,6 +107,35 @@ def test_quantize_and_dequantize(tool, weights, options, software):
     quantized = on_both(tool, "quantize", weights, *words, software=software)
     if "--search" not in words and "stochastic" not in words:
         on_both(tool, "dequantize", quantized, software=software)
+
+
+@pytest.fixture(scope="module")
+def calibrated(module_tool):
+    more = {f"{dtype}.odd.weight": awkward_weight(dtype) for dtype in WIDE_TYPES}
+    more["all.weight"] = Tensor("F16", every_pattern("F16").stored.reshape(128, 512))
+    cases = [*MANY_SPANS, (3, 33, 32), (257, 15, 32), (600, 4112, 1024), (300, 1500, 256)]
+    return write_many_spans(module_tool.cwd, more, cases)
+
+
+@pytest.mark.parametrize(
+    "options", [each for each in HARDWARE_RECIPES + OTHER_RECIPES if "stochastic" not in each and "--search" not in each]
+)
+def test_calibration(tool, calibrated, options):
+    source, stats = calibrated
+    words = [*options.split(), "--nonfinite=saturate", "--calibration", stats]
+    on_both(tool, "quantize", source, *words)
+
+
+def test_calibration_of_quantized_input_and_in_compare(tool):
+    source, stats = write_many_spans(tool.cwd, {})
+    blocks = tool.quantize(source, "--layout=fp8", "--device=cpu")
+    output = on_both(tool, "quantize", blocks, "--format=nvfp4", "--calibration", stats)
+    cpu, cuda = (
+        by_name(tool.json("compare", source, output, "--calibration", stats, "--device", device))
+        for device in ("cpu", "cuda")
+    )
+    for name, entry in cpu.items():
+        assert cuda[name]["output_rel_l2"] == pytest.approx(entry["output_rel_l2"], rel=1e-5)
 
 
 @pytest.mark.parametrize("name", ["mxfp8", "nvfp4"])

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.support.llama import random_weights
+from tests.support.llama import random_tensors, random_weights
 from tests.support.model_folder import INDEX, write_folder
 from tests.support.safetensors_file import read_file, write_file
+from tests.support.statistics import Statistics, correlated_inputs, gguf_imatrix, legacy_imatrix
 from tests.support.tensor import Tensor
 from tests.support.tool import Tool, default_executable
 
@@ -103,16 +104,38 @@ def write_folder_seeds(fixtures: Path, folder: Path) -> None:
             (folder / f"{name}-{file}").write_bytes(bytes([row * len(FOLDERS) + column]) + text)
 
 
+def write_calibration_seeds(fixtures: Path, folder: Path) -> None:
+    """Also the model that they are for. Each seed fits libFuzzer's limit of 4,096 bytes."""
+    stacks = {f"{LAYER}.experts.gate_up_proj": (2, 32, 32), f"{LAYER}.experts.down_proj": (2, 32, 16)}
+    tensors = weight("gate_proj") | random_tensors(stacks)
+    write_folder(fixtures / "experts", [tensors], CONFIG)
+    dense, stacked, inputs = Statistics(span=32), Statistics(span=0), correlated_inputs(32)
+    name = f"{LAYER}.gate_proj.weight"
+    dense.add(name, tensors[name], inputs, sample=True)
+    dense.write(folder / "feedback")
+    name = f"{LAYER}.experts.gate_up_proj"
+    stacked.add_stack(name, tensors[name], [inputs, inputs], transposed=False)
+    stacked.write(folder / "stacked")
+    imatrix = {
+        "blk.0.ffn_gate.weight": (inputs[:1] ** 2, [4]),
+        "blk.0.ffn_gate_up_exps.weight": (inputs[:2] ** 2, [4, 0]),
+    }
+    (folder / "gguf").write_bytes(gguf_imatrix(imatrix))
+    (folder / "legacy").write_bytes(legacy_imatrix(imatrix))
+
+
 def main(root: Path) -> None:
     for name in "fixtures", "seeds":
         shutil.rmtree(root / name, ignore_errors=True)
     fixtures, seeds = root / "fixtures", root / "seeds"
-    for folder in fixtures, *(seeds / name for name in ("file", "folder", "options", "record")):
+    targets = "calibration", "file", "folder", "options", "record"
+    for folder in fixtures, *(seeds / name for name in targets):
         folder.mkdir(parents=True)
     tool = Tool(default_executable(), fixtures, ("--no-report",))
     write_fixtures(tool)
     write_file_seeds(tool, seeds / "file")
     write_folder_seeds(fixtures, seeds / "folder")
+    write_calibration_seeds(fixtures, seeds / "calibration")
     for number, line in enumerate(COMMAND_LINES):
         (seeds / "options" / str(number)).write_text(line.replace(" ", "\n"))
     (seeds / "record/resealed").write_bytes(b"\1" + bytes(32) + b"\xff" * 32)

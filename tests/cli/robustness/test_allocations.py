@@ -10,6 +10,7 @@ import pytest
 from tests.cli.robustness.faults import fail, fail_once
 from tests.cli.robustness.scene import LLAMA, WEIGHT, weights
 from tests.support.model_folder import fingerprint, write_folder
+from tests.support.statistics import gguf_imatrix, legacy_imatrix, write_statistics
 from tests.support.tool import FAILED, assert_mentions, parse_strictly
 
 COMMANDS = (
@@ -22,6 +23,10 @@ COMMANDS = (
     "inspect quantized",
     "verify quantized",
     "compare model quantized",
+    "quantize model -o out/model --calibration stats --html out/page.report.html",
+    "quantize model -o out/model --calibration imatrix.gguf",
+    "quantize model -o out/model --calibration imatrix.dat",
+    "compare model quantized --calibration stats",
 )
 
 
@@ -37,6 +42,10 @@ def test_each_allocation_may_fail(tool, faults, command, stride):
     tensors = {"model.norm.weight": weights((32,))}, {WEIGHT: weights((8, 32))}
     tool.quantize(write_folder(tool.cwd / "model", tensors, LLAMA.config()))
     np.savez_compressed(tool.cwd / "arrays.npz", w=weights((8, 32), dtype="F32").stored)
+    write_statistics(tool.cwd / "stats", tensors[1])
+    imatrix = {"blk.0.ffn_down.weight": (np.arange(32.0)[None], [4])}
+    (tool.cwd / "imatrix.gguf").write_bytes(gguf_imatrix(imatrix))
+    (tool.cwd / "imatrix.dat").write_bytes(legacy_imatrix(imatrix))
     tool, out = tool.using("--device", "cpu", "--threads", "1"), tool.cwd / "out"
     out.mkdir()
     printed = tool.run(*command.split()).stdout
