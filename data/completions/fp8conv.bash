@@ -21,12 +21,12 @@ _fp8conv() {
     --device) choices='auto cpu cuda' ;;
     *)
       if [[ $word == -* ]]; then
-        choices='--alpha --calibration --container --device --dry-run --dtype --exclude
-          --for --force --format
-          --gate --gzip --help --html --include --json --keep-above --layout --limit --max-error
-          --measure --memory --no-report --nonfinite --only --output --overflow --part --quiet
-          --report --resume --round --scale --scale-type --search --seed --select --shape
-          --single-rounding --split --sync --threads --to --up --up-bias --version'
+        choices='--alpha --calibration --container --device --dry-run --dtype --exclude --for
+          --force --format --gate --gzip --help --html --include --json --keep-above --layout
+          --limit --max-error --measure --memory --no-report --nonfinite --only --output
+          --overflow --part --quiet --report --resume --round --scale --scale-type --search --seed
+          --select --shape --single-rounding --split --sync --threads --to --up --up-bias
+          --version'
       elif ((COMP_CWORD == 1)); then
         choices='quantize dequantize convert swiglu inspect verify compare'
       fi

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "arch/stacks.h"
 #include "calibration/imatrix.h"
 #include "calibration/imatrix_file.h"
 #include "calibration/own_file.h"
@@ -11,7 +12,7 @@ bool fp8_calibration_open(Fp8Calibration *calibration, Fp8Arena *arena, const ch
     Fp8File *file = &calibration->file;
     uint8_t head[FP8_PEEK_BYTES + 1] = {0};
     size_t size;
-    *calibration = (Fp8Calibration){.file = {.path = path}};
+    *calibration = (Fp8Calibration){.file = {.path = path}, .contents = contents};
     if (!fp8_source_open(&file->source, path, true, cancel, arena->error))
         return false;
     const bool ok =
@@ -29,6 +30,14 @@ bool fp8_calibration_open(Fp8Calibration *calibration, Fp8Arena *arena, const ch
 void fp8_calibration_close(Fp8Calibration *calibration) {
     fp8_source_close(calibration->file.source);
     *calibration = (Fp8Calibration){0};
+}
+
+bool fp8_calibration_fits_rows(const Fp8Calibration *calibration, const Fp8Weight *weight) {
+    const Fp8Shape *shape = &weight->shape;
+    if (shape->rank != 3 || shape->dims[1] != shape->dims[2] || weight->restores_transposed)
+        return true;
+    const Fp8Stack stack = fp8_stack_of(calibration->contents, weight);
+    return stack.projections && !stack.transposed;
 }
 
 bool fp8_calibration_find(const Fp8LayerStatistics **layer, const Fp8Calibration *calibration,

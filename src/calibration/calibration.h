@@ -33,8 +33,8 @@ typedef struct Fp8LayerStatistics {
 
 typedef struct {
     Fp8File file;
-
-    Fp8Names layers; // Fp8LayerStatistics, by the model's name for the weight
+    const Fp8Contents *contents; // of the model that it was opened for
+    Fp8Names layers;             // Fp8LayerStatistics, by the model's name for the weight
 } Fp8Calibration;
 
 // `contents` is of the model's first checkpoint, and `is_whole` unless that may be one shard.
@@ -42,6 +42,10 @@ typedef struct {
 bool fp8_calibration_open(Fp8Calibration *calibration, Fp8Arena *arena, const char *path,
                           const Fp8Contents *contents, bool is_whole, const Fp8Cancel *cancel);
 void fp8_calibration_close(Fp8Calibration *calibration);
+
+// False for a square stack whose inputs run down its rows as it is stored, or may do so. In any
+// other weight the width of the statistics tells.
+bool fp8_calibration_fits_rows(const Fp8Calibration *calibration, const Fp8Weight *weight);
 
 // Leaves `*layer` NULL if there are no statistics for the weight, and fails if they do not fit it.
 // `shape` is that of the rows that are rounded; `expert` is SIZE_MAX for the weight as a whole.

@@ -56,6 +56,8 @@ static bool add_weight(Side *side, Fp8Arena *arena, const Fp8Contents *contents,
                    stack.transposed,
                    NULL};
     const Fp8Calibration *calibration = side->calibration;
+    if (calibration && !stack.projections && !fp8_calibration_fits_rows(calibration, weight))
+        calibration = NULL;
     const char *first_slice =
         stack.projections ? fp8_stack_slice_name(arena, weight, &stack, 0) : "";
     if (!first_slice)

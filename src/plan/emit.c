@@ -151,6 +151,8 @@ static bool emit_slice(const Fp8Emitter *emitter, const Fp8Decision *decision, u
     if (decision->action == FP8_REPACKED)
         return fp8_emit_repack(emitter, &task);
     if (request->calibration &&
+        (decision->stack.projections ||
+         fp8_calibration_fits_rows(request->calibration, decision->weight)) &&
         !fp8_calibration_find(&task.statistics, request->calibration, decision->weight, &out->shape,
                               decision->is_split ? slice / decision->stack.projections : SIZE_MAX,
                               emitter->arena->error))

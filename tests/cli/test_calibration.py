@@ -5,7 +5,7 @@ import pytest
 
 from tests.support import oracle
 from tests.support.llama import random_tensors
-from tests.support.model_folder import read_folder, read_model, write_folder
+from tests.support.model_folder import fingerprint, read_folder, read_model, write_folder
 from tests.support.oracle import COMFYUI_RECIPES, PRESET_RECIPES, RECIPES, Recipe
 from tests.support.report import assert_follows_schema
 from tests.support.safetensors_file import read_file
@@ -125,7 +125,10 @@ def test_quantized_input(tool, first):
 
 
 def write_experts(tool, model_type, transposed, width):
-    shapes = {f"{EXPERTS}.gate_up_proj": (3, 2 * width, 128), f"{EXPERTS}.down_proj": (3, 128, width)}
+    shapes = {
+        f"{EXPERTS}.gate_up_proj": (3, 2 * width, 128),
+        f"{EXPERTS}.down_proj": (3, 128, width),
+    }
     by_rows = random_tensors(shapes)
     tensors = {
         name: Tensor("BF16", tensor.stored.swapaxes(1, 2)) if transposed else tensor
@@ -144,7 +147,9 @@ def write_experts(tool, model_type, transposed, width):
 
 # A square down_proj does not show by its shape which way it lies.
 @pytest.mark.parametrize("width", [64, 128])
-@pytest.mark.parametrize(("model_type", "transposed"), [("qwen3_moe", False), ("qwen3_vl_moe", True)])
+@pytest.mark.parametrize(
+    ("model_type", "transposed"), [("qwen3_moe", False), ("qwen3_vl_moe", True)]
+)
 def test_split_experts_have_their_own_statistics(tool, model_type, transposed, width):
     model, stats, by_rows, inputs = write_experts(tool, model_type, transposed, width)
     output = tool.quantize(model, "--for=vllm", *NVFP4.options, "--calibration", stats)
@@ -165,7 +170,6 @@ def test_split_experts_have_their_own_statistics(tool, model_type, transposed, w
     ("model_type", "transposed", "options"),
     [
         ("qwen3_moe", False, "--layout native --format e2m1 --scale group:16"),
-        ("qwen3_vl_moe", True, "--layout native --format e2m1 --scale group:16"),
         ("gpt_oss", True, "--layout gpt-oss"),
     ],
 )
@@ -187,6 +191,15 @@ def test_stacked_experts_have_pooled_statistics(tool, model_type, transposed, op
         assert after < 0.9 * before, name
 
 
+@pytest.mark.parametrize("width", [64, 128])
+def test_a_stack_that_stays_transposed_gets_the_search(tool, width):
+    model, stats, _, _ = write_experts(tool, "qwen3_vl_moe", True, width)
+    options = "--layout=native", "--include=*experts*"
+    output = tool.quantize(model, *options, "--calibration", stats)
+    assert read_report(output)["calibration"]["tensors"]["none"] == 2
+    assert fingerprint(output) == fingerprint(tool.quantize(model, *options, "--search", to="b"))
+
+
 @pytest.mark.parametrize("recipe", [Recipe(), NVFP4], ids=str)
 def test_nonfinite_weights_spoil_nothing_else(tool, recipe):
     ((name, weight),) = linear_layers([(64, 256)]).items()
@@ -196,7 +209,12 @@ def test_nonfinite_weights_spoil_nothing_else(tool, recipe):
     tensors = {name: Tensor.of("BF16", values)}
     statistics = Statistics()
     statistics.add(name, tensors[name], inputs, sample=True)
-    arguments = tool.write(tensors), *recipe.options, "--calibration", statistics.write(tool.cwd / "s")
+    arguments = (
+        tool.write(tensors),
+        *recipe.options,
+        "--calibration",
+        statistics.write(tool.cwd / "s"),
+    )
     assert_mentions(tool.refuse("quantize", *arguments), name, "--nonfinite")
     output = tool.quantize(*arguments, "--nonfinite=saturate")
     quantized = oracle.load(read_file(output), name, recipe, 256)
@@ -225,7 +243,9 @@ def mixed(module_tool):
 
 
 def test_layers_without_statistics_get_the_search(tool, mixed):
-    result = tool.run("quantize", TINY_LLAMA, "-o", "out", *NVFP4.options, "--calibration", mixed[0])
+    result = tool.run(
+        "quantize", TINY_LLAMA, "-o", "out", *NVFP4.options, "--calibration", mixed[0]
+    )
     assert_mentions(result.stderr, "8 with error feedback", "4 by mean squares", "2 without")
     stored = read_folder(tool.cwd / "out")
     searched = read_folder(tool.quantize(TINY_LLAMA, *NVFP4.options, "--search"))
@@ -252,8 +272,9 @@ def test_the_report_and_compare_estimate_the_output_error(tool, mixed, recipe):
         values = oracle.load(stored, name, recipe, 128).values()
         has_feedback = "attn" in name
         assert entries[name]["calibration"] == ("feedback" if has_feedback else "mean_squares")
+        # The estimate counts the damping, or else leaves out that inputs are correlated.
         true = output_error(inputs[name], weight.values(), values)
-        assert estimates[name] == pytest.approx(true, rel=0.05 if has_feedback else 0.15), name
+        assert estimates[name] == pytest.approx(true, rel=0.1 if has_feedback else 0.15), name
         assert by_name(compared)[name]["output_rel_l2"] == pytest.approx(estimates[name], rel=1e-4)
     overall = np.sqrt(np.mean(np.square(list(estimates.values()))))
     assert report["calibration"]["output_rel_l2"] == pytest.approx(overall)

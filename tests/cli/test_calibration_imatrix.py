@@ -132,7 +132,9 @@ def test_stacked_experts(tool, encode, model_type, transposed, option):
 
 def write_layers(tool, depth, **config):
     names = [f"model.layers.{layer}.mlp.gate_proj.weight" for layer in range(depth)]
-    return write_folder(tool.cwd / "model", [random_tensors(dict.fromkeys(names, (8, WIDTH)))], config)
+    return write_folder(
+        tool.cwd / "model", [random_tensors(dict.fromkeys(names, (8, WIDTH)))], config
+    )
 
 
 def layer_entries(depth, width=WIDTH):

@@ -118,7 +118,12 @@ def calibrated(module_tool):
 
 
 @pytest.mark.parametrize(
-    "options", [each for each in HARDWARE_RECIPES + OTHER_RECIPES if "stochastic" not in each and "--search" not in each]
+    "options",
+    [
+        each
+        for each in HARDWARE_RECIPES + OTHER_RECIPES
+        if "stochastic" not in each and "--search" not in each
+    ],
 )
 def test_calibration(tool, calibrated, options):
     source, stats = calibrated

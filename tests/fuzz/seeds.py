@@ -106,7 +106,10 @@ def write_folder_seeds(fixtures: Path, folder: Path) -> None:
 
 def write_calibration_seeds(fixtures: Path, folder: Path) -> None:
     """Also the model that they are for. Each seed fits libFuzzer's limit of 4,096 bytes."""
-    stacks = {f"{LAYER}.experts.gate_up_proj": (2, 32, 32), f"{LAYER}.experts.down_proj": (2, 32, 16)}
+    stacks = {
+        f"{LAYER}.experts.gate_up_proj": (2, 32, 32),
+        f"{LAYER}.experts.down_proj": (2, 32, 16),
+    }
     tensors = weight("gate_proj") | random_tensors(stacks)
     write_folder(fixtures / "experts", [tensors], CONFIG)
     dense, stacked, inputs = Statistics(span=32), Statistics(span=0), correlated_inputs(32)

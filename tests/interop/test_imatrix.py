@@ -50,7 +50,9 @@ def build(kind, folder):
         for name, weight in model.named_parameters():
             # Columns of unequal importance, in every input.
             if "norm" in name or "v_proj" in name:
-                weight.mul_(torch.randn(len(weight)).mul(0.5).exp().view(-1, *[1] * (weight.ndim - 1)))
+                weight.mul_(
+                    torch.randn(len(weight)).mul(0.5).exp().view(-1, *[1] * (weight.ndim - 1))
+                )
     model.save_pretrained(folder)
     tokenizer = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(

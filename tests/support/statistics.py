@@ -1,4 +1,4 @@
-"""Writes files for --calibration from given inputs: by docs/calibration.md, and as llama.cpp does."""
+"""Writes files for --calibration: by docs/calibration.md, and as llama.cpp does."""
 
 import json
 import struct
@@ -120,7 +120,9 @@ def inputs_for(weights: Mapping[str, Tensor], seed: int = 0) -> dict[str, Floats
     }
 
 
-def write_statistics(path: Path, weights: Mapping[str, Tensor], span: int = 128, seed: int = 0) -> Path:
+def write_statistics(
+    path: Path, weights: Mapping[str, Tensor], span: int = 128, seed: int = 0
+) -> Path:
     """For the inputs that inputs_for gives."""
     statistics = Statistics(span)
     for name, inputs in inputs_for(weights, seed).items():
@@ -129,14 +131,23 @@ def write_statistics(path: Path, weights: Mapping[str, Tensor], span: int = 128,
 
 
 # Rows, columns and span: blocks that are whole, cut short and several, and none.
-MANY_SPANS = (70, 96, 32), (33, 1104, 1024), (130, 304, 96), (5, 2064, 512), (40, 1104, 0), (1, 16, 64)
+MANY_SPANS = (
+    (70, 96, 32),
+    (33, 1104, 1024),
+    (130, 304, 96),
+    (5, 2064, 512),
+    (40, 1104, 0),
+    (1, 16, 64),
+)
 
 
 def write_many_spans(
     folder: Path, more: Mapping[str, Tensor], cases: Sequence[tuple[int, int, int]] = MANY_SPANS
 ) -> tuple[Path, Path]:
     """A model and its statistics."""
-    tensors = random_tensors({f"fc{n}.weight": case[:2] for n, case in enumerate(cases)}) | dict(more)
+    tensors = random_tensors({f"fc{n}.weight": case[:2] for n, case in enumerate(cases)}) | dict(
+        more
+    )
     spans = [case[2] for case in cases] + [128] * len(more)
     statistics = Statistics()
     for (name, inputs), span in zip(inputs_for(tensors).items(), spans, strict=True):
