@@ -25,7 +25,7 @@ sources = files(
   'arch/stacks.c', 'arch/verdict.c',
   'calibration/calibration.c', 'calibration/moments.c', 'calibration/own_file.c',
   'calibration/cursor.c', 'calibration/decoder.c', 'calibration/gguf.c', 'calibration/imatrix.c',
-  'calibration/imatrix_file.c', 'calibration/imatrix_names.c',
+  'calibration/imatrix_file.c', 'calibration/imatrix_names.c', 'calibration/open.c',
   'plan/advice.c', 'plan/compare.c', 'plan/decide.c', 'plan/decision.c', 'plan/describe.c',
   'plan/documents.c', 'plan/emit.c', 'plan/engine_advice.c', 'plan/input.c', 'plan/passes.c',
   'plan/patterns.c', 'plan/place.c', 'plan/product.c', 'plan/recipes.c', 'plan/repack.c',

@@ -1,5 +1,4 @@
-// A file of statistics on each layer's inputs. Opening it checks the vectors, and leaves them and
-// the factors in the file.
+// A file of statistics on each layer's inputs. The vectors and factors stay in the file.
 #pragma once
 
 #include "container/model.h"
@@ -37,10 +36,6 @@ typedef struct {
     Fp8Names layers;             // Fp8LayerStatistics, by the model's name for the weight
 } Fp8Calibration;
 
-// `contents` is of the model's first checkpoint, and `is_whole` unless that may be one shard.
-// Close the calibration in either case.
-bool fp8_calibration_open(Fp8Calibration *calibration, Fp8Arena *arena, const char *path,
-                          const Fp8Contents *contents, bool is_whole, const Fp8Cancel *cancel);
 void fp8_calibration_close(Fp8Calibration *calibration);
 
 // False for a square stack whose inputs run down its rows as it is stored, or may do so. In any

@@ -1,6 +1,7 @@
 // What all commands do with an input.
 #include "command/invocation.h"
 
+#include "calibration/open.h"
 #include "command/report_guard.h"
 #include "io/files.h"
 #include "plan/patterns.h"
