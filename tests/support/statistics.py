@@ -84,7 +84,7 @@ class Statistics:
 
     def _figures(self, name: str, weight: NDArray[Any], inputs: Floats) -> dict[str, Any]:
         self._add_input(name, inputs)
-        finite = np.nan_to_num(weight.astype(np.float64), posinf=0, neginf=0)
+        finite = np.nan_to_num(weight, posinf=0, neginf=0).astype(np.float64)
         outputs = inputs @ finite.reshape(-1, inputs.shape[1]).T
         return {
             "input": name,
