@@ -2,30 +2,19 @@
 
 #include <inttypes.h>
 
-#include "calibration/own_file.h"
-
-bool fp8_calibration_open(Fp8Calibration *calibration, Fp8Arena *arena, const char *path,
-                          const Fp8Contents *contents, const Fp8Cancel *cancel) {
-    Fp8File *file = &calibration->file;
-    uint8_t head[FP8_PEEK_BYTES + 1] = {0};
-    size_t size;
-    (void)contents;
-    *calibration = (Fp8Calibration){.file = {.path = path}};
-    if (!fp8_source_open(&file->source, path, true, cancel, arena->error))
-        return false;
-    const bool ok =
-        (!fp8_source_is_stream(file->source) ||
-         FP8_FAIL(arena->error, "--calibration is read out of order, so it cannot be a pipe; save "
-                                "it as a file")) &&
-        fp8_source_read_some(file->source, head, FP8_PEEK_BYTES, 0, true, &size, arena->error) &&
-        (fp8_safetensors.probe(head, size) ? fp8_own_calibration_read(calibration, arena)
-                                           : FP8_FAIL(arena->error, FP8_NO_CALIBRATION));
-    return ok || FP8_LOCATE(arena->error, path, NULL);
-}
+#include "arch/stacks.h"
 
 void fp8_calibration_close(Fp8Calibration *calibration) {
     fp8_source_close(calibration->file.source);
     *calibration = (Fp8Calibration){0};
+}
+
+bool fp8_calibration_fits_rows(const Fp8Calibration *calibration, const Fp8Weight *weight) {
+    const Fp8Shape *shape = &weight->shape;
+    if (shape->rank != 3 || shape->dims[1] != shape->dims[2] || weight->restores_transposed)
+        return true;
+    const Fp8Stack stack = fp8_stack_of(calibration->contents, weight);
+    return stack.projections && !stack.transposed;
 }
 
 bool fp8_calibration_find(const Fp8LayerStatistics **layer, const Fp8Calibration *calibration,

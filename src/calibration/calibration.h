@@ -1,4 +1,4 @@
-// A file of statistics on each layer's inputs. Opening it reads only where they lie.
+// A file of statistics on each layer's inputs. The vectors and factors stay in the file.
 #pragma once
 
 #include "container/model.h"
@@ -14,7 +14,8 @@ typedef struct {
     // The mean squares are the sum of this many consecutive f32 vectors, over the divisor.
     uint64_t squares_offset, squares_count;
     double divisor;
-    uint32_t span; // of feedback; 0 if the rest is missing
+    const bool *unseen; // which of those vectors to leave out; may be NULL
+    uint32_t span;      // of feedback; 0 if the rest is missing
     uint64_t order_offset, pivots_offset, factors_offset;
 } Fp8Moments;
 
@@ -31,14 +32,15 @@ typedef struct Fp8LayerStatistics {
 
 typedef struct {
     Fp8File file;
-
-    Fp8Names layers; // Fp8LayerStatistics, by the model's name for the weight
+    const Fp8Contents *contents; // of the model that it was opened for
+    Fp8Names layers;             // Fp8LayerStatistics, by the model's name for the weight
 } Fp8Calibration;
 
-// `contents` is of the model's first checkpoint. Close the calibration in either case.
-bool fp8_calibration_open(Fp8Calibration *calibration, Fp8Arena *arena, const char *path,
-                          const Fp8Contents *contents, const Fp8Cancel *cancel);
 void fp8_calibration_close(Fp8Calibration *calibration);
+
+// False for a square stack whose inputs run down its rows as it is stored, or may do so. In any
+// other weight the width of the statistics tells.
+bool fp8_calibration_fits_rows(const Fp8Calibration *calibration, const Fp8Weight *weight);
 
 // Leaves `*layer` NULL if there are no statistics for the weight, and fails if they do not fit it.
 // `shape` is that of the rows that are rounded; `expert` is SIZE_MAX for the weight as a whole.
@@ -46,5 +48,7 @@ bool fp8_calibration_find(const Fp8LayerStatistics **layer, const Fp8Calibration
                           const Fp8Weight *weight, const Fp8Shape *shape, size_t expert,
                           Fp8Error *error);
 
+#define FP8_NO_CALIBRATION \
+    "it holds no statistics; --calibration takes what fp8conv-calibrate or llama-imatrix writes"
 #define FP8_OTHER_MODEL "these statistics are of another model"
 #define FP8_CALIBRATE_AGAIN "; run fp8conv-calibrate on this one"
