@@ -13,6 +13,8 @@ _fp8conv() {
     --scale-type) choices='f32 bf16 f16 pow2' ;;
     --layout) choices='compressed-tensors fp8 gpt-oss sdnq bfl comfyui native' ;;
     --round) choices='nearest stochastic' ;;
+    --activations) choices='dynamic static' ;;
+    --kv-cache) choices='none fp8' ;;
     --nonfinite) choices='error saturate' ;;
     --overflow) choices='saturate nonfinite' ;;
     --to | --dtype) choices='f64 f32 f16 bf16 e4m3 e5m2 e4m3fnuz e5m2fnuz' ;;
@@ -25,7 +27,8 @@ _fp8conv() {
           --gate --gzip --help --html --include --json --keep-above --layout --limit --max-error
           --measure --memory --no-report --nonfinite --only --output --overflow --part --quiet
           --report --resume --round --scale --scale-type --search --seed --select --shape
-          --single-rounding --split --sync --threads --to --up --up-bias --version'
+          --single-rounding --split --sync --threads --to --up --up-bias --version
+          --activations --kv-cache'
       elif ((COMP_CWORD == 1)); then
         choices='quantize dequantize convert swiglu inspect verify compare'
       fi

@@ -21,6 +21,8 @@ _arguments -s -S \
   '--round=[rounding]:rounding:(nearest stochastic)' \
   '--seed=[seed of stochastic rounding]:seed: ' \
   '--search[choose each scale for least squared error]' \
+  '--activations=[whether to store scales for inputs]:mode:(dynamic static)' \
+  '--kv-cache=[store scales for keys and values]:type:(none fp8)' \
   '--nonfinite=[what NaN or Inf in a weight does]:policy:(error saturate)' \
   "--to=[type to write]:type:($types)" \
   '--overflow=[what a cast does beyond the maximum]:policy:(saturate nonfinite)' \

@@ -4,7 +4,9 @@
 
 #include "arch/diffusion.h"
 #include "arch/fusion.h"
+#include "arch/roles.h"
 #include "base/checked.h"
+#include "layout/activations.h"
 
 enum { LONGEST_PATTERN = 512, MOST_NUMBERS = 8 };
 
@@ -46,6 +48,15 @@ static char wildcard_for(const Fp8Architecture *architecture, const char *name, 
                    strtoull(part, NULL, 10) >= architecture->layer_count
                ? '+'
                : '#';
+}
+
+size_t fp8_cached_attention_length(const Fp8Architecture *architecture, const Fp8Weight *weight) {
+    const char *name = weight->name;
+    const size_t length = fp8_key_module_length(name);
+    if (!length || fp8_tower_length(name) || strstr(name, ".linear_attn.") ||
+        wildcard_for(architecture, name, name + strcspn(name, "0123456789")) == '+')
+        return 0;
+    return fp8_layer_kind(architecture->contents, weight) == FP8_LAYER_MTP ? 0 : length;
 }
 
 Fp8LayerType *fp8_architecture_add(Fp8Architecture *architecture, Fp8Arena *arena,

@@ -35,6 +35,10 @@ Fp8LayerType *fp8_architecture_add(Fp8Architecture *architecture, Fp8Arena *aren
                                    const char *name);
 bool fp8_architecture_look_up(Fp8Architecture *architecture, Fp8Arena *arena, const char *catalog);
 
+// The length of the attention module's name, if this weight projects keys that are cached; else 0.
+// An MTP layer's do not count, since calibration does not run it.
+size_t fp8_cached_attention_length(const Fp8Architecture *architecture, const Fp8Weight *weight);
+
 // The form that `wanted` comes to, which is the usual one if it is FP8_NO_EXPERTS.
 static inline Fp8ExpertForm fp8_experts_in(const Fp8Architecture *architecture,
                                            Fp8ExpertForm wanted) {

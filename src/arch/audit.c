@@ -1,5 +1,6 @@
 #include "arch/audit.h"
 
+#include "arch/activation_audit.h"
 #include "arch/claims.h"
 #include "arch/fusion.h"
 #include "arch/module_list.h"
@@ -172,21 +173,6 @@ static bool has_groups(const Fp8Config *config) {
     return config->layout && config->layout->has_groups;
 }
 
-// The activation scale that a config's static scheme needs beside each weight; else NULL.
-static const char *activation_scale_wanted(const Fp8Config *config) {
-    const cJSON *groups = fp8_json_get(config->quantization, "config_groups");
-    if (!has_groups(config))
-        return fp8_equal(fp8_json_get_string(config->quantization, "activation_scheme"), "static")
-                   ? ".input_scale"
-                   : NULL;
-    if (!groups || !groups->child || groups->child->next)
-        return NULL;
-    const cJSON *activations = fp8_json_get(groups->child, "input_activations");
-    if (fp8_equal(fp8_json_get_string(activations, "dynamic"), "local"))
-        return ".input_global_scale";
-    return cJSON_IsFalse(fp8_json_get(activations, "dynamic")) ? ".input_scale" : NULL;
-}
-
 // What a config says about the names of tensors.
 typedef struct {
     const Fp8Layout *layout;
@@ -220,9 +206,7 @@ static const char *spelling_fault(const Spelling *spelling, const Fp8Weight *wei
 }
 
 static bool check_spellings(Fp8Findings *findings, Fp8Arena *arena, const Fp8Contents *contents) {
-    const Fp8Names *tensors = &contents->checkpoint->tensors;
     const Fp8Config *config = &contents->config;
-    const char *wanted = activation_scale_wanted(config);
     const Spelling spelling = {
         config->layout,
         has_groups(config) ? fp8_json_get_string(config->quantization, "format") : "",
@@ -230,14 +214,9 @@ static bool check_spellings(Fp8Findings *findings, Fp8Arena *arena, const Fp8Con
         fp8_claims_fp4_experts(config->quantization)};
     for (size_t i = 0; i < contents->weights.count; i++) {
         const Fp8Weight *weight = contents->weights.items[i];
-        const size_t module = fp8_module_length(weight->name);
         if (!weight->scales.tensor || weight->obscured)
             continue;
         const char *fault = spelling_fault(&spelling, weight);
-        if (!fault && wanted && module < strlen(weight->name) &&
-            !fp8_names_get_joined(tensors, weight->name, module, wanted) &&
-            !fp8_names_get_joined(tensors, weight->name, module, ".activation_scale"))
-            fault = "the config has static activations, but its input scale is missing";
         if (fault &&
             !fp8_findings_add(findings, arena, FP8_FAULT, fp8_weight_path(weight), weight->name,
                               "%s; correct the config, or rewrite the model with fp8conv quantize",
@@ -297,5 +276,6 @@ bool fp8_audit(Fp8Findings *findings, Fp8Arena *arena, const Fp8Architecture *ar
                              "its lists of modules have patterns that are broken or too intricate "
                              "to follow, so they are checked only in part")) &&
            check_spellings(findings, arena, contents) &&
+           fp8_audit_activations(findings, arena, architecture) &&
            (!contents->fuses_layers || check_partners(findings, arena, architecture));
 }

@@ -19,11 +19,15 @@ typedef struct {
     Fp8ConfigGroup ambiguous;
 } Builder;
 
+static bool belongs_in(const Fp8ConfigGroup *group, const Fp8Recipe *recipe) {
+    const Fp8Recipe *first = group->weights.items[0]->recipe;
+    return fp8_recipes_alike(first, recipe) && first->has_input_scale == recipe->has_input_scale;
+}
+
 static bool sort_by_recipe(Fp8ConfigGroups *groups, Fp8Arena *arena, const Fp8Weights *weights) {
     for (size_t i = 0; i < weights->count; i++) {
         size_t k = 0;
-        while (k < groups->count && !fp8_recipes_alike(groups->items[k].weights.items[0]->recipe,
-                                                       weights->items[i]->recipe))
+        while (k < groups->count && !belongs_in(&groups->items[k], weights->items[i]->recipe))
             k++;
         if ((k == groups->count && !FP8_APPEND(arena, *groups, (Fp8ConfigGroup){0})) ||
             !FP8_APPEND(arena, groups->items[k].weights, weights->items[i]))

@@ -15,6 +15,9 @@ enum {
     FORCED = 1 << 4,
     MIXED_RECIPES = 1 << 5,
     UNUSUAL_BLOCKS = 1 << 6,
+    STORED_SCALES = 1 << 7, // for inputs or the cache
+    STATIC_EXPERTS = 1 << 8,
+    STATIC_ROW_EXPERTS = 1 << 9,
 };
 
 enum { TRANSFORMERS = 1 << FP8_TRANSFORMERS, VLLM = 1 << FP8_VLLM, GPUS_IN_A_HOST = 8 };
@@ -39,10 +42,19 @@ static const struct {
      "dtype=bfloat16"},
     {1 << FP8_SGLANG, "mxfp4", NOT_BF16, FP8_RAISES,
      "will refuse MXFP4 unless the model is loaded as bfloat16"},
+    {FP8_SERVING_ENGINES, "*", STATIC_ROW_EXPERTS, FP8_RAISES,
+     "will refuse static activations for experts that have a scale per row"},
+    {TRANSFORMERS, "*", STATIC_EXPERTS, FP8_LOADS,
+     "passes over the experts' input scales, and leaves their inputs wide"},
     {TRANSFORMERS, "row tensor block group", OTHER_SCALE_TYPE, FP8_LOADS,
      "rounds these scales to the model's type, which adds a little error; give that type as "
      "--scale-type"},
 };
+
+// What the tests load with stored scales for activations. The catalog has no such trials.
+#define TYPES_WITH_SCALES "llama qwen3 mixtral qwen3_moe"
+#define KEYS_WITH_SCALES "row tensor nvfp4 row/split tensor/split nvfp4/split"
+#define UNSCALED_CACHE_IN_SGLANG "qwen3 mixtral qwen3_moe"
 
 static unsigned facts_of(const Fp8LayerUse *layer) {
     const Fp8Recipe *recipe = layer->recipe;
@@ -64,6 +76,11 @@ static unsigned facts_of(const Fp8LayerUse *layer) {
                 ? UNUSUAL_BLOCKS
                 : 0) |
            (layer->original->format != FP8_BF16 ? NOT_BF16 : 0) |
+           (layer->is_expert && recipe->has_input_scale && fp8_block_equal(block, FP8_PER_ROW)
+                ? STATIC_ROW_EXPERTS
+                : 0) |
+           (fp8_recipe_calibrated_option(recipe) ? STORED_SCALES : 0) |
+           (layer->is_expert && recipe->has_input_scale ? STATIC_EXPERTS : 0) |
            (inexact_scales ? OTHER_SCALE_TYPE : 0) |
            (layer->role == FP8_ROLE_NOT_LINEAR ? FORCED : 0);
 }
@@ -103,7 +120,8 @@ void fp8_usage_add(Fp8Usage *usage, const Fp8LayerUse *layer) {
         return;
     if (!usage->recipe.scheme)
         usage->recipe = *recipe;
-    if (!fp8_recipes_alike(recipe, &usage->recipe))
+    if (!fp8_recipes_alike(recipe, &usage->recipe) ||
+        recipe->has_input_scale != usage->recipe.has_input_scale)
         usage->facts |= MIXED_RECIPES;
     usage->facts |= facts_of(layer);
     if (layer->role == FP8_ROLE_NOT_LINEAR)
@@ -166,11 +184,17 @@ static Fp8Verdict judge_layout(const Fp8Usage *usage, Fp8Engine engine) {
     return (Fp8Verdict){0};
 }
 
+bool fp8_loses_cache_scales(const Fp8Usage *usage, Fp8Engines engines) {
+    return engines >> FP8_SGLANG & 1 && usage->recipe.has_cache_scales &&
+           !usage->has_foreign_scales &&
+           fp8_matches_any(usage->architecture->name, UNSCALED_CACHE_IN_SGLANG);
+}
+
 static Fp8Verdict judge_head(const Fp8Usage *usage, Fp8Engine engine) {
     const Fp8RecipeTrial *trial = fp8_architecture_trial(
         usage->architecture, engine,
         fp8_label("%s+head", fp8_recipe_key(usage->layout, &usage->recipe).text).text);
-    if (!trial)
+    if (!trial || (trial->loading == FP8_LOADS && usage->facts & STORED_SCALES))
         return (Fp8Verdict){FP8_UNTESTED, {"went untested with this model's head quantized"}, NULL};
     return trial->loading == FP8_LOADS ? (Fp8Verdict){0}
                                        : failure_in(trial, "this model with its head quantized");
@@ -267,7 +291,9 @@ static Fp8Verdict judge_by_catalog(const Fp8Usage *usage, Fp8Engine engine) {
     if (unknown)
         return (Fp8Verdict){FP8_UNTESTED, fp8_label("went untested with %.160s quantized", unknown),
                             NULL};
-    if (usage->has_activation_scales)
+    if (usage->has_foreign_scales ||
+        (usage->facts & STORED_SCALES && !(fp8_matches_any(architecture->name, TYPES_WITH_SCALES) &&
+                                           fp8_matches_any(key.text, KEYS_WITH_SCALES))))
         return (Fp8Verdict){
             FP8_UNTESTED, {"went untested with stored scales for activations"}, NULL};
     if (!trial || usage->facts & UNUSUAL_BLOCKS)
@@ -283,6 +309,11 @@ Fp8Verdict fp8_judge(const Fp8Usage *usage, Fp8Engine engine) {
     Fp8Verdict verdict = judge_layout(usage, engine);
     if (verdict.loading != FP8_LOADS)
         return verdict;
+    if (fp8_loses_cache_scales(usage, 1U << engine))
+        return (Fp8Verdict){
+            FP8_MISREADS,
+            {"will keep this model's cache in FP8 without its scales, with no error"},
+            NULL};
     const Fp8Label key = fp8_recipe_key(usage->layout, &usage->recipe);
     verdict = judge_by_catalog(usage, engine);
     if (!fp8_loading_fails(verdict.loading))

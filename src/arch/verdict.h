@@ -10,8 +10,8 @@ typedef struct {
     const Fp8Layout *layout; // NULL if no config or marker declares one
     bool is_folder;
     bool decompresses_early; // its config says so, where that is needed
-    bool has_activation_scales;
-    uint8_t *uses; // zeroed, one for each type of layer
+    bool has_foreign_scales; // for activations, from another tool
+    uint8_t *uses;           // zeroed, one for each type of layer
 
     Fp8Recipe recipe; // the first quantized layer's; it has no scheme if there is none
     Fp8ExpertForm experts;
@@ -46,5 +46,8 @@ typedef struct {
 static inline bool fp8_loading_fails(Fp8Loading loading) {
     return loading > FP8_UNTESTED;
 }
+
+// Whether one of these engines passes over the model's scales for keys and values.
+bool fp8_loses_cache_scales(const Fp8Usage *usage, Fp8Engines engines);
 
 Fp8Verdict fp8_judge(const Fp8Usage *usage, Fp8Engine engine);

@@ -29,10 +29,16 @@ typedef struct Fp8LayerStatistics {
     FP8_LIST(struct Fp8LayerStatistics) experts;
 } Fp8LayerStatistics;
 
+// Each is 0 if the file does not tell.
+typedef struct {
+    float key_amax, value_amax;
+} Fp8AttentionStatistics;
+
 typedef struct {
     Fp8File file;
 
-    Fp8Names layers; // Fp8LayerStatistics, by the model's name for the weight
+    Fp8Names layers;    // Fp8LayerStatistics, by the model's name for the weight
+    Fp8Names attention; // Fp8AttentionStatistics, by the module's name
 } Fp8Calibration;
 
 // `contents` is of the model's first checkpoint. Close the calibration in either case.

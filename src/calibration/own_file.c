@@ -111,6 +111,18 @@ static bool add_layer(const Reader *self, const cJSON *json) {
     return fp8_names_put(&self->calibration->layers, self->arena, name, layer);
 }
 
+static bool add_attention(const Reader *self, const cJSON *json) {
+    Fp8AttentionStatistics *module = FP8_NEW(self->arena, Fp8AttentionStatistics, 1);
+    const char *name = fp8_arena_string(self->arena, json->string);
+    double key;
+    double value;
+    if (!module || !name || !read_figure(self, &key, json, "key_amax") ||
+        !read_figure(self, &value, json, "value_amax"))
+        return false;
+    *module = (Fp8AttentionStatistics){(float)key, (float)value};
+    return fp8_names_put(&self->calibration->attention, self->arena, name, module);
+}
+
 static bool read_entry(Reader *self, const cJSON *json) {
     const cJSON *inputs = fp8_json_get(json, "inputs");
     const cJSON *layers = fp8_json_get(json, "layers");
@@ -127,6 +139,9 @@ static bool read_entry(Reader *self, const cJSON *json) {
         ok = ok && read_input(self, input);
     FP8_JSON_EACH (layer, layers)
         ok = ok && add_layer(self, layer);
+    FP8_JSON_EACH (module, fp8_json_get(json, "attention"))
+        ok = ok && (module->string ? add_attention(self, module)
+                                   : fail_damaged(self, NULL, "its attention has no names"));
     return ok;
 }
 

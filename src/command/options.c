@@ -104,6 +104,14 @@ SETTER(set_layout) {
     return (settings->request.recipe.layout = layout ? layout->name : NULL);
 }
 
+SETTER(set_activations) {
+    return choose(&settings->request.recipe.has_input_scale, value, "dynamic", "static");
+}
+
+SETTER(set_kv_cache) {
+    return choose(&settings->request.recipe.has_cache_scales, value, "none", "fp8");
+}
+
 SETTER(set_round) {
     return choose(&settings->request.recipe.stochastic, value, "nearest", "stochastic");
 }
@@ -286,6 +294,10 @@ const Fp8Option fp8_options[] = {
     {"calibration", 0, "FILE", QUANTIZE | COMPARE, set_calibration, "a path",
      "statistics of each layer's inputs, from fp8conv-calibrate or\n"
      "llama-imatrix: round for least error in the layer's output"},
+    {"activations", 0, "MODE", QUANTIZE, set_activations, "dynamic static",
+     "dynamic (default), or static: store calibrated scales for inputs"},
+    {"kv-cache", 0, "TYPE", QUANTIZE, set_kv_cache, "none fp8",
+     "none (default), or fp8: store calibrated scales for keys and values"},
     {"round", 0, "MODE", SCALING | CONVERT, set_round, "nearest stochastic",
      "nearest (default) or stochastic"},
     {"seed", 0, "N", SCALING | CONVERT, set_seed, "a whole number of up to 64 bits",

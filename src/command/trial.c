@@ -38,6 +38,7 @@ bool fp8_trial_formats(const Fp8Invocation *invocation, const Fp8Input *input,
         Fp8Request other = *request;
         Fp8Recipe *recipe = &other.recipe;
         *recipe = fp8_recipe_with_format(*recipe, main_recipes[i].format);
+        recipe->has_input_scale = recipe->has_cache_scales = false; // they change no weight
         other.has_format = true;
         other.kept_wide = NULL;
         if (main_recipes[i].scale)

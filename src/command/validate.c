@@ -7,7 +7,33 @@
 #include "io/files.h"
 #include "layout/layout.h"
 
-static bool validate_recipe(Fp8Request *request, Fp8Error *error) {
+static bool validate_calibrated_scales(const Fp8Settings *settings, Fp8Error *error) {
+    const Fp8Recipe *recipe = &settings->request.recipe;
+    const char *option = fp8_recipe_calibrated_option(recipe);
+    const Fp8Layout *usual = &fp8_compressed_tensors;
+    if (!option)
+        return true;
+    if (!settings->calibration)
+        return FP8_FAIL_USAGE(
+            error, "%s needs statistics; add --calibration with a file from fp8conv-calibrate",
+            option);
+    if (recipe->layout && !fp8_layout_named(recipe->layout)->holds_activation_scales)
+        return FP8_FAIL_USAGE(error, "--layout %s has no scales for %s; use --layout %s",
+                              recipe->layout, option, usual->name);
+    if (recipe->has_input_scale && !fp8_recipe_takes_input_scale(recipe))
+        return FP8_FAIL_USAGE(error,
+                              "engines have no static activations for %s; use --format e4m3 with "
+                              "--scale row or tensor, or --format nvfp4",
+                              recipe->block.rows ? fp8_recipe_label(recipe).text
+                                                 : recipe->scheme->name);
+    return fp8_layout_holds(usual, recipe) ||
+           FP8_FAIL_USAGE(error,
+                          "%s needs the layout %s, which holds %s; use one of those as --format",
+                          option, usual->name, usual->holds);
+}
+
+static bool validate_recipe(Fp8Settings *settings, Fp8Error *error) {
+    Fp8Request *request = &settings->request;
     Fp8Recipe *recipe = &request->recipe;
     const Fp8Layout *layout = recipe->layout ? fp8_layout_named(recipe->layout) : NULL;
     if (!recipe->scheme && request->command == FP8_QUANTIZE)
@@ -35,6 +61,8 @@ static bool validate_recipe(Fp8Request *request, Fp8Error *error) {
     if (recipe->search && recipe->stochastic)
         return FP8_FAIL_USAGE(error, "--search picks scales for rounding to nearest, and would "
                                      "bias --round stochastic; use one of them");
+    if (!validate_calibrated_scales(settings, error))
+        return false;
     return !layout || fp8_layout_holds(layout, recipe) ||
            FP8_FAIL_USAGE(
                error, "--layout %s cannot hold this %s recipe: it holds %s. Use --layout %s",
@@ -127,7 +155,7 @@ bool fp8_validate_options(Fp8Settings *settings, Fp8Arena *arena) {
         settings->calibration && settings->request.command == FP8_QUANTIZE;
     settings->pool.holds_rows = settings->calibration;
     if (!read_catalog(&settings->request.catalog, arena) ||
-        !validate_recipe(&settings->request, arena->error) || !validate_inputs(settings, arena))
+        !validate_recipe(settings, arena->error) || !validate_inputs(settings, arena))
         return false;
     settings->output.is_batch = settings->inputs.count > 1;
     settings->output.has_report =

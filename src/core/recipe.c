@@ -5,6 +5,7 @@
 #include <strings.h>
 
 #include "base/checked.h"
+#include "base/names.h"
 
 static const Fp8Scheme schemes[] = {
     {.name = "e4m3", .element = FP8_E4M3},         {.name = "e5m2", .element = FP8_E5M2},
@@ -70,6 +71,19 @@ Fp8Label fp8_block_label(Fp8Block block) {
     return fp8_label("block:%" PRIu64 "x%" PRIu64, block.rows, block.cols);
 }
 
+bool fp8_recipe_takes_input_scale(const Fp8Recipe *recipe) {
+    return recipe->scheme->has_global ||
+           (fp8_equal(recipe->scheme->name, "e4m3") &&
+            (!recipe->block.rows || fp8_block_equal(recipe->block, FP8_PER_ROW) ||
+             fp8_block_equal(recipe->block, FP8_PER_TENSOR)));
+}
+
+const char *fp8_recipe_calibrated_option(const Fp8Recipe *recipe) {
+    return recipe->has_input_scale    ? "--activations static"
+           : recipe->has_cache_scales ? "--kv-cache fp8"
+                                      : NULL;
+}
+
 Fp8Label fp8_recipe_label(const Fp8Recipe *recipe) {
     if (recipe->scheme->group)
         return fp8_label("%s", recipe->scheme->name);
@@ -88,4 +102,8 @@ void fp8_recipe_write_members(Fp8JsonWriter *json, const Fp8Recipe *recipe) {
     fp8_json_string(json, "round", recipe->stochastic ? "stochastic" : "nearest");
     fp8_json_count(json, "seed", recipe->seed);
     fp8_json_bool(json, "search", recipe->search);
+    if (recipe->has_input_scale)
+        fp8_json_string(json, "activations", "static");
+    if (recipe->has_cache_scales)
+        fp8_json_string(json, "kv_cache", "fp8");
 }

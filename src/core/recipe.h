@@ -33,6 +33,7 @@ typedef struct {
     bool power_of_two;
     const char *layout;
     bool search, stochastic;
+    bool has_input_scale, has_cache_scales; // --activations static; --kv-cache fp8
     uint64_t seed;
 } Fp8Recipe;
 
@@ -56,6 +57,12 @@ static inline bool fp8_block_is_group(Fp8Block block) {
 static inline bool fp8_recipes_alike(const Fp8Recipe *a, const Fp8Recipe *b) {
     return a->scheme == b->scheme && fp8_block_equal(a->block, b->block);
 }
+
+// Whether engines have a scheme for such weights with a stored scale for their input.
+bool fp8_recipe_takes_input_scale(const Fp8Recipe *recipe);
+
+// The option by which it asks for calibrated scales; NULL if it asks for none.
+const char *fp8_recipe_calibrated_option(const Fp8Recipe *recipe);
 
 Fp8Label fp8_recipe_label(const Fp8Recipe *recipe);
 void fp8_recipe_write_members(Fp8JsonWriter *json, const Fp8Recipe *recipe);

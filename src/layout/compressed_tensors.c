@@ -15,13 +15,13 @@ static const struct {
     {NULL, "float-quantized", NULL, NULL},
 };
 
-static void open_arguments(Fp8JsonWriter *json, const char *key, uint32_t bits, bool dynamic,
+static void open_arguments(Fp8JsonWriter *json, const char *key, uint32_t bits, const char *dynamic,
                            const char *strategy) {
     fp8_json_open(json, key, '{');
     fp8_json_count(json, "num_bits", bits);
     fp8_json_string(json, "type", "float");
     fp8_json_bool(json, "symmetric", true);
-    fp8_json_bool(json, "dynamic", dynamic);
+    fp8_json_raw(json, "dynamic", dynamic);
     fp8_json_string(json, "strategy", strategy);
 }
 
@@ -35,7 +35,7 @@ static void write_activations(Fp8JsonWriter *json, const Fp8Weights *weights, Fp
         fp8_json_raw(json, "input_activations", "null");
         return;
     }
-    open_arguments(json, "input_activations", 8, true,
+    open_arguments(json, "input_activations", 8, "true",
                    in_blocks         ? "group"
                    : block.rows == 1 ? "token"
                                      : "tensor");
@@ -50,6 +50,18 @@ static size_t row_of(const Fp8ConfigGroup *group) {
     while (fixed_schemes[row].scheme && !fp8_equal(fixed_schemes[row].scheme, scheme))
         row++;
     return row;
+}
+
+// NVFP4's groups get their scales at run time, below the stored global one.
+static void write_static_activations(Fp8JsonWriter *json, const Fp8Scheme *scheme, size_t row) {
+    open_arguments(json, "input_activations", fp8_dtype_of(scheme->element)->bits,
+                   scheme->has_global ? "\"local\"" : "false",
+                   scheme->has_global ? fixed_schemes[row].strategy : "tensor");
+    if (scheme->has_global) {
+        fp8_json_count(json, "group_size", scheme->group);
+        fp8_json_string(json, "scale_dtype", fixed_schemes[row].scale_dtype);
+    }
+    fp8_json_close(json, '}');
 }
 
 static void write_group(Fp8JsonWriter *json, const Fp8ConfigGroup *group) {
@@ -73,7 +85,7 @@ static void write_group(Fp8JsonWriter *json, const Fp8ConfigGroup *group) {
         fp8_json_raw(json, "targets",
                      has_head ? "[\"Linear\", \"re:.*lm_head$\"]" : "[\"Linear\"]");
     fp8_json_string(json, "format", fixed_schemes[row].format);
-    open_arguments(json, "weights", fp8_dtype_of(recipe->scheme->element)->bits, false, strategy);
+    open_arguments(json, "weights", fp8_dtype_of(recipe->scheme->element)->bits, "false", strategy);
     if (fp8_block_is_group(block))
         fp8_json_count(json, "group_size", block.cols);
     else if (block.cols != FP8_ALL)
@@ -81,7 +93,10 @@ static void write_group(Fp8JsonWriter *json, const Fp8ConfigGroup *group) {
     if (fixed_schemes[row].scale_dtype)
         fp8_json_string(json, "scale_dtype", fixed_schemes[row].scale_dtype);
     fp8_json_close(json, '}');
-    write_activations(json, weights, block);
+    if (recipe->has_input_scale)
+        write_static_activations(json, recipe->scheme, row);
+    else
+        write_activations(json, weights, block);
 }
 
 static void write_config(Fp8JsonWriter *json, const Fp8ConfigGroups *groups,
@@ -100,6 +115,10 @@ static void write_config(Fp8JsonWriter *json, const Fp8ConfigGroups *groups,
         fp8_json_close(json, '}');
     }
     fp8_json_close(json, '}');
+    if (groups->items[0].weights.items[0]->recipe->has_cache_scales) {
+        open_arguments(json, "kv_cache_scheme", 8, "false", "tensor");
+        fp8_json_close(json, '}');
+    }
     fp8_json_strings(json, "ignore", ignored);
 }
 
@@ -162,6 +181,7 @@ const Fp8Layout fp8_compressed_tensors = {
     .usual_block = {1, FP8_ALL},
     .whole_groups = true,
     .mixes_recipes = true,
+    .holds_activation_scales = true,
     .packed_suffix = FP8_PACKED_SUFFIX,
     .scale_suffix = "_scale",
     .global_suffix = "_global_scale",

@@ -1,6 +1,7 @@
 #include "layout/detect.h"
 
 #include "base/checked.h"
+#include "layout/activations.h"
 #include "layout/geometry.h"
 #include "layout/leftovers.h"
 #include "layout/scale_names.h"
@@ -19,6 +20,7 @@ typedef struct {
     Fp8ComfyLayers comfy;
     Fp8Tensors tensors;
     bool has_scaled, has_own;
+    bool has_input_scales, has_cache_scales; // by the config or by our metadata
 } Detector;
 
 static bool obscure(Detector *self, Fp8Weight *weight) {
@@ -72,6 +74,8 @@ static bool read_metadata(Detector *self, const Fp8File *file) {
     Fp8OwnEntry entry = {0};
     if (own && !fp8_own_entry_parse(&entry, self->arena, own))
         return note_file_error(self, file, NULL);
+    self->has_input_scales |= entry.has_input_scales;
+    self->has_cache_scales |= entry.has_cache_scales;
     for (size_t i = 0; i < entry.weights.count; i++) {
         Fp8Weight *weight = entry.weights.items[i];
         const bool paired =
@@ -133,17 +137,23 @@ static bool is_learned_vector(const Detector *self, const Fp8Tensor *tensor) {
            !cJSON_IsObject(fp8_json_get(self->contents->config.quantization, "kv_cache_scheme"));
 }
 
+// In fp8conv's files, all but the scales that it announces are the model's own parameters.
+static bool is_activation_scale(const Detector *self, const Fp8Tensor *tensor) {
+    const Fp8Names *tensors = &self->contents->checkpoint->tensors;
+    if (!self->has_own)
+        return fp8_matches_any(tensor->name, COMPANIONS) && !is_learned_vector(self, tensor);
+    return (self->has_input_scales && fp8_is_input_scale(tensors, tensor->name)) ||
+           (self->has_cache_scales && fp8_is_cache_scale(tensors, tensor->name));
+}
+
 // A tensor that is no module's weight.
 static bool classify_other(Detector *self, Fp8Weight *weight) {
     const Fp8Tensor *tensor = weight->codes.tensor;
     const Fp8CodesName codes_name = fp8_codes_name_of(tensor->name);
     if (codes_name.suffix)
         return check_orphan(self, weight, codes_name);
-    // fp8conv writes no activation scales, so in its files such names are the model's own.
-    weight->companion =
-        is_quantized(self) && (fp8_matches_any(tensor->name, FP8_COMFY_MARKERS) ||
-                               (!self->has_own && fp8_matches_any(tensor->name, COMPANIONS) &&
-                                !is_learned_vector(self, tensor)));
+    weight->companion = is_quantized(self) && (fp8_matches_any(tensor->name, FP8_COMFY_MARKERS) ||
+                                               is_activation_scale(self, tensor));
     return true;
 }
 
@@ -252,6 +262,8 @@ bool fp8_detect(Fp8Contents *contents, Fp8Findings *findings, Fp8Arena *arena,
     if (!fp8_config_read(&contents->config, &of_method, arena, checkpoint))
         return false;
     contents->is_foreign = contents->config.is_refused;
+    self.has_input_scales = fp8_config_input_scale(&contents->config);
+    self.has_cache_scales = fp8_config_has_cache_scales(&contents->config);
     if (!gather(&self, read))
         return false;
     self.findings = &of_weights;

@@ -41,6 +41,9 @@ Fp8Label fp8_recipe_key(const Fp8Layout *layout, const Fp8Recipe *recipe) {
 }
 
 bool fp8_layout_holds(const Fp8Layout *layout, const Fp8Recipe *recipe) {
+    if ((fp8_recipe_calibrated_option(recipe) && !layout->holds_activation_scales) ||
+        (recipe->has_input_scale && !fp8_recipe_takes_input_scale(recipe)))
+        return false;
     if (!fp8_matches_any(recipe->scheme->name, layout->formats))
         return false;
     return recipe->scheme->group ||

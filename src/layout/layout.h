@@ -64,8 +64,9 @@ struct Fp8Layout {
     Fp8Block usual_block;
     bool whole_groups; // along each row
     bool mixes_recipes;
-    bool holds_stacks; // of experts, as one tensor
-    bool only_stacks;  // transposed ones, with their codes as [..., groups, 16 bytes]
+    bool holds_activation_scales; // of inputs and of the key-value cache
+    bool holds_stacks;            // of experts, as one tensor
+    bool only_stacks;             // transposed ones, with their codes as [..., groups, 16 bytes]
 
     // Its tensors.
     const char *packed_suffix, *scale_suffix, *global_suffix, *marker_suffix;

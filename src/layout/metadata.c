@@ -15,14 +15,17 @@ static void write_recipe(Fp8JsonWriter *json, Fp8Recipe recipe) {
 
 static const char *write_own(Fp8Arena *arena, const Fp8Weights *weights) {
     const Fp8Recipe *first = weights->items[0]->recipe;
+    Fp8Recipe usual = *first;
     bool is_mixed = false;
-    for (size_t i = 0; i < weights->count; i++)
+    for (size_t i = 0; i < weights->count; i++) {
         is_mixed |= !fp8_recipes_alike(weights->items[i]->recipe, first);
+        usual.has_input_scale |= weights->items[i]->recipe->has_input_scale;
+    }
     Fp8Text text = {0};
     Fp8JsonWriter json = {.text = &text};
     fp8_json_open(&json, NULL, '{');
     fp8_json_count(&json, "version", is_mixed ? STORED_VERSION : ONE_RECIPE_VERSION);
-    write_recipe(&json, *first);
+    write_recipe(&json, usual);
     fp8_json_open(&json, "tensors", '{');
     for (size_t i = 0; i < weights->count; i++) {
         const Fp8Weight *weight = weights->items[i];
@@ -118,6 +121,8 @@ static bool read_own(Fp8OwnEntry *entry, Fp8Arena *arena, const cJSON *json) {
     const cJSON *tensors = fp8_json_get(json, "tensors");
     if (!entry->layout || entry->layout->only_stacks || !cJSON_IsObject(tensors))
         return fail_damaged(arena->error);
+    entry->has_input_scales = fp8_json_get(json, "activations");
+    entry->has_cache_scales = fp8_json_get(json, "kv_cache");
     const Fp8Recipe *usual = read_recipe(arena, entry->layout, json);
     if (!usual)
         return false;

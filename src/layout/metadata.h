@@ -17,6 +17,7 @@ const char *fp8_module_map_without(Fp8Arena *arena, const char *text, const cJSO
 typedef struct {
     const Fp8Layout *layout;
     Fp8Weights weights; // names, shapes, original types and recipes only
+    bool has_input_scales, has_cache_scales;
 } Fp8OwnEntry;
 
 bool fp8_own_entry_parse(Fp8OwnEntry *entry, Fp8Arena *arena, const char *text);

@@ -192,7 +192,7 @@ static bool decide_together(const Decider *self, Fp8Decisions *own, size_t check
     return (self->request->command != FP8_DEQUANTIZE || self->request->selected.count ||
             !self->input->contents[checkpoint].fuses_layers ||
             fp8_spare_partners(self->choices, self->arena, own)) &&
-           fp8_decide_companions(self->choices, self->arena, own, checkpoint);
+           fp8_decide_companions(self->arena, own, checkpoint);
 }
 
 static bool decide_in(Decider *self, Fp8Target target) {

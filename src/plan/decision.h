@@ -3,6 +3,7 @@
 
 #include "arch/roles.h"
 #include "arch/stacks.h"
+#include "core/scalar.h"
 #include "plan/task.h"
 
 #define FP8_ACTION_LIST(X)        \
@@ -73,6 +74,8 @@ typedef struct Fp8Decision {
     bool is_split;    // into a weight for each expert and projection
     const struct Fp8Decision *scale_leader; // the first that shares its tensor-wide scale, or NULL
     const Fp8Task *formula; // transform and operands, unless the result is the weight's own values
+    Fp8Scalar input_scale;  // the same for each slice
+    Fp8Scalar key_scale, value_scale; // of the attention module whose keys it projects
 } Fp8Decision;
 
 typedef FP8_LIST(Fp8Decision) Fp8Decisions;

@@ -34,5 +34,5 @@ typedef struct {
     Fp8Architecture *architectures; // one for each checkpoint
 } Fp8Descriptions;
 
-// In the order of the input's bytes. Global scales are the only data that planning reads.
+// In the order of the input's bytes. Global scales are the only data that it reads.
 bool fp8_describe(Fp8Descriptions *descriptions, const Fp8Planning *planning);

@@ -1,6 +1,7 @@
 #include "plan/emit.h"
 
 #include "base/checked.h"
+#include "plan/activations.h"
 #include "plan/repack.h"
 
 // Two rounds of a multiplicative mix, since FNV's upper bits follow the name's end only weakly.
@@ -204,6 +205,7 @@ bool fp8_emit(Fp8Products *products, const Fp8Planning *planning, const Fp8Choic
                  emit_copy(&emitter, weight->global.tensor);
         else if (decision->action != FP8_DROPPED)
             ok = emit_wide(&emitter, decision, request);
+        ok = ok && fp8_emit_activation_scales(&emitter, decision);
     }
     for (size_t i = 0; ok && i < model->extras.count; i++, emitter.product++)
         ok = emit_copy(&emitter, model->extras.items[i]->tensors.items[0]);

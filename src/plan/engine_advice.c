@@ -37,6 +37,8 @@ static bool note_failure(Fp8Plan *plan, const Fp8Planning *planning, const Fp8Ve
         : other.target.layout
             ? fp8_label("%s %s", other.is_tested ? "use" : "try", other.options.text)
         : verdicts->usage.forced_name ? fp8_label("leave it wide, or use --layout native")
+        : fp8_loses_cache_scales(&verdicts->usage, engines)
+            ? fp8_label("for that engine leave out --kv-cache")
         : engines & (engines - 1)
             ? fp8_label("--for with one of them tells whether another recipe would do")
             : fp8_label("no other recipe would do better");
@@ -77,11 +79,14 @@ static bool note_wide_experts(Fp8Plan *plan, const Fp8Planning *planning,
     const Fp8Engines choices[] = {named ? named : FP8_SERVING_ENGINES, 1 << FP8_VLLM,
                                   1 << FP8_SGLANG, 1 << FP8_TRANSFORMERS};
     Fp8Proposal other = {0};
-    for (size_t i = 0;
-         i < (named ? 1 : FP8_COUNT(choices)) && !(other.quantizes_experts && other.is_tested); i++)
+    // Few models were tried with stored scales, which have no bearing on the form of the experts.
+    const bool may_be_untested = fp8_recipe_calibrated_option(&planning->request->recipe);
+    bool can = false;
+    for (size_t i = 0; i < (named ? 1 : FP8_COUNT(choices)) && !can; i++) {
         if (!fp8_propose_any(&other, planning, &plan->layers, choices[i]))
             return false;
-    const bool can = other.quantizes_experts && other.is_tested;
+        can = other.quantizes_experts && (other.is_tested || may_be_untested);
+    }
     return fp8_findings_add(&plan->choices.notes, planning->arena, FP8_NOTE, verdicts->component,
                             NULL, "the experts stay wide, since %s; %s quantizes them%s",
                             can     ? "not every engine and recipe takes them quantized"

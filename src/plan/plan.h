@@ -1,5 +1,5 @@
 // The plan fixes the place of every output byte, and the tasks that produce them, from headers,
-// options and NVFP4's global scales. It lives in an arena, and fails through that arena's error.
+// options and single scales. It lives in an arena, and fails through that arena's error.
 #pragma once
 
 #include "plan/product.h"

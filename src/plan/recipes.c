@@ -26,6 +26,10 @@ Fp8Recipe fp8_recipe_in(const Fp8Layout *layout, const Fp8Recipe *wanted,
             return recipe;
     }
     recipe.block = layout->usual_block;
+    // Engines take static activations for experts only with a scale per tensor.
+    for (size_t i = 0; recipe.has_input_scale && i < descriptions->count; i++)
+        if (descriptions->items[i].is_expert)
+            recipe.block = FP8_PER_TENSOR;
     return recipe;
 }
 

@@ -49,6 +49,7 @@ static void add_candidates(Search *self, const Fp8Layout *layout, Fp8Recipe reci
                         .engines = self->engines};
     for (target.experts = FP8_EXPERTS_SPLIT; target.experts <= FP8_EXPERTS_WIDE; target.experts++)
         if (self->count < MOST_CANDIDATES &&
+            !(recipe.has_input_scale && target.experts == FP8_EXPERTS_STACKED) &&
             (!layout->only_stacks || target.experts == FP8_EXPERTS_STACKED))
             self->candidates[self->count++] =
                 (Candidate){target, score_of(self, &target, needs_trial || layout->only_stacks)};
@@ -169,8 +170,9 @@ bool fp8_propose_any(Fp8Proposal *proposal, const Fp8Planning *planning,
 // Where the recipe is not the cause. NULL if there is none.
 static const char *cure_for(const Fp8Verdicts *verdicts, Fp8Engines engines) {
     const char *cure = fp8_diffusion_cure(verdicts, engines);
-    return cure                          ? cure
-           : verdicts->usage.forced_name ? "leave it wide"
+    return cure                                                ? cure
+           : verdicts->usage.forced_name                       ? "leave it wide"
+           : fp8_loses_cache_scales(&verdicts->usage, engines) ? "leave out --kv-cache"
            : engines & FP8_LANGUAGE_ENGINES && !verdicts->usage.is_folder &&
                    !verdicts->usage.architecture->is_diffusion
                ? "give a model folder as the input, and a folder as the output"

@@ -1,6 +1,7 @@
 #include "plan/verdicts.h"
 
 #include "arch/diffusion.h"
+#include "layout/activations.h"
 #include "plan/recipes.h"
 
 static Fp8Verdicts *start(const Fp8Planning *planning, const Fp8Descriptions *layers,
@@ -77,7 +78,14 @@ Fp8Verdicts *fp8_verdicts_on_input(const Fp8Planning *planning, const Fp8Descrip
         const Fp8Description *layer = &layers->items[i];
         const Fp8Weight *weight = layer->weight;
         Fp8Usage *usage = &all[layer->checkpoint].usage;
-        const Fp8Recipe recipe = fp8_recipe_of(weight);
+        const Fp8Contents *contents = usage->architecture->contents;
+        Fp8Recipe recipe = fp8_recipe_of(weight);
+        recipe.has_cache_scales = fp8_config_has_cache_scales(&contents->config);
+        recipe.has_input_scale =
+            fp8_config_input_scale(&contents->config) &&
+            fp8_names_get_joined(&contents->checkpoint->tensors, weight->name,
+                                 fp8_module_length(weight->name),
+                                 weight->global.tensor ? FP8_INPUT_GLOBAL_SCALE : FP8_INPUT_SCALE);
         // Names can mislead, so only what no engine quantizes counts against other people's files.
         const bool is_surely_wide =
             layer->kind == FP8_LAYER_NORM || layer->kind == FP8_LAYER_BIAS ||
@@ -85,16 +93,18 @@ Fp8Verdicts *fp8_verdicts_on_input(const Fp8Planning *planning, const Fp8Descrip
             (!(planning->request->engines & FP8_DIFFUSION_ENGINES) &&
              fp8_matches_any(weight->name,
                              "*.embed_tokens.weight *.mlp.gate.weight *_moe.gate.weight"));
-        usage->has_activation_scales |=
+        usage->has_foreign_scales |=
             !(planning->request->engines & FP8_DIFFUSION_ENGINES) &&
-            fp8_matches_any(weight->name, "*.input_scale *.input_global_scale");
+            !fp8_pairs_get(&weight->codes.tensor->file->metadata, FP8_OWN_KEY) &&
+            ((recipe.scheme && recipe.has_cache_scales) ||
+             fp8_matches_any(weight->name, FP8_INPUT_SCALES));
         Fp8LayerUse use = use_of(layer, is_surely_wide ? layer->kind : FP8_LAYER_LINEAR);
         use.recipe = recipe.scheme ? &recipe : NULL;
         use.shape = weight->shape;
         use.original = weight->original;
         fp8_usage_add(usage, &use);
         if (recipe.scheme && !usage->layout) {
-            const Fp8Layout *declared = usage->architecture->contents->config.layout;
+            const Fp8Layout *declared = contents->config.layout;
             const Fp8Layout *stored = fp8_layout_named(weight->layout);
             usage->layout = declared && declared != &fp8_native                   ? declared
                             : stored && !(stored->engines & FP8_LANGUAGE_ENGINES) ? stored

@@ -163,7 +163,9 @@ bool fp8_report_check_budget(Fp8Report *report, size_t first, double limit, bool
 
 Fp8Label fp8_report_recipe_label(const Fp8Recipe *recipe) {
     return recipe->layout && recipe->block.rows
-               ? fp8_label("%s, %s", fp8_recipe_label(recipe).text, recipe->layout)
+               ? fp8_label("%s%s%s, %s", fp8_recipe_label(recipe).text,
+                           recipe->has_input_scale ? ", static activations" : "",
+                           recipe->has_cache_scales ? ", FP8 cache" : "", recipe->layout)
                : (Fp8Label){""};
 }
 

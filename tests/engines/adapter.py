@@ -50,5 +50,8 @@ class Adapter(Protocol):
     def load(self, folder: Path) -> Loaded:
         """For a wide or a quantized folder. Raises what the engine raises."""
 
+    def activation_scales(self, folder: Path) -> dict[str, list[float]]:
+        """Its parameters for the scales of inputs, keys and values, once it has loaded them."""
+
     def structure(self, folder: Path) -> Structure:
         """For a wide folder."""

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from tests.support.activations import SCALE
+
 _E2M1 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
 _E2M1_PAIRS = torch.stack([_E2M1.repeat(16), _E2M1.repeat_interleave(16)], dim=1)
 # A lookup is several times faster than PyTorch's cast on a CPU.
@@ -27,6 +29,11 @@ def poison(tensor: Tensor) -> None:
         tensor.data.view(torch.uint8).fill_(255)  # NaN in E4M3, E5M2 and E8M0.
     elif tensor.is_floating_point():
         tensor.data.fill_(float("nan"))
+
+
+def activation_scales_in(model: torch.nn.Module) -> dict[str, list[float]]:
+    held = model.named_parameters(remove_duplicate=False)
+    return {name: p.detach().flatten().tolist() for name, p in held if SCALE.fullmatch(name)}
 
 
 def _look_up(table: Tensor, codes: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ import torch
 import transformers
 
 from ..adapter import Loaded, Structure
-from . import sglang_h100
+from . import decoding, sglang_h100
 from .sglang_fork import forked
 
 logging.getLogger("sglang").setLevel(logging.ERROR)
@@ -63,6 +63,19 @@ def _load(folder: Path) -> tuple[dict[str, Any], set[str]]:
 def load(folder: Path) -> Loaded:
     arrays, quantized = forked(lambda: _load(folder))
     return Loaded({name: torch.from_numpy(array) for name, array in arrays.items()}, quantized)
+
+
+def _activation_scales(folder: Path) -> dict[str, list[float]]:
+    held: dict[str, list[float]] = {}
+    for built in sglang_start.build(folder):
+        sglang_values.poison(built.model)
+        built.load_weights()
+        held = held or decoding.activation_scales_in(built.model)
+    return held
+
+
+def activation_scales(folder: Path) -> dict[str, list[float]]:
+    return forked(lambda: _activation_scales(folder))
 
 
 def _probe(folder: Path, quantization: dict[str, Any]) -> Structure:

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from transformers.quantizers.quantizer_finegrained_fp8 import FineGrainedFP8HfQuantizer
 
 from tests.engines.adapter import Loaded, RunFailed, Structure
-from tests.engines.adapters import transformers_speed
+from tests.engines.adapters import decoding, transformers_speed
 from tests.engines.adapters.transformers_values import agreed, held_as_codes, values_of
 from tests.engines.adapters.transformers_wide import Wide, call, wide_model
 
@@ -107,6 +107,11 @@ def load(folder: Path) -> Loaded:
             quantized |= held_as_codes(model)
             values = agreed(values, values_of(model, unfilled, wide.shapes))
         return Loaded(values, quantized & values.keys())
+
+
+def activation_scales(folder: Path) -> dict[str, list[float]]:
+    with quietly():
+        return decoding.activation_scales_in(from_pretrained(folder)[0])
 
 
 def listed_as(model: Any) -> dict[str, list[str]]:

@@ -5,10 +5,10 @@ from importlib.metadata import version
 from pathlib import Path
 
 from ..adapter import Loaded
-from . import vllm_loading, vllm_values
+from . import decoding, vllm_loading, vllm_values
 from .vllm_structure import structure
 
-__all__ = ["VERSION", "load", "structure", "supports"]
+__all__ = ["VERSION", "activation_scales", "load", "structure", "supports"]
 
 VERSION = version("vllm")
 
@@ -23,3 +23,7 @@ def load(folder: Path) -> Loaded:
     for prefix, model in vllm_loading.models(folder).items():
         vllm_values.collect(model, prefix, loaded)
     return loaded
+
+
+def activation_scales(folder: Path) -> dict[str, list[float]]:
+    return decoding.activation_scales_in(vllm_loading.models(folder)[""])
