@@ -13,6 +13,8 @@ _fp8conv() {
     --scale-type) choices='f32 bf16 f16 pow2' ;;
     --layout) choices='compressed-tensors fp8 gpt-oss sdnq bfl comfyui native' ;;
     --round) choices='nearest stochastic' ;;
+    --activations) choices='dynamic static' ;;
+    --kv-cache) choices='none fp8' ;;
     --nonfinite) choices='error saturate' ;;
     --overflow) choices='saturate nonfinite' ;;
     --to | --dtype) choices='f64 f32 f16 bf16 e4m3 e5m2 e4m3fnuz e5m2fnuz' ;;
@@ -21,11 +23,11 @@ _fp8conv() {
     --device) choices='auto cpu cuda' ;;
     *)
       if [[ $word == -* ]]; then
-        choices='--alpha --calibration --container --device --dry-run --dtype --exclude --for
-          --force --format --gate --gzip --help --html --include --json --keep-above --layout
-          --limit --max-error --measure --memory --no-report --nonfinite --only --output
-          --overflow --part --quiet --report --resume --round --scale --scale-type --search --seed
-          --select --shape --single-rounding --split --sync --threads --to --up --up-bias
+        choices='--activations --alpha --calibration --container --device --dry-run --dtype
+          --exclude --for --force --format --gate --gzip --help --html --include --json --keep-above
+          --kv-cache --layout --limit --max-error --measure --memory --no-report --nonfinite --only
+          --output --overflow --part --quiet --report --resume --round --scale --scale-type --search
+          --seed --select --shape --single-rounding --split --sync --threads --to --up --up-bias
           --version'
       elif ((COMP_CWORD == 1)); then
         choices='quantize dequantize convert swiglu inspect verify compare'
