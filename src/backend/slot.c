@@ -159,8 +159,8 @@ static int launch_alike(Fp8GpuSlot *slot, Job *first, const Job *end) {
         }
     int code = 0;
     // Error feedback puts its codes in place bit by bit.
-    for (uint32_t i = 0; launch.op.statistics.data && launch.regions[0].out && i < regions && !code;
-         i++)
+    const bool feeds_back = launch.op.statistics.data && launch.op.kind != FP8_OP_SEARCH;
+    for (uint32_t i = 0; feeds_back && i < regions && !code; i++)
         code = gpu->driver.fill(launch.regions[i].out, 0,
                                 launch.op.rows * launch.op.out.pitch_bytes, slot->stream);
     for (uint32_t i = 0; i < first->steps.count && !code; i++) {
