@@ -152,7 +152,7 @@ static Fp8Verdict judge_layout(const Fp8Usage *usage, Fp8Engine engine) {
     const bool reads_params =
         engine == FP8_VLLM && usage->is_folder && fp8_mistral_params(contents->checkpoint);
     if (reads_params && usage->layout && usage->layout->engines >> engine & 1 &&
-        !fp8_mistral_takes(contents->checkpoint, &usage->recipe))
+        (usage->facts & MIXED_RECIPES || !fp8_mistral_takes(contents->checkpoint, &usage->recipe)))
         return (Fp8Verdict){
             FP8_RAISES, {"cannot load this model and recipe in Mistral's own format"}, NULL};
     if (is_language && !reads_params && !(usage->is_folder && contents->checkpoint->config.json))

@@ -19,6 +19,9 @@ const Fp8CommandRow fp8_commands[FP8_COMMAND_COUNT] = {
     {"compare", "A B [--json]", "the error of B against A, dequantizing either"},
 };
 
+#define FORMATS "e4m3 e5m2 e4m3fnuz e5m2fnuz e4m7 e3m2 e2m3 e2m1 mxfp8 mxfp6 mxfp4 nvfp4"
+#define SCALES "row tensor group:N block block:RxC"
+
 #define SETTER(name)                                                                 \
     static bool name(Fp8Settings *settings, Fp8Arena *arena __attribute__((unused)), \
                      const char *value __attribute__((unused)))
@@ -137,15 +140,33 @@ SETTER(set_to) {
 }
 
 SETTER(add_include) {
-    return FP8_APPEND(arena, settings->request.patterns, (Fp8Pattern){FP8_INCLUDE, value, false});
+    return FP8_APPEND(arena, settings->request.patterns, (Fp8Pattern){.kind = FP8_INCLUDE, .glob = value});
 }
 
 SETTER(add_exclude) {
-    return FP8_APPEND(arena, settings->request.patterns, (Fp8Pattern){FP8_EXCLUDE, value, false});
+    return FP8_APPEND(arena, settings->request.patterns, (Fp8Pattern){.kind = FP8_EXCLUDE, .glob = value});
 }
 
 SETTER(add_only) {
-    return FP8_APPEND(arena, settings->request.patterns, (Fp8Pattern){FP8_ONLY, value, false});
+    return FP8_APPEND(arena, settings->request.patterns, (Fp8Pattern){.kind = FP8_ONLY, .glob = value});
+}
+
+// A name may hold "=", and a format never does.
+SETTER(add_recipe) {
+    const char *equals = strrchr(value, '=');
+    if (!equals || equals == value)
+        return false;
+    const char *comma = strchrnul(equals, ',');
+    const char *format = fp8_arena_copy(arena, equals + 1, (size_t)(comma - equals - 1));
+    Fp8Pattern pattern = {.kind = FP8_RECIPE, .glob = fp8_arena_copy(arena, value, (size_t)(equals - value))};
+    Fp8Override *override = &pattern.override;
+    if (!format || !pattern.glob)
+        return false;
+    if (!is(equals + 1, "keep") && !(override->scheme = fp8_scheme_named(format)))
+        return FP8_FAIL_USAGE(arena->error, "--recipe '%s' names no known format; it takes keep alone, or one of: " FORMATS, value);
+    if (*comma && !fp8_block_parse(&override->block, comma + 1))
+        return FP8_FAIL_USAGE(arena->error, "--recipe '%s' names no known scale; it takes: " SCALES, value);
+    return FP8_APPEND(arena, settings->request.patterns, pattern);
 }
 
 SETTER(add_selected) {
@@ -246,7 +267,7 @@ SETTER(set_threads) {
     return ok;
 }
 
-SETTER(set_memory) {
+static bool size_in_bytes(uint64_t *size, const char *value, double (*round_off)(double)) {
     static const char units[] = "KMGT";
     char *rest;
     double bytes = strtod(value, &rest);
@@ -255,8 +276,16 @@ SETTER(set_memory) {
     const char *unit = *rest ? strchr(units, toupper((unsigned char)*rest)) : NULL;
     bytes = ldexp(bytes, unit ? 10 * (int)(unit - units + 1) : 0);
     rest += unit != NULL;
-    settings->pool.memory = (uint64_t)fmin(ceil(bytes), (double)FP8_MAX_SIZE);
+    *size = (uint64_t)fmin(round_off(bytes), (double)FP8_MAX_SIZE);
     return !*rest || is(rest, "B") || (unit && is(rest, "iB"));
+}
+
+SETTER(set_memory) {
+    return size_in_bytes(&settings->pool.memory, value, ceil);
+}
+
+SETTER(set_target_size) {
+    return size_in_bytes(&settings->request.target_bytes, value, floor) && settings->request.target_bytes;
 }
 
 enum {
@@ -280,16 +309,19 @@ const Fp8Option fp8_options[] = {
     {"output", 'o', "PATH", WRITING, set_output, "a path",
      "the output; - is standard output (default: beside the input)"},
     {"force", 'f', NULL, WRITING, set_force, NULL, "replace an existing output"},
-    {"format", 0, "FORMAT", SCALING, set_format,
-     "e4m3 e5m2 e4m3fnuz e5m2fnuz e4m7 e3m2 e2m3 e2m1 mxfp8 mxfp6 mxfp4 nvfp4",
+    {"format", 0, "FORMAT", SCALING, set_format, FORMATS,
      "e4m3 (default), e5m2, e4m3fnuz, e5m2fnuz, e4m7, e3m2, e2m3, e2m1,\n"
      "mxfp8, mxfp6, mxfp4 or nvfp4"},
-    {"scale", 0, "SCALE", SCALING, set_scale, "row tensor group:N block block:RxC",
+    {"scale", 0, "SCALE", SCALING, set_scale, SCALES,
      "row (usual), tensor, group:N, block (128x128) or block:RxC"},
     {"scale-type", 0, "TYPE", SCALING, set_scale_type, "f32 bf16 f16 pow2",
      "f32, bf16, f16 or pow2 (default: what the layout's loaders keep)"},
     {"layout", 0, "LAYOUT", SCALING, set_layout, "compressed-tensors fp8 gpt-oss comfyui sdnq bfl native",
      "compressed-tensors (usual), fp8, gpt-oss, comfyui, sdnq, bfl or native"},
+    {"recipe", 0, "GLOB=FORMAT", QUANTIZE, add_recipe, "a pattern and a format, as in '*.experts.*=nvfp4'",
+     "another format for these tensors: FORMAT, FORMAT,SCALE or keep"},
+    {"target-size", 0, "SIZE", QUANTIZE, set_target_size, "a size such as 20G",
+     "the mix of formats with least damage that fits, such as 20G"},
     {"search", 0, NULL, SCALING, set_search, NULL, "choose each scale for least squared error"},
     {"calibration", 0, "FILE", QUANTIZE | COMPARE, set_calibration, "a path",
      "statistics of each layer's inputs, from fp8conv-calibrate or\n"

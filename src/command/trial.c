@@ -41,9 +41,10 @@ bool fp8_trial_formats(const Fp8Invocation *invocation, const Fp8Input *input,
         recipe->has_input_scale = recipe->has_cache_scales = false; // they change no weight
         other.has_format = true;
         other.kept_wide = NULL;
+        other.target_bytes = 0;
         if (main_recipes[i].scale)
             (void)fp8_block_parse(&recipe->block, main_recipes[i].scale);
-        if (recipe->scheme == own->choices.target.recipe.scheme &&
+        if (!request->target_bytes && recipe->scheme == own->choices.target.recipe.scheme &&
             fp8_block_equal(recipe->block, own->choices.target.recipe.block))
             continue;
         Fp8Arena trial = {.error = invocation->report->arena->error,

@@ -6,9 +6,9 @@
 #include "command/options.h"
 #include "io/files.h"
 #include "layout/layout.h"
+#include "plan/overrides.h"
 
-static bool validate_calibrated_scales(const Fp8Settings *settings, Fp8Error *error) {
-    const Fp8Recipe *recipe = &settings->request.recipe;
+static bool validate_calibrated_scales(const Fp8Settings *settings, const Fp8Recipe *recipe, Fp8Error *error) {
     const char *option = fp8_recipe_calibrated_option(recipe);
     const Fp8Layout *usual = &fp8_compressed_tensors;
     if (!option)
@@ -30,6 +30,17 @@ static bool validate_calibrated_scales(const Fp8Settings *settings, Fp8Error *er
            FP8_FAIL_USAGE(error,
                           "%s needs the layout %s, which holds %s; use one of those as --format",
                           option, usual->name, usual->holds);
+}
+
+static bool validate_holding(const Fp8Settings *settings, const Fp8Recipe *recipe, Fp8Error *error) {
+    const Fp8Layout *layout = recipe->layout ? fp8_layout_named(recipe->layout) : NULL;
+    if (!validate_calibrated_scales(settings, recipe, error))
+        return false;
+    return !layout || fp8_layout_holds(layout, recipe) ||
+           FP8_FAIL_USAGE(
+               error, "--layout %s cannot hold this %s recipe: it holds %s. Use --layout %s",
+               layout->name, recipe->scheme->name, layout->holds,
+               fp8_layout_holds(&fp8_compressed_tensors, recipe) ? "compressed-tensors" : "native");
 }
 
 static bool validate_recipe(Fp8Settings *settings, Fp8Error *error) {
@@ -61,13 +72,42 @@ static bool validate_recipe(Fp8Settings *settings, Fp8Error *error) {
     if (recipe->search && recipe->stochastic)
         return FP8_FAIL_USAGE(error, "--search picks scales for rounding to nearest, and would "
                                      "bias --round stochastic; use one of them");
-    if (!validate_calibrated_scales(settings, error))
-        return false;
-    return !layout || fp8_layout_holds(layout, recipe) ||
-           FP8_FAIL_USAGE(
-               error, "--layout %s cannot hold this %s recipe: it holds %s. Use --layout %s",
-               layout->name, scheme->name, layout->holds,
-               fp8_layout_holds(&fp8_compressed_tensors, recipe) ? "compressed-tensors" : "native");
+    return validate_holding(settings, recipe, error);
+}
+
+static bool add_override(Fp8Request *request, Fp8Arena *arena, Fp8Pattern *pattern) {
+    Fp8Override *override = &pattern->override;
+    const Fp8Block own = {1, override->scheme->group};
+    if (own.cols && override->block.rows && !fp8_block_equal(override->block, own))
+        return FP8_FAIL_USAGE(arena->error, "%s fixes its own scales; write --recipe '%s=%s'",
+                              override->scheme->name, pattern->glob, override->scheme->name);
+    override->block = own.cols ? own : override->block;
+    for (size_t i = 0; i < request->overrides.count; i++)
+        if (fp8_overrides_equal(&request->overrides.items[i], override))
+            return true;
+    if (request->overrides.count == FP8_MOST_OVERRIDES)
+        return FP8_FAIL_USAGE(arena->error, "--recipe names more different recipes than the limit of %d; use fewer", FP8_MOST_OVERRIDES);
+    return FP8_APPEND(arena, request->overrides, *override);
+}
+
+static bool validate_mix(Fp8Settings *settings, Fp8Arena *arena) {
+    Fp8Request *request = &settings->request;
+    for (size_t i = 0; i < request->patterns.count; i++)
+        if (request->patterns.items[i].override.scheme &&
+            !add_override(request, arena, &request->patterns.items[i]))
+            return false;
+    const char *layout = request->recipe.layout;
+    if (layout && fp8_request_mixes(request) && !fp8_layout_named(layout)->mixes_recipes)
+        return FP8_FAIL_USAGE(arena->error,
+                              "--layout %s holds one recipe for the whole model, and %s mixes "
+                              "them; use --layout compressed-tensors, comfyui or native",
+                              layout, request->target_bytes ? "--target-size" : "--recipe");
+    for (size_t i = 0; i < request->overrides.count; i++) {
+        const Fp8Recipe recipe = fp8_recipe_overridden(request->recipe, &request->overrides.items[i]);
+        if (!validate_holding(settings, &recipe, arena->error))
+            return false;
+    }
+    return true;
 }
 
 static bool validate_inputs(Fp8Settings *settings, Fp8Arena *arena) {
@@ -116,6 +156,8 @@ static const char *conflict_in(const Fp8Settings *settings) {
         return "--measure writes no model; add --dry-run";
     if (settings->measure && settings->inputs.count > 1)
         return "--measure takes one input";
+    if (request->target_bytes && settings->has_keep_above)
+        return "--target-size chooses what stays wide, and so does --keep-above; use one of them";
     if (settings->report && settings->no_report)
         return "--report and --no-report contradict each other; use one";
     if (data_out + (fp8_is_standard_output(settings->report) || settings->json) +
@@ -156,7 +198,7 @@ bool fp8_validate_options(Fp8Settings *settings, Fp8Arena *arena) {
     settings->pool.holds_rows = settings->calibration;
     settings->output.calibration = settings->calibration;
     if (!read_catalog(&settings->request.catalog, arena) ||
-        !validate_recipe(settings, arena->error) || !validate_inputs(settings, arena))
+        !validate_recipe(settings, arena->error) || !validate_mix(settings, arena) || !validate_inputs(settings, arena))
         return false;
     settings->output.is_batch = settings->inputs.count > 1;
     settings->output.has_report =

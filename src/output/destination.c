@@ -9,6 +9,8 @@ static const char *tag_for(const Fp8Request *request) {
     const Fp8Scheme *scheme = request->recipe.scheme;
     if (request->command == FP8_SWIGLU)
         return "swiglu";
+    if (fp8_request_mixes(request))
+        return "mixed";
     if (scheme)
         return fp8_equal(scheme->name, "e4m3") ? "fp8" : scheme->name;
     if (request->to)

@@ -1,5 +1,7 @@
 #include "plan/advice.h"
 
+#include "plan/overrides.h"
+
 static bool note(Fp8Plan *plan, const Fp8Planning *self, const char *message) {
     const Fp8File *file = fp8_input_file(self->input);
     return fp8_findings_add(&plan->choices.notes, self->arena, FP8_NOTE,
@@ -22,6 +24,9 @@ static bool check_nothing_quantized(Fp8Plan *plan, const Fp8Planning *self) {
             largest_bytes = bytes;
         }
     }
+    for (size_t i = 0; i < plan->choices.decisions.count; i++)
+        if (plan->choices.decisions.items[i].reason == FP8_REASON_HAS_ROOM)
+            return note(plan, self, "nothing is quantized, since the model fits --target-size as it is");
     if (self->request->kept_wide)
         return note(plan, self,
                     "nothing is quantized, so the tensors stay wide; raise --keep-above, "
@@ -135,6 +140,8 @@ bool fp8_advise(Fp8Plan *plan, const Fp8Planning *self) {
     const size_t changed = plan->choices.decisions.count - counts[FP8_COPIED] - counts[FP8_DROPPED];
     switch (self->request->command) {
     case FP8_QUANTIZE:
+        if (!fp8_note_overrides(&plan->choices, self, &plan->layers))
+            return false;
         if (changed == counts[FP8_DEQUANTIZED])
             return check_nothing_quantized(plan, self);
         return !counts[FP8_REQUANTIZED] ||

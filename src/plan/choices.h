@@ -3,6 +3,7 @@
 
 #include "arch/verdict.h"
 #include "plan/decision.h"
+#include "plan/request.h"
 
 // What to decide for.
 typedef struct {
@@ -10,6 +11,8 @@ typedef struct {
     Fp8Recipe recipe;
     Fp8ExpertForm experts; // FP8_NO_EXPERTS for each checkpoint's usual form
     Fp8Engines engines;    // whose needs count
+    // What --target-size gives each uniform set that no --recipe names. Any may be NULL.
+    const Fp8Override *const *by_set;
 } Fp8Target;
 
 typedef struct {

@@ -5,6 +5,7 @@
 #include "arch/diffusion_limits.h"
 #include "base/checked.h"
 #include "plan/companions.h"
+#include "plan/overrides.h"
 #include "plan/partners.h"
 #include "plan/patterns.h"
 #include "plan/recipes.h"
@@ -16,7 +17,9 @@ typedef struct {
     const Fp8Descriptions *descriptions;
     const Fp8Input *input;
     const Fp8Request *request;
-    Fp8Label key; // of the target's trial, for the checkpoint at hand
+    Fp8RecipeCache overridden;
+    Fp8Recipe recipe; // for the weight at hand
+    Fp8Label key;     // of that recipe's trial
 } Decider;
 
 static bool has_config(const Decider *self, const Fp8Decision *decision) {
@@ -44,7 +47,7 @@ static bool engine_needs_wide(const Decider *self, const Fp8Description *layer) 
     FP8_EACH_ENGINE (engine, layer->type ? target->engines & target->layout->engines : 0)
         needed |= fp8_engine_needs_wide(architecture, engine, self->key.text, layer->type) ||
                   fp8_diffusion_needs_wide(architecture, engine, layer->weight->name,
-                                           target->recipe.scheme);
+self->recipe.scheme);
     return needed;
 }
 
@@ -79,7 +82,7 @@ static bool decide_quantize(const Decider *self, Fp8Decision *decision, const Fp
     // Blocks are what every version of the engines can undo to fuse an indexer's key.
     if (engine_needs_quantized(self, layer) ||
         (decision->kind == FP8_LAYER_INDEXER_KEY &&
-         fp8_block_equal(self->choices->target.recipe.block, FP8_USUAL_BLOCK)))
+         fp8_block_equal(self->recipe.block, FP8_USUAL_BLOCK)))
         decision->kind = FP8_LAYER_LINEAR;
     if (selection.included && layout->only_stacks && !decision->stack.projections &&
         shape.rank == 2 &&
@@ -88,8 +91,13 @@ static bool decide_quantize(const Decider *self, Fp8Decision *decision, const Fp
                           layout->name))
         return false;
     decision->action = weight->layout ? FP8_REQUANTIZED : FP8_QUANTIZED;
-    if (selection.excluded)
-        fp8_keep_codes(decision, &self->choices->target, FP8_REASON_EXCLUDED);
+    decision->recipe = self->recipe;
+    const Fp8Override *override = fp8_override_for(layer, &self->choices->target);
+    const bool keeps = override && !override->scheme;
+    // A weight that stays wide in any case keeps its own reason.
+    const bool is_kept_by_user = keeps && layer->pattern && (weight->layout || selection.included || decision->kind == FP8_LAYER_LINEAR);
+    if (selection.excluded || is_kept_by_user)
+        fp8_keep_codes(decision, &self->choices->target, selection.excluded ? FP8_REASON_EXCLUDED : FP8_REASON_KEPT);
     else if (!selection.included && decision->kind != FP8_LAYER_LINEAR)
         fp8_leave_wide(decision, FP8_REASON_LAYER_KIND);
     else if (!selection.included && layer->tied)
@@ -99,7 +107,9 @@ static bool decide_quantize(const Decider *self, Fp8Decision *decision, const Fp
         fp8_leave_wide(decision, FP8_REASON_ENGINE);
     else if (!weight->codes.tensor->bytes)
         fp8_leave_wide(decision, FP8_REASON_EMPTY);
-    else if (!fp8_layout_fits_shape(layout, &self->choices->target.recipe, &shape))
+    else if (keeps)
+        fp8_keep_codes(decision, &self->choices->target, FP8_REASON_HAS_ROOM);
+    else if (!fp8_layout_fits_shape(layout, &self->recipe, &shape))
         fp8_leave_wide(decision, FP8_REASON_MISFIT);
     else if (kept_wide && fp8_names_get(&kept_wide[decision->checkpoint], weight->name))
         fp8_leave_wide(decision, FP8_REASON_OVER_LIMIT);
@@ -195,23 +205,37 @@ static bool decide_together(const Decider *self, Fp8Decisions *own, size_t check
            fp8_decide_companions(self->arena, own, checkpoint);
 }
 
+static void take_recipe(Decider *self, const Fp8Description *layer, bool is_first) {
+    const Fp8Target *target = &self->choices->target;
+    const Fp8Override *override = fp8_override_for(layer, target);
+    const Fp8Recipe recipe = override && override->scheme
+                                 ? fp8_complete_override(&self->overridden, override, target, self->request, self->descriptions)
+                                 : target->recipe;
+    if (is_first || !fp8_recipes_alike(&recipe, &self->recipe))
+        self->key = fp8_trial_key(
+            target->layout, &recipe,
+            fp8_experts_in(&self->descriptions->architectures[layer->checkpoint], target->experts));
+    self->recipe = recipe;
+}
+
 static bool decide_in(Decider *self, Fp8Target target) {
     Fp8Choices *choices = self->choices;
     Fp8Decisions *decisions = &choices->decisions;
     target.recipe = fp8_recipe_in(target.layout, &target.recipe, self->descriptions);
     choices->target = target;
     choices->notes = (Fp8Findings){0};
+    self->overridden.count = 0;
     for (size_t i = 0, first = 0; i < self->input->model.checkpoints.count; i++) {
         Fp8Decisions own = {.items = decisions->items + first,
                             .count = self->input->contents[i].weights.count};
-        if (self->request->command == FP8_QUANTIZE)
-            self->key = fp8_trial_key(
-                target.layout, &target.recipe,
-                fp8_experts_in(&self->descriptions->architectures[i], target.experts));
-        for (size_t k = 0; k < own.count; k++)
+        for (size_t k = 0; k < own.count; k++) {
+            const Fp8Description *layer = &self->descriptions->items[first++];
+            if (self->request->command == FP8_QUANTIZE)
+                take_recipe(self, layer, k == 0);
             if (!fp8_keep_going(self->arena->cancel, self->arena->error) ||
-                !decide_alone(self, &own.items[k], &self->descriptions->items[first++]))
+                !decide_alone(self, &own.items[k], layer))
                 return false;
+        }
         if (!decide_together(self, &own, i))
             return false;
     }
@@ -238,9 +262,9 @@ bool fp8_decide(Fp8Choices *choices, const Fp8Planning *planning, const Fp8Descr
                 const Fp8Target *target) {
     Fp8Arena *arena = planning->arena;
     const Fp8Request *request = planning->request;
-    Decider self = {choices, arena, layers, planning->input, request, {""}};
+    Decider self = {choices, arena, layers, planning->input, request, .key = {""}};
     const Fp8Recipe *recipe = &target->recipe;
-    const bool may_fall_back = !recipe->layout && !request->engines;
+    const bool may_fall_back = !recipe->layout && !request->engines && !target->by_set;
     const size_t count = layers->count;
     *choices = (Fp8Choices){.decisions = {FP8_NEW(arena, Fp8Decision, count), count, count}};
     if (!choices->decisions.items || !decide_in(&self, *target) ||

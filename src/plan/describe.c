@@ -1,6 +1,7 @@
 #include "plan/describe.h"
 
 #include "arch/fusion.h"
+#include "plan/overrides.h"
 #include "plan/patterns.h"
 
 // save_model notes the tensor that stands for others as a metadata value.
@@ -68,9 +69,9 @@ static bool find_sets(const Fp8Descriptions *all, size_t first, const Fp8Archite
     const Fp8Recipe *recipe = &request->recipe;
     const bool for_engines =
         !recipe->scheme || (recipe->layout ? fp8_layout_named(recipe->layout)->for_engines
-                                           : fp8_layout_holds(&fp8_compressed_tensors, recipe));
+                                           : fp8_layout_holds_mix(&fp8_compressed_tensors, request, recipe));
     const bool compares_scales =
-        recipe->scheme && (recipe->scheme->has_global || request->patterns.count);
+        recipe->scheme && (recipe->scheme->has_global || request->patterns.count || request->target_bytes);
     // What is only stored does not change with what engines fuse.
     Fp8Strings usual = {0};
     const Fp8Strings *fused_sets = for_engines ? &architecture->fused_sets : &usual;
@@ -91,6 +92,7 @@ static bool find_sets(const Fp8Descriptions *all, size_t first, const Fp8Archite
              !fp8_source_read(global->file->source, &layer->global_scale_bits, global->bytes,
                               global->offset, true, planning->arena->error)))
             return false;
+        layer->own_pattern = selection.dropped ? NULL : selection.recipe;
         layer->is_fused = key.label || layer->stack.projections > 1;
         layer->fused_set = (size_t)(fused - all->items);
         layer->uniform_set = (size_t)(uniform - all->items);
@@ -122,5 +124,5 @@ bool fp8_describe(Fp8Descriptions *descriptions, const Fp8Planning *planning) {
               fp8_architecture_look_up(architecture, arena, request->catalog) &&
               find_sets(descriptions, first, architecture, planning));
     }
-    return ok;
+    return ok && fp8_share_patterns(descriptions, arena);
 }

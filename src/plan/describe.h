@@ -26,6 +26,8 @@ typedef struct {
     size_t fused_set;           // layers that engines concatenate
     size_t uniform_set;         // layers that must be all quantized or all wide
     uint32_t global_scale_bits; // if it has one that may be kept; else 0
+    // The last --recipe that matches it, and the one that holds for its uniform set; may be NULL.
+    const Fp8Pattern *own_pattern, *pattern;
 } Fp8Description;
 
 typedef struct {

@@ -27,12 +27,15 @@ static bool write_quantization(const char **text, Fp8Arena *arena, const Fp8Plan
         return true;
     Fp8Strings ignored = {0};
     Fp8ConfigGroups groups;
-    const Fp8Label key = fp8_trial_key(target->layout, &target->recipe,
-                                       fp8_experts_in(model.architecture, target->experts));
-    const bool decompresses_early = target->engines >> FP8_TRANSFORMERS & 1 &&
-                                    fp8_needs_early_decompression(model.architecture, key.text);
+    if (!fp8_find_groups(&groups, arena, &model))
+        return false;
+    bool decompresses_early = false;
+    for (size_t i = 0; target->engines >> FP8_TRANSFORMERS & 1 && i < groups.count; i++) {
+        const Fp8Label key = fp8_trial_key(target->layout, groups.items[i].weights.items[0]->recipe,
+                                           fp8_experts_in(model.architecture, target->experts));
+        decompresses_early |= fp8_needs_early_decompression(model.architecture, key.text);
+    }
     return (!model.layout->lists_wide || fp8_ignore_list(&ignored, arena, &model)) &&
-           fp8_find_groups(&groups, arena, &model) &&
            (*text = fp8_config_write(arena, model.layout, &groups, &ignored)) &&
            (!decompresses_early ||
             (*text = fp8_json_edit(arena, *text, NULL, "dequantize", "true")));
@@ -82,7 +85,7 @@ static bool write_mistral_quantization(const char **text, const Writer *self,
         const Fp8Label module = fp8_mistral_module(decision->name);
         if (decision->recipe.scheme) {
             loads = *module.text &&
-                    fp8_recipes_alike(&decision->recipe, &plan->choices.target.recipe) &&
+                    (!all.weights.count || fp8_recipes_alike(&decision->recipe, all.weights.items[0]->recipe)) &&
                     fp8_mistral_takes(self->checkpoint, &decision->recipe);
             ok = fp8_weights_extend(&all.weights, self->arena, &plan->products.items[i].quantized);
         } else if (*module.text) {

@@ -1,10 +1,8 @@
 // Plans a conversion in four passes, and then looks the result over.
-#include "plan/activations.h"
 #include "plan/advice.h"
-#include "plan/companions.h"
-#include "plan/emit.h"
 #include "plan/engine_advice.h"
-#include "plan/place.h"
+#include "plan/outline.h"
+#include "plan/sizing.h"
 #include "plan/target.h"
 
 bool fp8_plan_conversion(Fp8Plan *plan, Fp8Arena *arena, const Fp8Input *input,
@@ -14,10 +12,8 @@ bool fp8_plan_conversion(Fp8Plan *plan, Fp8Arena *arena, const Fp8Input *input,
     *plan = (Fp8Plan){0};
     return fp8_describe(&plan->layers, &planning) &&
            fp8_choose_target(&target, &planning, &plan->layers) &&
-           fp8_decide(&plan->choices, &planning, &plan->layers, &target) &&
-           fp8_decide_activation_scales(&plan->choices, &planning, &plan->layers) &&
-           fp8_note_lost_input_scales(&plan->choices, arena) &&
-           fp8_emit(&plan->products, &planning, &plan->choices) && fp8_place(plan, &planning) &&
+           (!request->target_bytes || (fp8_fit_target(&target, &planning, &plan->layers) && fp8_check_target(&target, &planning, &plan->layers))) &&
+           fp8_plan_for_target(plan, &planning, &target) &&
            (request->command != FP8_QUANTIZE || fp8_advise_on_engines(plan, &planning)) &&
            fp8_advise(plan, &planning);
 }

@@ -45,6 +45,7 @@ typedef struct {
     const char *name;
     bool marks, is_listed;
     const Fp8Pattern *last; // of --include and --exclude
+    const Fp8Pattern *recipe;
 } Matches;
 
 static bool note_candidate(void *context, void *candidate) {
@@ -53,10 +54,11 @@ static bool note_candidate(void *context, void *candidate) {
     if (!fp8_equal(pattern->glob, matches->name) && fnmatch(pattern->glob, matches->name, 0) != 0)
         return true;
     pattern->matched |= matches->marks;
+    const Fp8Pattern **last = pattern->kind == FP8_RECIPE ? &matches->recipe : &matches->last;
     if (pattern->kind == FP8_ONLY)
         matches->is_listed = true;
-    else if (!matches->last || pattern > matches->last)
-        matches->last = pattern;
+    else if (!*last || pattern > *last)
+        *last = pattern;
     return true;
 }
 
@@ -74,7 +76,8 @@ Fp8Selection fp8_patterns_select(const Fp8Request *request, const Fp8Weight *wei
     const Matches matches = match(request, weight, false);
     return (Fp8Selection){.included = matches.last && matches.last->kind == FP8_INCLUDE,
                           .excluded = matches.last && matches.last->kind == FP8_EXCLUDE,
-                          .dropped = request->has_only && !matches.is_listed};
+                          .dropped = request->has_only && !matches.is_listed,
+                          .recipe = matches.recipe};
 }
 
 void fp8_patterns_mark(Fp8Request *request, const Fp8Input *input) {
@@ -84,7 +87,7 @@ void fp8_patterns_mark(Fp8Request *request, const Fp8Input *input) {
 }
 
 bool fp8_patterns_check(const Fp8Request *request, Fp8Error *error) {
-    static const char *const options[] = {"--include", "--exclude", "--only"};
+    static const char *const options[] = {"--include", "--exclude", "--only", "--recipe"};
     for (size_t i = 0; i < request->patterns.count; i++) {
         const Fp8Pattern *pattern = &request->patterns.items[i];
         if (!pattern->matched)

@@ -1,4 +1,4 @@
-// Applies --include, --exclude and --only.
+// Applies --include, --exclude, --only and --recipe.
 #pragma once
 
 #include "plan/input.h"
@@ -6,6 +6,7 @@
 
 typedef struct {
     bool included, excluded, dropped;
+    const Fp8Pattern *recipe; // the last that matches; may be NULL
 } Fp8Selection;
 
 // Once all patterns are known, and before the functions below.

@@ -1,12 +1,13 @@
 #include "plan/recipes.h"
 
+#include "plan/overrides.h"
 #include "plan/repack.h"
 
 const Fp8Layout *fp8_layout_for(const Fp8Request *request) {
     const Fp8Recipe *recipe = &request->recipe;
     if (!recipe->scheme || recipe->layout)
         return recipe->scheme ? fp8_layout_named(recipe->layout) : NULL;
-    return fp8_layout_holds(&fp8_compressed_tensors, recipe) && request->container != &fp8_npz
+    return fp8_layout_holds_mix(&fp8_compressed_tensors, request, recipe) && request->container != &fp8_npz
                ? &fp8_compressed_tensors
                : &fp8_native;
 }
@@ -84,14 +85,16 @@ bool fp8_assign_recipes(Fp8Decisions *decisions, Fp8Arena *arena,
         FusedSet *set = &sets[layer->fused_set];
         if (!is_to_quantize(&decisions->items[i]))
             continue;
-        decisions->items[i].recipe = *recipe;
+        if (!decisions->items[i].recipe.scheme)
+            decisions->items[i].recipe = *recipe;
         set->first = set->first ? set->first : layer;
         set->global_scales_differ |= set->first->global_scale_bits != layer->global_scale_bits;
     }
     for (size_t i = 0; sets && i < decisions->count; i++)
         if (is_to_quantize(&decisions->items[i])) {
             assign(&decisions->items[i], &sets[descriptions->items[i].fused_set], layout);
-            *recipe = decisions->items[i].recipe;
+            if (fp8_recipes_alike(recipe, &decisions->items[i].recipe))
+                *recipe = decisions->items[i].recipe;
         }
     return sets;
 }

@@ -22,12 +22,21 @@ static inline bool fp8_command_writes(Fp8Command command) {
     return command <= FP8_SWIGLU;
 }
 
-typedef enum { FP8_INCLUDE, FP8_EXCLUDE, FP8_ONLY } Fp8PatternKind;
+typedef enum { FP8_INCLUDE, FP8_EXCLUDE, FP8_ONLY, FP8_RECIPE } Fp8PatternKind;
+
+// What one weight gets in the place of --format and --scale.
+typedef struct {
+    const Fp8Scheme *scheme; // NULL to keep the weight as it is
+    Fp8Block block;
+} Fp8Override;
+
+enum { FP8_MOST_OVERRIDES = 16 }; // that differ
 
 typedef struct {
     Fp8PatternKind kind;
     const char *glob;
     bool matched; // by any input so far
+    Fp8Override override; // of --recipe
 } Fp8Pattern;
 
 typedef enum { FP8_HALVES_FIRST, FP8_HALVES_LAST, FP8_HALVES_INTERLEAVED } Fp8Halves;
@@ -52,6 +61,8 @@ typedef struct {
     FP8_LIST(Fp8Pattern) patterns;
     Fp8Automaton *pattern_index; // these two are set by fp8_patterns_index
     bool has_only;
+    FP8_LIST(Fp8Override) overrides; // the different ones that --recipe names, but for keep
+    uint64_t target_bytes;           // --target-size; else 0
     Fp8IndexRanges selected; // along dimension 0
     Fp8SwigluRequest swiglu;
 
@@ -60,3 +71,7 @@ typedef struct {
     const Fp8Calibration *calibration; // may be NULL
     const Fp8Names *kept_wide; // by --keep-above, in one table for each checkpoint; may be NULL
 } Fp8Request;
+
+static inline bool fp8_request_mixes(const Fp8Request *request) {
+    return request->overrides.count || request->target_bytes;
+}

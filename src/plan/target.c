@@ -2,6 +2,7 @@
 
 #include "base/checked.h"
 #include "plan/diffusion_advice.h"
+#include "plan/overrides.h"
 #include "plan/recipes.h"
 
 enum { MOST_CANDIDATES = 96 };
@@ -43,16 +44,22 @@ static int score_of(const Search *self, const Fp8Target *target, bool needs_tria
 static void add_candidates(Search *self, const Fp8Layout *layout, Fp8Recipe recipe,
                            bool needs_trial) {
     if ((layout->engines & self->engines) != self->engines || !layout->formats ||
-        !fp8_layout_holds(layout, &recipe))
+        !fp8_layout_holds_mix(layout, self->planning->request, &recipe))
         return;
     Fp8Target target = {layout, fp8_recipe_in(layout, &recipe, self->layers),
                         .engines = self->engines};
-    for (target.experts = FP8_EXPERTS_SPLIT; target.experts <= FP8_EXPERTS_WIDE; target.experts++)
+    // The experts' form goes by their own recipe, and those that are given one do not stay wide.
+    const Fp8Override *of_experts = fp8_override_of_experts(self->layers);
+    Fp8Target scored = target;
+    if (of_experts)
+        scored.recipe = fp8_complete_override(&(Fp8RecipeCache){0}, of_experts, &target, self->planning->request, self->layers);
+    const Fp8ExpertForm last = of_experts ? FP8_EXPERTS_STACKED : FP8_EXPERTS_WIDE;
+    for (target.experts = FP8_EXPERTS_SPLIT; (scored.experts = target.experts) <= last; target.experts++)
         if (self->count < MOST_CANDIDATES &&
             !(recipe.has_input_scale && target.experts == FP8_EXPERTS_STACKED) &&
             (!layout->only_stacks || target.experts == FP8_EXPERTS_STACKED))
             self->candidates[self->count++] =
-                (Candidate){target, score_of(self, &target, needs_trial || layout->only_stacks)};
+                (Candidate){target, score_of(self, &scored, needs_trial || layout->only_stacks)};
 }
 
 // The layout that is usual comes first, and in each layout the blocks that are.
@@ -185,7 +192,7 @@ static bool refuse(const Fp8Planning *planning, const Fp8Descriptions *layers, F
     Fp8Error *error = planning->arena->error;
     for (const Fp8Layout *const *layout = fp8_layouts; !target->recipe.layout && *layout; layout++)
         if ((*layout)->formats && !(target->layout->engines & engines) &&
-            (*layout)->engines & engines && fp8_layout_holds(*layout, &target->recipe))
+            (*layout)->engines & engines && fp8_layout_holds_mix(*layout, planning->request, &target->recipe))
             target->layout = *layout;
     Fp8Choices choices;
     Fp8Proposal other;
@@ -203,6 +210,7 @@ static bool refuse(const Fp8Planning *planning, const Fp8Descriptions *layers, F
                        verdicts[i].by_engine[engine].reason.text,
                        other.target.layout ? (other.is_tested ? "use " : "try ")
                        : cure              ? cure
+                       : planning->request->overrides.count ? "give --recipe another format, or leave it out"
                        : like == engines
                            ? "no other recipe would do better"
                            : "no one recipe suits all of these engines, so write for one at a time",
@@ -233,4 +241,8 @@ bool fp8_choose_target(Fp8Target *target, const Fp8Planning *planning,
         return refuse(planning, layers, target);
     *target = proposal.target;
     return !request->kept_wide || refuse(planning, layers, target);
+}
+
+bool fp8_check_target(Fp8Target *target, const Fp8Planning *planning, const Fp8Descriptions *layers) {
+    return !planning->request->engines || refuse(planning, layers, target);
 }

@@ -21,3 +21,6 @@ bool fp8_propose_any(Fp8Proposal *proposal, const Fp8Planning *planning,
 // The one to decide for. With --for, it fails where those engines would not load what was asked.
 bool fp8_choose_target(Fp8Target *target, const Fp8Planning *planning,
                        const Fp8Descriptions *layers);
+
+// Likewise for one that has changed since.
+bool fp8_check_target(Fp8Target *target, const Fp8Planning *planning, const Fp8Descriptions *layers);

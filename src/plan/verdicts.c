@@ -4,6 +4,12 @@
 #include "layout/activations.h"
 #include "plan/recipes.h"
 
+// Of one checkpoint.
+typedef struct {
+    FP8_LIST(Fp8LayerUse) layers;
+    uint8_t *by_type; // room for a usage's
+} Uses;
+
 static Fp8Verdicts *start(const Fp8Planning *planning, const Fp8Descriptions *layers,
                           bool is_folder) {
     const size_t count = planning->input->model.checkpoints.count;
@@ -42,6 +48,68 @@ static void judge(Fp8Verdicts *verdicts, Fp8Engines engines) {
         verdicts->by_engine[engine] = fp8_judge(usage, engine);
 }
 
+// Of the layers in one recipe, as if those in others were not there.
+static Fp8Usage usage_in(const Fp8Usage *whole, const Fp8Recipe *recipe, const Uses *uses) {
+    Fp8Usage part = {.architecture = whole->architecture,
+                     .layout = whole->layout,
+                     .is_folder = whole->is_folder,
+                     .decompresses_early = whole->decompresses_early,
+                     .has_foreign_scales = whole->has_foreign_scales,
+                     .uses = uses->by_type};
+    memset(part.uses, 0, whole->architecture->types.count);
+    for (size_t i = 0; i < uses->layers.count; i++)
+        if (!uses->layers.items[i].recipe || fp8_recipes_alike(uses->layers.items[i].recipe, recipe))
+            fp8_usage_add(&part, &uses->layers.items[i]);
+    return part;
+}
+
+// The catalog's trials quantize all layers alike. Where the experts have another recipe, this one
+// is at fault only if it fails whatever becomes of them.
+static Fp8Verdict judge_part(Fp8Usage part, Fp8ExpertForm experts, Fp8Engine engine) {
+    if (part.experts != experts) {
+        part.experts = FP8_EXPERTS_WIDE;
+        if (!fp8_loading_fails(fp8_judge(&part, engine).loading))
+            return (Fp8Verdict){0};
+        part.experts = experts;
+    }
+    return fp8_judge(&part, engine);
+}
+
+// A mix fails where one of its recipes does.
+static bool judge_recipes(Fp8Verdicts *verdicts, Fp8Arena *arena, Uses *uses) {
+    enum { MOST_JUDGED = 4 * FP8_MOST_OVERRIDES };
+    const Fp8Recipe *recipes[MOST_JUDGED];
+    size_t count = 0;
+    for (size_t i = 0; i < uses->layers.count && count < MOST_JUDGED; i++) {
+        const Fp8Recipe *recipe = uses->layers.items[i].recipe;
+        for (size_t k = 0; recipe && k < count; k++)
+            recipe = fp8_recipes_alike(recipes[k], recipe) ? NULL : recipe;
+        if (recipe)
+            recipes[count++] = recipe;
+    }
+    if (count < 2)
+        return true;
+    if (!(uses->by_type = FP8_NEW(arena, uint8_t, verdicts->usage.architecture->types.count)))
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        const Fp8Usage part = usage_in(&verdicts->usage, recipes[i], uses);
+        FP8_EACH_ENGINE (engine, verdicts->engines & ~fp8_verdicts_failing(verdicts)) {
+            const Fp8Verdict own = judge_part(part, verdicts->usage.experts, engine);
+            Fp8Verdict *whole = &verdicts->by_engine[engine];
+            if (fp8_loading_fails(own.loading))
+                *whole = (Fp8Verdict){own.loading, fp8_label("%.200s (%.40s)", own.reason.text, fp8_recipe_label(recipes[i]).text), NULL};
+            else if (!whole->caveat)
+                whole->caveat = own.caveat;
+        }
+    }
+    return true;
+}
+
+static bool add_use(Fp8Usage *usage, Uses *uses, Fp8Arena *arena, const Fp8LayerUse *use) {
+    fp8_usage_add(usage, use);
+    return FP8_APPEND(arena, uses->layers, *use);
+}
+
 static Fp8LayerUse use_of(const Fp8Description *layer, Fp8LayerKind kind) {
     return (Fp8LayerUse){.name = layer->weight->name,
                          .type = layer->type,
@@ -53,6 +121,9 @@ static Fp8LayerUse use_of(const Fp8Description *layer, Fp8LayerKind kind) {
 Fp8Verdicts *fp8_verdicts_on(const Fp8Planning *planning, const Fp8Descriptions *layers,
                              const Fp8Choices *choices, Fp8Engines engines) {
     Fp8Verdicts *all = start(planning, layers, !planning->request->container);
+    Uses *uses = FP8_NEW(planning->arena, Uses, planning->input->model.checkpoints.count);
+    if (!uses)
+        return NULL;
     for (size_t i = 0; all && i < layers->count; i++) {
         const Fp8Decision *decision = &choices->decisions.items[i];
         Fp8LayerUse use = use_of(&layers->items[i], decision->kind);
@@ -61,19 +132,26 @@ Fp8Verdicts *fp8_verdicts_on(const Fp8Planning *planning, const Fp8Descriptions 
         use.original = decision->dtype;
         // A bare array is no model.
         if (decision->action != FP8_DROPPED &&
-            (engines || !decision->weight->codes.tensor->file->lone))
-            fp8_usage_add(&all[decision->checkpoint].usage, &use);
+            (engines || !decision->weight->codes.tensor->file->lone) &&
+            !add_use(&all[decision->checkpoint].usage, &uses[decision->checkpoint], planning->arena, &use))
+            return NULL;
     }
     for (size_t i = 0; all && i < planning->input->model.checkpoints.count; i++) {
         all[i].usage.layout = choices->target.layout;
         all[i].usage.decompresses_early = true;
         judge(&all[i], engines);
+        if (!judge_recipes(&all[i], planning->arena, &uses[i]))
+            return NULL;
     }
     return all;
 }
 
 Fp8Verdicts *fp8_verdicts_on_input(const Fp8Planning *planning, const Fp8Descriptions *layers) {
     Fp8Verdicts *all = start(planning, layers, planning->input->model.is_folder);
+    Uses *uses = FP8_NEW(planning->arena, Uses, planning->input->model.checkpoints.count);
+    Fp8Recipe *recipes = FP8_NEW(planning->arena, Fp8Recipe, layers->count);
+    if (!uses || !recipes)
+        return NULL;
     for (size_t i = 0; all && i < layers->count; i++) {
         const Fp8Description *layer = &layers->items[i];
         const Fp8Weight *weight = layer->weight;
@@ -99,10 +177,12 @@ Fp8Verdicts *fp8_verdicts_on_input(const Fp8Planning *planning, const Fp8Descrip
             ((recipe.scheme && recipe.has_cache_scales) ||
              fp8_matches_any(weight->name, FP8_INPUT_SCALES));
         Fp8LayerUse use = use_of(layer, is_surely_wide ? layer->kind : FP8_LAYER_LINEAR);
-        use.recipe = recipe.scheme ? &recipe : NULL;
+        recipes[i] = recipe;
+        use.recipe = recipe.scheme ? &recipes[i] : NULL;
         use.shape = weight->shape;
         use.original = weight->original;
-        fp8_usage_add(usage, &use);
+        if (!add_use(usage, &uses[layer->checkpoint], planning->arena, &use))
+            return NULL;
         if (recipe.scheme && !usage->layout) {
             const Fp8Layout *declared = contents->config.layout;
             const Fp8Layout *stored = fp8_layout_named(weight->layout);
@@ -116,6 +196,8 @@ Fp8Verdicts *fp8_verdicts_on_input(const Fp8Planning *planning, const Fp8Descrip
         const cJSON *declared = planning->input->contents[i].config.quantization;
         all[i].usage.decompresses_early = cJSON_IsTrue(fp8_json_get(declared, "dequantize"));
         judge(&all[i], planning->request->engines);
+        if (!judge_recipes(&all[i], planning->arena, &uses[i]))
+            return NULL;
     }
     return all;
 }

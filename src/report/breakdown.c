@@ -23,11 +23,15 @@ static bool read_part(uint64_t *number, const char **cursor) {
     return is_number;
 }
 
-static bool layer_of(uint64_t *layer, const Fp8Row *row) {
-    for (const char *cursor = row->name; row->measured && *cursor; cursor += *cursor == '.')
+bool fp8_layer_of(uint64_t *layer, const char *name) {
+    for (const char *cursor = name; *cursor; cursor += *cursor == '.')
         if (read_part(layer, &cursor))
             return true;
     return false;
+}
+
+static bool layer_of(uint64_t *layer, const Fp8Row *row) {
+    return row->measured && fp8_layer_of(layer, row->name);
 }
 
 bool fp8_breakdown_by_layer(Fp8Groups *groups, Fp8Arena *arena, const Fp8Report *report,
@@ -62,7 +66,7 @@ static int worst_first(const void *a, const void *b) {
     return errors[0] != errors[1] ? (errors[0] > errors[1] ? -1 : 1) : strcmp(x->label, y->label);
 }
 
-static const char *kind_of(Fp8Arena *arena, const char *name) {
+const char *fp8_kind_of(Fp8Arena *arena, const char *name) {
     char *kind = fp8_arena_copy(arena, name, fp8_module_length(name));
     char *to = kind;
     for (const char *cursor = kind; cursor && *cursor;) {
@@ -86,7 +90,7 @@ bool fp8_breakdown_by_kind(Fp8Groups *groups, Fp8Arena *arena, const Fp8Report *
         const Fp8Row *row = report->rows.items[i];
         if (!row->measured)
             continue;
-        const char *label = kind_of(arena, row->name);
+        const char *label = fp8_kind_of(arena, row->name);
         Fp8Group *group = label ? fp8_names_get(&by_label, label) : NULL;
         if (!group &&
             !(label && (group = FP8_NEW(arena, Fp8Group, 1)) &&

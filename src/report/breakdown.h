@@ -20,10 +20,14 @@ static inline double fp8_group_output_error(const Fp8Group *group) {
     return group->estimated ? sqrt(group->output_squares / (double)group->estimated) : 0;
 }
 
-// A layer is the first number that is a whole part of a tensor's name. Neighbouring layers share a
-// group where there would be more than `most`; groups may be empty.
+// A layer is the first number that is a whole part of a tensor's name. A kind is a name with * for
+// its numbers.
+bool fp8_layer_of(uint64_t *layer, const char *name);
+const char *fp8_kind_of(Fp8Arena *arena, const char *name);
+
+// Neighbouring layers share a group where there would be more than `most`; groups may be empty.
 bool fp8_breakdown_by_layer(Fp8Groups *groups, Fp8Arena *arena, const Fp8Report *report,
                             size_t most);
 
-// A kind is a name with * for its numbers. The worst kinds come first.
+// The worst kinds come first.
 bool fp8_breakdown_by_kind(Fp8Groups *groups, Fp8Arena *arena, const Fp8Report *report);

@@ -111,6 +111,8 @@ static void write_inputs(Fp8JsonWriter *json, const Fp8Report *report) {
         fp8_json_strings(json, "layouts", &entry->layouts);
         if (entry->is_planned)
             write_recipe(json, &entry->recipe, report->to);
+        if (entry->weight_file_bytes)
+            fp8_json_count(json, "weight_file_bytes", entry->weight_file_bytes);
         if (entry->engines.count)
             write_engines(json, entry);
         fp8_json_count(json, "shards", entry->shards);
@@ -136,6 +138,10 @@ static void write_row(Fp8JsonWriter *json, const Fp8Row *row) {
     write_optional(json, "scale", row->scale);
     write_optional(json, "format", row->scheme ? row->scheme->name : NULL);
     write_optional(json, "dtype_out", row->dtype_out ? row->dtype_out->name : NULL);
+    if (row->scheme_out) {
+        fp8_json_string(json, "format_out", row->scheme_out->name);
+        fp8_json_string(json, "scale_out", fp8_block_label(row->block_out).text);
+    }
     fp8_json_count(json, "bytes_in", row->bytes_in);
     fp8_json_count(json, "bytes_out", row->bytes_out);
     fp8_json_string(json, "file", row->file);

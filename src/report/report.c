@@ -102,6 +102,8 @@ bool fp8_report_add_rows(Fp8Report *report, const Fp8Plan *plan, const Fp8Result
                                 : NULL,
             .scheme = fp8_scheme_fixing(weight->codes.format, weight->stated_block,
                                         weight->scales.format),
+            .scheme_out = decision->recipe.scheme,
+            .block_out = decision->recipe.block,
             .action = action,
             .shape = decision->shape,
             .dtype = fp8_weight_dtype(weight),
@@ -161,21 +163,25 @@ bool fp8_report_check_budget(Fp8Report *report, size_t first, double limit, bool
     return true;
 }
 
-Fp8Label fp8_report_recipe_label(const Fp8Recipe *recipe) {
+Fp8Label fp8_row_recipe_label(const Fp8Row *row) {
+    return row->scheme_out ? fp8_recipe_label(&(Fp8Recipe){.scheme = row->scheme_out, .block = row->block_out}) : (Fp8Label){"wide"};
+}
+
+Fp8Label fp8_report_recipe_label(const Fp8Recipe *recipe, const char *mix) {
     return recipe->layout && recipe->block.rows
-               ? fp8_label("%s%s%s, %s", fp8_recipe_label(recipe).text,
+               ? fp8_label("%s%s%s, %s", mix ? mix : fp8_recipe_label(recipe).text,
                            recipe->has_input_scale ? ", static activations" : "",
                            recipe->has_cache_scales ? ", FP8 cache" : "", recipe->layout)
                : (Fp8Label){""};
 }
 
 bool fp8_report_recipes_differ(const Fp8Report *report) {
-    const Fp8Label last = fp8_report_recipe_label(&report->recipe);
+    const Fp8Label last = fp8_report_recipe_label(&report->recipe, report->mix);
     bool differ = false;
     for (size_t i = 0; i < report->inputs.count; i++)
         differ |=
             report->inputs.items[i]->is_planned &&
-            !fp8_equal(fp8_report_recipe_label(&report->inputs.items[i]->recipe).text, last.text);
+            !fp8_equal(fp8_report_recipe_label(&report->inputs.items[i]->recipe, report->inputs.items[i]->mix).text, last.text);
     return differ;
 }
 

@@ -3,6 +3,7 @@
 #include "base/checked.h"
 #include "report/calibration.h"
 #include "report/display.h"
+#include "report/mix.h"
 
 enum { WORST_SHOWN = 3, LEFT_OUT_SHOWN = 5, MOST_REASONS = 32, REASONS_SHOWN = 4 };
 
@@ -90,13 +91,13 @@ static void add_errors(Fp8Text *text, const Fp8Report *report, const Fp8Stats *s
 void fp8_display_recipes(Fp8Text *text, const Fp8Report *report, const char *remark) {
     const bool differ = fp8_report_recipes_differ(report);
     if (!differ && report->recipe.layout)
-        fp8_text_print(text, " (%s)", fp8_report_recipe_label(&report->recipe).text);
+        fp8_text_print(text, " (%s)", fp8_report_recipe_label(&report->recipe, report->mix).text);
     fp8_text_print(text, "%s\n", remark);
     for (size_t i = 0; differ && i < report->inputs.count; i++) {
         const Fp8InputReport *input = report->inputs.items[i];
         if (input->outcome == FP8_OUTCOME_OK)
             fp8_display_finding(text, "  ", input->output, "",
-                                fp8_report_recipe_label(&input->recipe).text);
+                                fp8_report_recipe_label(&input->recipe, input->mix).text);
     }
 }
 
@@ -161,6 +162,7 @@ void fp8_display_summary(Fp8Text *text, const Fp8Report *report) {
     else if (totals.stats.error_squares > 0)
         fp8_text_print(text, "  rounding to the wide type adds a relative L2 error of %.3g\n",
                        fp8_relative_error(&totals.stats));
+    fp8_display_target_size(text, report);
     fp8_display_calibration(text, report);
     fp8_display_engines(text, report);
     for (size_t i = 0; i < fp8_min(report->left_out.count, LEFT_OUT_SHOWN); i++)

@@ -1,6 +1,7 @@
 #include "base/checked.h"
 #include "report/calibration.h"
 #include "report/display.h"
+#include "report/mix.h"
 
 enum { WIDEST_NAME = 72 };
 
@@ -50,17 +51,22 @@ static void display_listing(Fp8Text *text, const Fp8Report *report) {
                    input->shards == 1 ? "" : "s");
 }
 
-static void display_plan(Fp8Text *text, const Fp8Report *report) {
+static void display_actions(Fp8Text *text, const Fp8Report *report) {
     const int width = name_width(report);
     add_row_start(text, NULL, width);
     fp8_text_print(text, "%9s  action\n", "becomes");
     for (size_t i = 0; i < report->rows.count; i++) {
         const Fp8Row *row = report->rows.items[i];
         add_row_start(text, row, width);
-        fp8_text_print(text, "%9s  %s%s%s\n", fp8_size_label(row->bytes_out).text,
-                       fp8_action_name(row->action), row->reason ? ": " : "",
-                       row->reason ? row->reason : "");
+        fp8_text_print(text, "%9s  %s", fp8_size_label(row->bytes_out).text, fp8_action_name(row->action));
+        if (report->mix && row->scheme_out)
+            fp8_text_print(text, " (%s)", fp8_row_recipe_label(row).text);
+        fp8_text_print(text, "%s%s\n", row->reason ? ": " : "", row->reason ? row->reason : "");
     }
+}
+
+static void display_plan(Fp8Text *text, const Fp8Report *report) {
+    (report->target_bytes ? fp8_display_mix : display_actions)(text, report);
     for (size_t i = 0; i < report->left_out.count; i++)
         fp8_display_finding(text, "Would leave out ", report->left_out.items[i].key, "",
                             report->left_out.items[i].value);
@@ -73,6 +79,7 @@ static void display_plan(Fp8Text *text, const Fp8Report *report) {
     fp8_display_recipes(text, report, "");
     if (report->command == FP8_QUANTIZE)
         fp8_display_wide_share(text, report);
+    fp8_display_target_size(text, report);
     fp8_display_calibration(text, report);
     fp8_display_engines(text, report);
 }
@@ -84,7 +91,7 @@ static void display_measurements(Fp8Text *text, const Fp8Report *report) {
     for (size_t i = 0; i < report->measurements.count; i++) {
         const Fp8Measurement *row = &report->measurements.items[i];
         fp8_text_print(text, "%-24s  %-18s  %9s  %7.1f%%  %11.4g  %12.4g\n",
-                       fp8_recipe_label(&row->recipe).text, row->recipe.layout,
+                       !i && report->mix ? "this mix" : fp8_recipe_label(&row->recipe).text, row->recipe.layout,
                        fp8_size_label(row->bytes_out).text,
                        100 * (double)row->bytes_out / (double)fp8_max(bytes_in, 1), row->rel_l2,
                        row->worst_rel_l2);

@@ -1,0 +1,80 @@
+#include "plan/damage.h"
+
+#include "base/checked.h"
+#include "calibration/decoder.h"
+
+// The floats' are ratios of the divergences in docs/accuracy.md. INT8's weights lose far less than
+// FP8's, but engines round its activations too, and those lose more.
+const Fp8RatedFormat fp8_rated_formats[] = {
+    {"e4m7", 0.004, false}, {"e4m3", 1, false}, {"int8", 1.5, true}, {"mxfp6", 1.7, false},
+    {"nvfp4", 14, false},   {"int4", 24, true}, {"mxfp4", 26, false}, {0},
+};
+
+double fp8_recipe_damage(const Fp8Recipe *recipe) {
+    for (const Fp8RatedFormat *format = fp8_rated_formats; format->name; format++)
+        if (fp8_equal(format->name, recipe->scheme->name))
+            return format->damage;
+    // Any other is the user's own --format, which only has to rank below the wider ones.
+    const unsigned bits = fp8_dtype_of(recipe->scheme->element)->bits;
+    return recipe->scheme->element == FP8_E4M3 || recipe->scheme->element == FP8_E4M3FNUZ ? 1 : bits > 4 ? 4 : 30;
+}
+
+// A whole weight's, whatever its size. The first match holds.
+static const struct {
+    const char *names;
+    double sensitivity;
+} priors[] = {
+    {"*lm_head.weight *embed*", 30},
+    {"*.down_proj* *.w2.* *.fc2.* *.output_linear.*", 3},
+    {"*.v_proj.* *.to_v.* *.wv.*", 1.5},
+    {"*.gate_up_proj* *qkv* *.input_linear.*", 3},
+    {"*.q_proj.* *.k_proj.* *.to_q.* *.to_k.* *.wq.* *.wk.*", 0.5},
+    {"*.gate_proj.* *.up_proj.* *.w1.* *.w3.* *.fc1.*", 1.5},
+    {"*", 1},
+};
+
+static double prior_of(const char *name) {
+    size_t row = 0;
+    while (row + 1 < FP8_COUNT(priors) && !fp8_matches_any(name, priors[row].names))
+        row++;
+    return priors[row].sensitivity;
+}
+
+// 0 if the statistics do not tell.
+static double measured(const Fp8Calibration *calibration, const Fp8Weight *weight) {
+    const Fp8LayerStatistics *layer = calibration ? fp8_names_get(&calibration->layers, weight->name) : NULL;
+    return layer ? layer->sensitivity * layer->output_mean_square : 0;
+}
+
+bool fp8_has_sensitivities(const Fp8Calibration *calibration, const Fp8Descriptions *layers) {
+    bool found = false;
+    for (size_t i = 0; !found && i < layers->count; i++)
+        found = measured(calibration, layers->items[i].weight) > 0;
+    return found;
+}
+
+const double *fp8_sensitivities(const Fp8Planning *planning, const Fp8Descriptions *layers) {
+    const Fp8Calibration *calibration = planning->request->calibration;
+    double *all = FP8_NEW(planning->arena, double, layers->count);
+    size_t *experts = FP8_NEW(planning->arena, size_t, layers->count); // split weights, by set
+    if (!all || !experts)
+        return NULL;
+    for (size_t i = 0; i < layers->count; i++)
+        experts[layers->items[i].uniform_set] += layers->items[i].kind == FP8_LAYER_LINEAR && layers->items[i].is_expert;
+    double known = 0;
+    double expected = 0;
+    for (size_t i = 0; i < layers->count; i++) {
+        const Fp8Description *layer = &layers->items[i];
+        // A layer's experts together count as the three weights of one MLP.
+        all[i] = !layer->type ? 1 : prior_of(layer->weight->name) * 3 / (double)fp8_max(experts[layer->uniform_set], 3);
+        const double figure = measured(calibration, layer->weight);
+        known += figure;
+        expected += figure > 0 ? all[i] : 0;
+    }
+    // Weights that the statistics lack get their prior, in the unit of the others.
+    for (size_t i = 0; known > 0 && i < layers->count; i++) {
+        const double figure = measured(calibration, layers->items[i].weight);
+        all[i] = figure > 0 ? figure : all[i] * known / expected;
+    }
+    return all;
+}

@@ -1,0 +1,206 @@
+#include "plan/sizing.h"
+
+#include <inttypes.h>
+
+#include "base/checked.h"
+#include "plan/allotment.h"
+#include "plan/damage.h"
+#include "plan/emit.h"
+#include "plan/outline.h"
+#include "plan/overrides.h"
+#include "plan/recipes.h"
+
+enum { ENTRY_BYTES = 72 }; // about what a header takes for a tensor, besides its name
+
+typedef struct {
+    const Fp8Planning *planning;
+    const Fp8Descriptions *layers;
+    Fp8Target *target;
+    const Fp8Override **by_set;
+    const double *sensitivities; // by description
+    Fp8Override *candidates;     // one for each offer; the last keeps a weight as it is
+    Fp8Engines failing;          // with one of them anyway, and not named by --for
+    Fp8Allotment allotment;      // of the uniform sets
+    size_t *item_of, *set_of;    // by set, and by item
+} Sizer;
+
+static bool find_failing(Fp8Engines *failing, const Fp8Planning *planning, const Fp8Plan *plan) {
+    const Fp8Verdicts *verdicts =
+        fp8_verdicts_on(planning, &plan->layers, &plan->choices, planning->request->engines);
+    *failing = 0;
+    for (size_t i = 0; verdicts && i < planning->input->model.checkpoints.count; i++)
+        *failing |= fp8_verdicts_failing(&verdicts[i]);
+    return verdicts;
+}
+
+static void add_offers(Sizer *self, const Fp8Plan *plan) {
+    const size_t index = self->allotment.offer_count++;
+    for (size_t i = 0; i < self->layers->count; i++) {
+        const Fp8Decision *decision = &plan->choices.decisions.items[i];
+        const Fp8Product *product = &plan->products.items[i];
+        Fp8Item *item = &self->allotment.items[self->item_of[self->layers->items[i].uniform_set]];
+        Fp8Offer *offer = &item->offers[index];
+        offer->bytes += product->bytes;
+        for (size_t k = 0; k < product->tensors.count; k++)
+            offer->bytes += ENTRY_BYTES + strlen(product->tensors.items[k]->name);
+        if (decision->action == FP8_QUANTIZED || decision->action == FP8_REQUANTIZED)
+            offer->damage += self->sensitivities[i] * fp8_recipe_damage(&decision->recipe);
+    }
+}
+
+// Gives it to every set, to learn their sizes and whether the engines load it.
+static bool try_candidate(Sizer *self, Fp8Override candidate) {
+    const Fp8Planning *outer = self->planning;
+    Fp8Arena scratch = {.error = outer->arena->error, .cancel = outer->arena->cancel};
+    const Fp8Planning planning = {&scratch, outer->input, outer->request};
+    Fp8Override *slot = &self->candidates[self->allotment.offer_count];
+    *slot = candidate;
+    for (size_t i = 0; i < self->layers->count; i++)
+        self->by_set[i] = slot;
+    Fp8Plan plan = {.layers = *self->layers};
+    Fp8Engines failing = 0;
+    const bool ok = fp8_decide(&plan.choices, &planning, self->layers, self->target) &&
+                    (!candidate.scheme || find_failing(&failing, &planning, &plan)) &&
+                    fp8_emit(&plan.products, &planning, &plan.choices);
+    if (ok && (!failing || !outer->request->engines || !self->allotment.offer_count)) {
+        self->failing |= failing;
+        add_offers(self, &plan);
+    }
+    fp8_arena_free(&scratch);
+    return ok;
+}
+
+static unsigned bits_of(const Fp8Scheme *scheme) {
+    return fp8_dtype_of(scheme->element)->bits;
+}
+
+// --format, if given, is the least, and says whether the cards want floats or integers. Integers
+// need a named engine otherwise.
+static bool is_candidate(const Sizer *self, const Fp8RatedFormat *format, const Fp8Scheme *scheme) {
+    const Fp8Request *request = self->planning->request;
+    const Fp8Scheme *own = request->recipe.scheme;
+    const Fp8Recipe recipe = fp8_recipe_overridden(request->recipe, &(Fp8Override){.scheme = scheme});
+    return scheme != own && fp8_layout_holds(self->target->layout, &recipe) &&
+           (request->has_format
+                ? bits_of(scheme) > bits_of(own) && format->is_integer == fp8_starts_with(own->name, "int")
+                : !format->is_integer || request->engines);
+}
+
+static bool try_candidates(Sizer *self) {
+    const Fp8Recipe own = fp8_recipe_in(self->target->layout, &self->target->recipe, self->layers);
+    bool ok = try_candidate(self, (Fp8Override){own.scheme, own.block});
+    for (const Fp8RatedFormat *format = fp8_rated_formats; ok && format->name; format++) {
+        const Fp8Scheme *scheme = fp8_scheme_named(format->name);
+        if (scheme && is_candidate(self, format, scheme))
+            ok = try_candidate(self, (Fp8Override){.scheme = scheme});
+    }
+    return ok && try_candidate(self, (Fp8Override){0});
+}
+
+typedef struct {
+    uint64_t spent, file_bytes;
+    Fp8Engines failing;
+    Fp8Recipe usual; // the one that most weights get
+} Outcome;
+
+static Fp8Recipe usual_recipe(const Sizer *self, const Fp8Decisions *decisions) {
+    Fp8Recipe usual = self->target->recipe;
+    uint64_t most = 0;
+    for (size_t k = 0; k < self->allotment.offer_count; k++) {
+        const Fp8Decision *last = NULL;
+        uint64_t elements = 0;
+        for (const Fp8Decision *at = decisions->items; at < decisions->items + decisions->count; at++)
+            if (at->recipe.scheme && at->recipe.scheme == self->candidates[k].scheme) {
+                elements += fp8_shape_elements(&at->shape);
+                last = at;
+            }
+        if (elements > most) {
+            most = elements;
+            usual = last->recipe;
+        }
+    }
+    return usual;
+}
+
+// Only a whole plan knows the headers' sizes.
+static bool try_spending(Outcome *outcome, Sizer *self, uint64_t spare_bytes) {
+    const Fp8Planning *outer = self->planning;
+    Fp8Arena scratch = {.error = outer->arena->error, .cancel = outer->arena->cancel};
+    const Fp8Planning planning = {&scratch, outer->input, outer->request};
+    Fp8Plan plan = {.layers = *self->layers};
+    outcome->spent = fp8_allot(&self->allotment, spare_bytes);
+    for (size_t i = 0; i < self->allotment.count; i++)
+        self->by_set[self->set_of[i]] = &self->candidates[self->allotment.items[i].chosen];
+    const bool ok = fp8_plan_for_target(&plan, &planning, self->target) &&
+                    find_failing(&outcome->failing, &planning, &plan);
+    if (ok) {
+        outcome->file_bytes = fp8_weight_file_bytes(&plan);
+        outcome->usual = usual_recipe(self, &plan.choices.decisions);
+    }
+    fp8_arena_free(&scratch);
+    return ok;
+}
+
+static bool fit(Outcome *outcome, Sizer *self) {
+    const Fp8Request *request = self->planning->request;
+    Fp8Arena *arena = self->planning->arena;
+    const uint64_t limit = request->target_bytes;
+    if (!fp8_allotment_rank(&self->allotment, arena) || !try_spending(outcome, self, 0))
+        return false;
+    const uint64_t least = outcome->file_bytes;
+    if (least > limit)
+        return FP8_FAIL_USAGE(arena->error,
+                              "its weight files cannot fit %" PRIu64 " bytes; the smallest possible "
+                              "with these options is --target-size %" PRIu64 " (%s)",
+                              limit, least, fp8_size_label(least).text) ||
+               FP8_LOCATE(arena->error, self->planning->input->model.path, NULL);
+    // Headers are only estimated, so it starts a little over. Each round then gives back the
+    // excess, and twice as much as the one before if that was more.
+    uint64_t spare = limit - least + ENTRY_BYTES * self->layers->count;
+    for (uint64_t cut = 0; try_spending(outcome, self, spare);) {
+        if (outcome->file_bytes <= limit)
+            return true;
+        cut = fp8_max(2 * cut, outcome->file_bytes - limit);
+        spare = outcome->spent - fp8_min(cut, outcome->spent);
+    }
+    return false;
+}
+
+// Some engines fail where only some layers are wide, most often with experts.
+static void rule_out_wide(Sizer *self, bool only_experts) {
+    for (size_t i = 0; i < self->layers->count; i++) {
+        const Fp8Description *layer = &self->layers->items[i];
+        Fp8Item *item = &self->allotment.items[self->item_of[layer->uniform_set]];
+        item->offers[self->allotment.offer_count - 1].is_ruled_out |= layer->is_expert || !only_experts;
+    }
+}
+
+static bool start(Sizer *self) {
+    Fp8Arena *arena = self->planning->arena;
+    const size_t count = self->layers->count;
+    if (!(self->by_set = FP8_NEW(arena, const Fp8Override *, count)) ||
+        !(self->candidates = FP8_NEW(arena, Fp8Override, FP8_MOST_OFFERS)) ||
+        !(self->item_of = FP8_NEW(arena, size_t, count)) ||
+        !(self->set_of = FP8_NEW(arena, size_t, count)) ||
+        !(self->sensitivities = fp8_sensitivities(self->planning, self->layers)))
+        return false;
+    for (size_t i = 0; i < count; i++)
+        if (self->layers->items[i].uniform_set == i)
+            self->set_of[self->item_of[i] = self->allotment.count++] = i;
+    self->target->by_set = self->by_set;
+    return (self->allotment.items = FP8_NEW(arena, Fp8Item, self->allotment.count));
+}
+
+bool fp8_fit_target(Fp8Target *target, const Fp8Planning *planning, const Fp8Descriptions *layers) {
+    Sizer self = {.planning = planning, .layers = layers, .target = target};
+    Outcome outcome = {0};
+    if (!start(&self) || !try_candidates(&self) || !fit(&outcome, &self))
+        return false;
+    for (int round = 0; round < 2 && outcome.failing & ~self.failing; round++) {
+        rule_out_wide(&self, round == 0);
+        if (!fit(&outcome, &self))
+            return false;
+    }
+    target->recipe = outcome.usual;
+    return true;
+}
