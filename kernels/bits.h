@@ -66,6 +66,16 @@ FP8_INLINE float fp8_select_float(bool condition, float if_true, float if_false)
     return fp8_float(fp8_select(condition, fp8_bits(if_true), fp8_bits(if_false)));
 }
 
+// NaN becomes `low`.
+FP8_INLINE float fp8_clamp(float value, float low, float high) {
+#ifdef __CUDACC__
+    return fminf(fmaxf(value, low), high);
+#else
+    const float raised = value > low ? value : low;
+    return raised < high ? raised : high;
+#endif
+}
+
 FP8_INLINE bool fp8_is_finite(float value) {
     return fp8_above(FP8_INFINITY_BITS, fp8_magnitude_bits(value));
 }

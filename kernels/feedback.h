@@ -12,11 +12,11 @@ FP8_INLINE float fp8_feedback_target(float original, float correction) {
 }
 
 // NaN becomes zero, and Inf saturates. The value has the scale in it.
-FP8_INLINE Fp8Rounded fp8_feedback_round(const Fp8Codec *codec, float target, float scale) {
+FP8_INLINE Fp8Rounded fp8_feedback_round(const Fp8Codec *codec, Fp8Family family, float target,
+                                         float scale) {
     const float quotient = target / scale;
     const bool is_nan = fp8_above(fp8_magnitude_bits(quotient), FP8_INFINITY_BITS);
-    Fp8Rounded rounded =
-        fp8_round(codec, FP8_FAMILY_SMALL, fp8_select_float(is_nan, 0, quotient), false, 0);
+    Fp8Rounded rounded = fp8_round(codec, family, fp8_select_float(is_nan, 0, quotient), false, 0);
     rounded.value *= scale;
     return rounded;
 }

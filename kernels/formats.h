@@ -14,6 +14,7 @@ typedef enum {
     FP8_FAMILY_SMALL,     // a narrower exponent range than f32
     FP8_FAMILY_TRUNCATED, // the upper bits of an f32; f64 passes through f32 and counts as one
     FP8_FAMILY_EXPONENT,  // an f32 exponent field and nothing else
+    FP8_FAMILY_INTEGER,   // -2^(bits - 1) to 2^(bits - 1) - 1; the bias is the code of 0
 } Fp8Family;
 
 // name, stored bits, mantissa bits, bias, specials, family
@@ -30,7 +31,9 @@ typedef enum {
     X(E3M2, 6, 2, 3, NONE, SMALL)               \
     X(E2M3, 6, 3, 1, NONE, SMALL)               \
     X(E2M1, 4, 1, 1, NONE, SMALL)               \
-    X(E8M0, 8, 0, 127, TOP_NAN, EXPONENT)
+    X(E8M0, 8, 0, 127, TOP_NAN, EXPONENT)       \
+    X(INT8, 8, 0, 0, NONE, INTEGER)             \
+    X(INT4, 4, 0, 8, NONE, INTEGER)
 
 typedef enum {
     FP8_NO_FORMAT,
@@ -49,6 +52,7 @@ typedef struct {
     uint32_t sign_shift; // from f32's sign bit down to the code's
     uint32_t sign_code;
     uint32_t zero_sign_code; // the sign bit that a zero may carry
+    uint32_t zero_code;
     uint32_t max_code;
     uint32_t infinity_code; // 0 if there is none
     uint32_t nan_code;      // the one NaN that is written; 0 if there is none
@@ -58,6 +62,11 @@ typedef struct {
     uint32_t overflow_bits;            // larger magnitudes round beyond the maximum
     uint32_t anchor_step, anchor_base; // see fp8_round_magnitude
 } Fp8Codec;
+
+typedef struct {
+    uint32_t code;
+    float value; // what the code decodes to
+} Fp8Rounded;
 
 FP8_INLINE Fp8Codec fp8_codec_from_row(Fp8Format format, uint32_t width, uint32_t mantissa,
                                        uint32_t bias, Fp8Specials specials, Fp8Family family) {
@@ -72,6 +81,7 @@ FP8_INLINE Fp8Codec fp8_codec_from_row(Fp8Format format, uint32_t width, uint32_
     codec.sign_shift = 32 - code_width;
     codec.sign_code = sign;
     codec.zero_sign_code = specials == FP8_SPECIALS_UNSIGNED_ZERO ? 0 : sign;
+    codec.zero_code = family == FP8_FAMILY_INTEGER ? bias : 0;
     codec.infinity_code = specials == FP8_SPECIALS_IEEE ? ones >> mantissa << mantissa : 0;
     codec.max_code = specials == FP8_SPECIALS_IEEE      ? codec.infinity_code - 1
                      : specials == FP8_SPECIALS_TOP_NAN ? ones - 1
@@ -88,6 +98,12 @@ FP8_INLINE Fp8Codec fp8_codec_from_row(Fp8Format format, uint32_t width, uint32_
     const uint32_t codes_per_binade = 1U << mantissa;
     codec.anchor_step = (1U << 23) + codes_per_binade;
     codec.anchor_base = (codec.dropped << 23) - (128 - bias) * codes_per_binade;
+    if (family == FP8_FAMILY_INTEGER) {
+        // Half-way between the two ends, so that a plain scale leaves no error above half a step.
+        codec.max_bits = fp8_bits((float)sign - 0.5F);
+        codec.overflow_bits = fp8_bits((float)sign);
+        codec.zero_sign_code = 0;
+    }
     return codec;
 }
 

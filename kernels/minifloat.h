@@ -2,12 +2,7 @@
 // `family` repeats codec->family so that a loop can make it a constant.
 #pragma once
 
-#include "kernels/formats.h"
-
-typedef struct {
-    uint32_t code;
-    float value; // what the code decodes to
-} Fp8Rounded;
+#include "kernels/integer.h"
 
 // Decodes a code that is known to be finite and to have no sign.
 FP8_INLINE float fp8_decode_magnitude(const Fp8Codec *codec, Fp8Family family, uint32_t code) {
@@ -23,6 +18,8 @@ FP8_INLINE float fp8_decode_magnitude(const Fp8Codec *codec, Fp8Family family, u
 }
 
 FP8_INLINE float fp8_decode_finite(const Fp8Codec *codec, Fp8Family family, uint32_t code) {
+    if (family == FP8_FAMILY_INTEGER)
+        return fp8_decode_integer(codec, code);
     if (family == FP8_FAMILY_TRUNCATED)
         return fp8_float(code << codec->dropped);
     const uint32_t sign = code & codec->sign_code;
@@ -32,7 +29,7 @@ FP8_INLINE float fp8_decode_finite(const Fp8Codec *codec, Fp8Family family, uint
 
 FP8_INLINE float fp8_decode(const Fp8Codec *codec, Fp8Family family, uint32_t code) {
     const float finite = fp8_decode_finite(codec, family, code);
-    if (family == FP8_FAMILY_TRUNCATED)
+    if (family == FP8_FAMILY_TRUNCATED || family == FP8_FAMILY_INTEGER)
         return finite;
     const uint32_t magnitude = code & ~codec->sign_code;
     const uint32_t infinity = (fp8_bits(finite) & FP8_SIGN_BIT) | FP8_INFINITY_BITS;
@@ -98,6 +95,9 @@ FP8_INLINE uint32_t fp8_signed_code(const Fp8Codec *codec, uint32_t code, float 
 // Saturating rounding of a number; NaN needs fp8_encode_special afterwards.
 FP8_INLINE Fp8Rounded fp8_round(const Fp8Codec *codec, Fp8Family family, float value,
                                 bool stochastic, uint32_t noise) {
+    if (family == FP8_FAMILY_INTEGER)
+        return stochastic ? fp8_round_integer_randomly(codec, value, noise)
+                          : fp8_round_integer(codec, value);
     const uint32_t magnitude = fp8_magnitude_bits(value);
     Fp8Rounded rounded = stochastic ? fp8_round_magnitude_randomly(codec, family, magnitude, noise)
                                     : fp8_round_magnitude(codec, family, magnitude);
@@ -126,7 +126,8 @@ FP8_INLINE Fp8SpecialCodes fp8_special_codes(const Fp8Codec *codec, Fp8Overflow 
     else if (overflow == FP8_OVERFLOW_SATURATE && codec->width >= 16)
         specials.saturates_up_to = FP8_LARGEST_BITS;
     specials.beyond_code = codec->infinity_code ? codec->infinity_code : codec->nan_code;
-    specials.nan_code = overflow == FP8_OVERFLOW_FINITE ? 0 : codec->nan_code;
+    specials.nan_code =
+        overflow == FP8_OVERFLOW_FINITE || !codec->nan_code ? codec->zero_code : codec->nan_code;
     return specials;
 }
 

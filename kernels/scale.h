@@ -50,17 +50,26 @@ FP8_INLINE float fp8_candidate_weight(const Fp8ScaleChoice *choice, float scale,
     return ratio * ratio * choice->error_weight;
 }
 
-// The squared error of one unit of finite magnitudes under a candidate scale. Eight terms are
-// summed in this order and the rest as integers, so every back end gets the same total.
-// `importance` may be NULL.
-FP8_INLINE float fp8_candidate_error(const Fp8Codec *codec, float ceiling, const float *magnitudes,
-                                     const float *importance, size_t stride, float reciprocal,
-                                     float weight) {
+// What the search takes for a value: 0 unless it is finite, and its sign only where that matters.
+FP8_INLINE float fp8_searched_value(const Fp8Codec *codec, float value) {
+    const uint32_t kept = codec->family == FP8_FAMILY_INTEGER ? UINT32_MAX : FP8_MAGNITUDE_MASK;
+    return fp8_float(fp8_select(fp8_is_finite(value), fp8_bits(value) & kept, 0));
+}
+
+// The squared error of one unit of such values under a candidate scale. Eight terms are summed in
+// this order and the rest as integers, so every back end gets the same total. `importance` may be
+// NULL.
+FP8_INLINE float fp8_candidate_error(const Fp8Codec *codec, Fp8Family family, float ceiling,
+                                     const float *values, const float *importance, size_t stride,
+                                     float reciprocal, float weight) {
     float sum = 0;
     for (size_t i = 0; i < FP8_UNIT; i++) {
-        const float quotient = magnitudes[i * stride] * reciprocal;
+        const float quotient = values[i * stride] * reciprocal;
         const float error =
-            quotient - fp8_round_magnitude(codec, FP8_FAMILY_SMALL, fp8_bits(quotient)).value;
+            quotient - (family == FP8_FAMILY_INTEGER
+                            ? fp8_round_integer(codec, quotient)
+                            : fp8_round_magnitude(codec, family, fp8_bits(quotient)))
+                           .value;
         sum += importance ? error * error * importance[i * stride] : error * error;
     }
     return fp8_float(fp8_min31(fp8_bits(sum * weight), fp8_bits(ceiling)));

@@ -64,7 +64,8 @@ static void gather(float *values, Panel *panel, const Fp8View *view) {
         for (size_t k = 0; k < FP8_PANEL; k++)
             gather_codes(panel->codes + k * BAND, view->data, offsets, bit_of(view, panel->cols[k]),
                          view->codec.width);
-        WITH_FAMILY(view->codec.family, decode_codes, values, panel->codes, TILE, view->codec);
+        WITH_ELEMENT_FAMILY(view->codec.family, decode_codes, values, panel->codes, TILE,
+                            view->codec);
     }
     if (!view->scales.data)
         return;
@@ -100,11 +101,11 @@ __attribute__((noinline)) static void add_corrections(Panel *restrict panel,
     }
 }
 
-static void round_turn(Panel *restrict panel, Fp8Codec codec, size_t first) {
+FP8_INLINE void round_turn(Fp8Family family, Panel *restrict panel, Fp8Codec codec, size_t first) {
 #pragma omp simd
     for (size_t i = first; i < first + BAND; i++) {
         const Fp8Rounded rounded = fp8_feedback_round(
-            &codec, fp8_feedback_target(panel->originals[i], panel->corrections[i]),
+            &codec, family, fp8_feedback_target(panel->originals[i], panel->corrections[i]),
             panel->scales[i]);
         panel->codes[i] = rounded.code;
         panel->stored[i] = rounded.value;
@@ -114,7 +115,7 @@ static void round_turn(Panel *restrict panel, Fp8Codec codec, size_t first) {
 static void take_turns(float *restrict errors, Panel *restrict panel, const Fp8Op *op) {
     for (size_t j = 0; j < FP8_PANEL; j++) {
         if (op->kind != FP8_OP_COMPARE)
-            round_turn(panel, op->out.codec, j * BAND);
+            WITH_SCALED_FAMILY(op->out.codec.family, round_turn, panel, op->out.codec, j * BAND);
         for (size_t i = j * BAND; i < (j + 1) * BAND; i++)
             errors[i] = fp8_feedback_error(panel->originals[i], panel->stored[i]);
         for (size_t k = j + 1; op->statistics.span && k < FP8_PANEL; k++)

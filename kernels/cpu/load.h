@@ -150,7 +150,7 @@ static void load_codes(float *restrict values, Tile *tile, const Fp8View *view, 
             tile->picked[i] = codes[2 * i];
         codes = tile->picked;
     }
-    WITH_FAMILY(view->codec.family, decode_codes, values, codes, span.count, view->codec);
+    WITH_ELEMENT_FAMILY(view->codec.family, decode_codes, values, codes, span.count, view->codec);
 }
 
 static void load_view(float *restrict values, Tile *tile, const Fp8Op *op, const Fp8View *view,

@@ -5,9 +5,9 @@
 
 enum { TILE_UNITS = TILE / FP8_UNIT };
 
-// A tile's magnitudes, transposed so that each vector lane works on a unit of its own.
+// A tile's values, transposed so that each vector lane works on a unit of its own.
 typedef struct {
-    alignas(64) float magnitudes[FP8_UNIT][TILE_UNITS];
+    alignas(64) float values[FP8_UNIT][TILE_UNITS];
     alignas(64) float importance[FP8_UNIT][TILE_UNITS]; // if the operation has statistics
     alignas(64) float reciprocals[TILE_UNITS + FILL];
     alignas(64) float weights[TILE_UNITS + FILL];
@@ -17,44 +17,47 @@ typedef struct {
 
 // The last unit is filled up with zeros, which have no error.
 static void transpose_units(float (*restrict units)[TILE_UNITS], const float *restrict values,
-                            uint32_t count) {
+                            uint32_t count, Fp8Codec codec) {
     const size_t whole = count / FP8_UNIT;
     for (size_t unit = 0; unit < whole; unit++)
         for (size_t i = 0; i < FP8_UNIT; i++)
-            units[i][unit] = fp8_float(fp8_finite_magnitude_bits(values[unit * FP8_UNIT + i]));
+            units[i][unit] = fp8_searched_value(&codec, values[unit * FP8_UNIT + i]);
     for (size_t i = whole * FP8_UNIT; count % FP8_UNIT && i < (whole + 1) * FP8_UNIT; i++)
-        units[i % FP8_UNIT][whole] =
-            i < count ? fp8_float(fp8_finite_magnitude_bits(values[i])) : 0;
+        units[i % FP8_UNIT][whole] = i < count ? fp8_searched_value(&codec, values[i]) : 0;
 }
 
 static void load_units(Units *units, Tile *tile, const Fp8Op *op, Span span) {
     const Fp8Statistics *statistics = &op->statistics;
     units->count = (span.count + FP8_UNIT - 1) / FP8_UNIT;
-    transpose_units(units->magnitudes, load(tile, op, span), span.count);
+    transpose_units(units->values, load(tile, op, span), span.count, op->out.codec);
     if (statistics->data)
         transpose_units(units->importance,
                         fp8_statistics_vector(statistics, FP8_IMPORTANCE) + statistics->first_col +
                             span.col,
-                        span.count);
+                        span.count, op->out.codec);
 }
 
-static void find_unit_errors(Units *restrict units, const Fp8Op *op) {
+FP8_INLINE void unit_errors_as(Fp8Family family, Units *restrict units, const Fp8Op *op) {
     const Fp8Codec codec = op->out.codec;
     const float ceiling = op->choice.error_ceiling;
     const size_t count = units->count;
     float errors[TILE_UNITS];
     if (op->statistics.data)
         for (size_t unit = 0; unit < count; unit++)
-            errors[unit] = fp8_candidate_error(&codec, ceiling, &units->magnitudes[0][unit],
+            errors[unit] = fp8_candidate_error(&codec, family, ceiling, &units->values[0][unit],
                                                &units->importance[0][unit], TILE_UNITS,
                                                units->reciprocals[unit], units->weights[unit]);
     else
         for (size_t unit = 0; unit < count; unit++)
             errors[unit] =
-                fp8_candidate_error(&codec, ceiling, &units->magnitudes[0][unit], NULL, TILE_UNITS,
-                                    units->reciprocals[unit], units->weights[unit]);
+                fp8_candidate_error(&codec, family, ceiling, &units->values[0][unit], NULL,
+                                    TILE_UNITS, units->reciprocals[unit], units->weights[unit]);
     for (size_t unit = 0; unit < count; unit++)
         units->errors[unit] = fp8_summable_error(errors[unit]);
+}
+
+static void find_unit_errors(Units *restrict units, const Fp8Op *op) {
+    WITH_SCALED_FAMILY(op->out.codec.family, unit_errors_as, units, op);
 }
 
 FP8_INLINE uint64_t sum_errors(const uint64_t *errors, size_t count) {

@@ -19,14 +19,19 @@ FP8_INLINE void encode_run(Fp8Stats *stats, Tile *restrict tile, const Fp8Op *op
     VECTORISE_SUMS
     for (size_t i = start; i < end; i++) {
         const float original = fabsf(values[i]);
-        const uint32_t quotient = fp8_bits(how.scaled ? original / tile->scales[i] : original);
+        const bool has_sign = family == FP8_FAMILY_INTEGER;
+        const float dividend = has_sign ? values[i] : original;
+        const float quotient = how.scaled ? dividend / tile->scales[i] : dividend;
+        const uint32_t magnitude = has_sign ? fp8_magnitude_bits(quotient) : fp8_bits(quotient);
+        const uint32_t noise = how.stochastic ? fp8_noise(key, first_index, (uint32_t)i) : 0;
         const Fp8Rounded rounded =
-            how.stochastic ? fp8_round_magnitude_randomly(&codec, family, quotient,
-                                                          fp8_noise(key, first_index, (uint32_t)i))
-                           : fp8_round_magnitude(&codec, family, quotient);
-        tile->codes[i] = fp8_signed_code(&codec, rounded.code, values[i]);
-        saturated += fp8_above(quotient, codec.overflow_bits);
-        const float stored = how.scaled ? rounded.value * tile->scales[i] : rounded.value;
+            has_sign         ? fp8_round(&codec, family, quotient, how.stochastic, noise)
+            : how.stochastic ? fp8_round_magnitude_randomly(&codec, family, magnitude, noise)
+                             : fp8_round_magnitude(&codec, family, magnitude);
+        tile->codes[i] = has_sign ? rounded.code : fp8_signed_code(&codec, rounded.code, values[i]);
+        saturated += fp8_above(magnitude, codec.overflow_bits);
+        const float unsigned_value = has_sign ? fabsf(rounded.value) : rounded.value;
+        const float stored = how.scaled ? unsigned_value * tile->scales[i] : unsigned_value;
         ADD_TO_SUMS(original, original - stored, underflows(original, stored));
     }
     MERGE_SUMS(stats);
@@ -39,6 +44,11 @@ FP8_INLINE void encode_as(Fp8Family family, Encoding how, Fp8Stats *stats, Tile 
                    smaller(start + RUN, span.count));
 }
 
+static void load_unit_scales(Tile *tile, size_t count) {
+    fill(tile->scales, 1.0F, count);
+    tile->only_scale = NULL;
+}
+
 // Treats every value as finite, and counts NaN and Inf as saturated.
 static Fp8Stats encode(Tile *tile, const Fp8Op *op, const float *values, Span span) {
     const Fp8Codec *codec = &op->out.codec;
@@ -48,7 +58,13 @@ static Fp8Stats encode(Tile *tile, const Fp8Op *op, const float *values, Span sp
     encode_as(FP8_FAMILY_##family, (Encoding){__VA_ARGS__}, &stats, tile, op, values, span)
     if (scaled)
         load_scales(tile, &op->out.scales, span);
-    if (codec->family != FP8_FAMILY_SMALL && op->stochastic)
+    else if (codec->family == FP8_FAMILY_INTEGER)
+        load_unit_scales(tile, span.count);
+    if (codec->family == FP8_FAMILY_INTEGER && op->stochastic)
+        ENCODE(INTEGER, .scaled = true, .stochastic = true);
+    else if (codec->family == FP8_FAMILY_INTEGER)
+        ENCODE(INTEGER, .scaled = true);
+    else if (codec->family != FP8_FAMILY_SMALL && op->stochastic)
         ENCODE(TRUNCATED, .stochastic = true, .signed_zero = true);
     else if (codec->family != FP8_FAMILY_SMALL)
         ENCODE(TRUNCATED, .signed_zero = true);
@@ -80,10 +96,8 @@ FP8_INLINE void encode_specials(Fp8Family family, Tile *restrict tile, const Fp8
                                 const float *restrict values, size_t count) {
     const Fp8Codec codec = op->out.codec;
     const Fp8SpecialCodes specials = fp8_special_codes(&codec, op->overflow);
-    if (!op->out.scales.data) {
-        fill(tile->scales, 1.0F, count);
-        tile->only_scale = NULL;
-    }
+    if (!op->out.scales.data)
+        load_unit_scales(tile, count);
     for (size_t i = 0; i < count; i++) {
         tile->codes[i] =
             fp8_encode_special(&codec, specials, values[i] / tile->scales[i], tile->codes[i]);
@@ -117,7 +131,7 @@ static void store(Fp8OpResult *result, Tile *tile, const Fp8Op *op, Span span) {
     if (!(all_zeros || fp8_fast_sums_hold(&stats)) || fp8_measures_doubles(op) ||
         op->sums_exactly || (stats.saturated && op->overflow == FP8_OVERFLOW_NONFINITE)) {
         const uint64_t saturated = stats.saturated - count_nonfinite(values, span.count);
-        WITH_FAMILY(out->codec.family, encode_specials, tile, op, values, span.count);
+        WITH_ELEMENT_FAMILY(out->codec.family, encode_specials, tile, op, values, span.count);
         stats = measure_exactly(tile, op, values, span);
         stats.saturated += saturated;
     }

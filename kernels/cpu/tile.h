@@ -53,3 +53,17 @@ FP8_INLINE void fill(float *floats, float value, size_t count) {
         else                                             \
             function(FP8_FAMILY_EXPONENT, __VA_ARGS__);  \
     } while (0)
+
+// Likewise for the elements of a weight, which may be integers.
+#define WITH_ELEMENT_FAMILY(family, function, ...)      \
+    do {                                                \
+        if ((family) == FP8_FAMILY_INTEGER)             \
+            function(FP8_FAMILY_INTEGER, __VA_ARGS__);  \
+        else                                            \
+            WITH_FAMILY(family, function, __VA_ARGS__); \
+    } while (0)
+
+// And for those that get scales.
+#define WITH_SCALED_FAMILY(family, function, ...)                               \
+    ((family) == FP8_FAMILY_INTEGER ? function(FP8_FAMILY_INTEGER, __VA_ARGS__) \
+                                    : function(FP8_FAMILY_SMALL, __VA_ARGS__))

@@ -20,6 +20,16 @@ template <int Width> FP8_INLINE Fp8Codec codec_of_width(const Fp8Codec &given) {
     return codec;
 }
 
+// Integers of this width whose codes count up from the lowest, so that all is constant.
+template <int Width> FP8_INLINE Fp8Codec counting_codec() {
+    return fp8_codec_from_row(FP8_NO_FORMAT, Width, 0, 1U << (Width - 1), FP8_SPECIALS_NONE,
+                              FP8_FAMILY_INTEGER);
+}
+
+template <int Width> FP8_INLINE bool is_integer(const Fp8Codec &codec) {
+    return (Width == 4 || Width == 8) && codec.family == FP8_FAMILY_INTEGER;
+}
+
 FP8_INLINE bool in_hardware(const Task &task, const Fp8Codec &codec, Fp8Format format) {
     return HAS_HARDWARE_FP8 && task.geometry.hardware_fp8 && codec.format == format;
 }
@@ -45,6 +55,12 @@ FP8_INLINE void decode(float (&values)[Count], Tally &tally, const Task &task,
             decode_pairs<FP8_BF16>(values, fragment);
         else
             decode_pairs<FP8_F16>(values, fragment);
+    } else if (is_integer<Width>(task.op.in.codec)) {
+        const Fp8Codec counting = counting_codec<Width>();
+        fragment.flip(fp8_integer_flip(&task.op.in.codec));
+        for (int i = 0; i < Count; i++)
+            values[i] = fp8_decode_integer(
+                &counting, fragment.words[i * Width / 32] >> i * Width % 32 & ((1U << Width) - 1));
     } else if constexpr (Width != 8) {
         for (int i = 0; i < Count; i++)
             values[i] = decode_top_bits(codec, fragment.on_top(i));
@@ -145,6 +161,23 @@ FP8_INLINE void encode_in_hardware(Fragment<8, Count> &fragment, Tally &tally, c
         tally_scaled(tally, values[i], rounded[i], scale);
 }
 
+template <bool Measure, int Width, int Count>
+FP8_INLINE void encode_integers(Fragment<Width, Count> &fragment, Tally &tally, const Task &task,
+                                const float (&values)[Count], Scale scale) {
+    const Fp8Codec counting = counting_codec<Width>();
+    for (int i = 0; i < Count; i++) {
+        const Fp8Rounded rounded =
+            fp8_round_integer(&counting, fp8_divide(values[i], scale.value, scale.reciprocal));
+        fragment.put(i, rounded.code);
+        if (Measure)
+            tally_error(tally, values[i], rounded.value * scale.value);
+    }
+    fragment.flip(counting.sign_code);
+    if (Measure)
+        tally.underflowed -= fragment.count_nonzero_integers();
+    fragment.flip(task.op.out.codec.zero_code);
+}
+
 template <bool Stochastic, bool Measure, int Width, int Count>
 FP8_INLINE void encode_in_software(Fragment<Width, Count> &fragment, Tally &tally, const Task &task,
                                    const float (&values)[Count], Scale scale, uint32_t index) {
@@ -224,9 +257,15 @@ FP8_INLINE void convert(Tally &tally, const Task &task, const Fragment<In, Count
         if (op.measure || op.overflow == FP8_OVERFLOW_NONFINITE)
             count_saturated(tally, task, values, amax ? *amax : largest_magnitude(task, source),
                             scale);
-        encode_narrow(fragment, tally, task, values, scale, index);
-        if (op.measure)
-            tally.underflowed -= fragment.count_nonzero();
+        if (!is_integer<Out>(op.out.codec)) {
+            encode_narrow(fragment, tally, task, values, scale, index);
+            if (op.measure)
+                tally.underflowed -= fragment.count_nonzero();
+        } else if (op.measure) {
+            encode_integers<true>(fragment, tally, task, values, scale);
+        } else {
+            encode_integers<false>(fragment, tally, task, values, scale);
+        }
     }
     fragment.order_nibbles(op.out);
     fragment.store(op.out.data, index);

@@ -64,6 +64,7 @@ FP8_INLINE void put_code(const Fp8View &out, uint32_t row, uint32_t col, uint32_
 FP8_INLINE void round_panel(Fp8Stats &stats, Exchange &shared, const Fp8Op &op, uint32_t first_row,
                             uint32_t panel) {
     const Fp8Statistics &statistics = op.statistics;
+    const Fp8Family family = scaled_family(op.out.codec);
     const uint32_t band_row = threadIdx.x / OCTET;
     const uint32_t quad = threadIdx.x % OCTET;
     const uint32_t row = min(first_row + band_row, op.rows - 1);
@@ -86,7 +87,7 @@ FP8_INLINE void round_panel(Fp8Stats &stats, Exchange &shared, const Fp8Op &op, 
         for (uint32_t i = 0; i < QUAD; i++) {
             const float target = fp8_feedback_target(originals[i], corrections[i]);
             const float error = fp8_feedback_error(
-                originals[i], fp8_feedback_round(&op.out.codec, target, scales[i]).value);
+                originals[i], fp8_feedback_round(&op.out.codec, family, target, scales[i]).value);
             add_error(corrections, __shfl_sync(WHOLE_WARP, error, owner, OCTET),
                       ((const float4 *)shared.factors[owner * QUAD + i])[quad]);
         }
@@ -94,7 +95,7 @@ FP8_INLINE void round_panel(Fp8Stats &stats, Exchange &shared, const Fp8Op &op, 
     for (uint32_t i = 0; i < QUAD; i++) {
         const float value = originals[i];
         const float target = fp8_feedback_target(value, corrections[i]);
-        const Fp8Rounded rounded = fp8_feedback_round(&op.out.codec, target, scales[i]);
+        const Fp8Rounded rounded = fp8_feedback_round(&op.out.codec, family, target, scales[i]);
         shared.errors[quad * QUAD + i][band_row] = fp8_feedback_error(value, rounded.value);
         if (first_row + band_row >= op.rows || first_turn + i >= op.cols)
             continue;

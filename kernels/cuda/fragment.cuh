@@ -75,6 +75,25 @@ template <int Width, int Count> struct Fragment {
         return Width == 16 ? (count >> 16) + (count & 0xFFFFU) : count;
     }
 
+    // A word with this code in every place, for widths that divide it.
+    __device__ static uint32_t in_each(uint32_t code) {
+        return code * (0xFFFFFFFFU / (0xFFFFFFFFU >> (32 - Width)));
+    }
+
+    __device__ void flip(uint32_t bits) {
+        for (uint32_t &word : words)
+            word ^= in_each(bits);
+    }
+
+    // Likewise, of integers in two's complement.
+    __device__ uint32_t count_nonzero_integers() const {
+        const uint32_t signs = in_each(1U << (Width - 1));
+        uint32_t count = 0;
+        for (uint32_t word : words)
+            count += __popc((((word & ~signs) + ~signs) | word) & signs);
+        return count;
+    }
+
     __device__ void order_nibbles(const Fp8View &view) {
         if (Width == 4 && view.high_first)
             for (uint32_t &word : words)

@@ -129,7 +129,7 @@ FP8_INLINE uint64_t candidate_error(const Fp8Op &op, Region region, uint32_t pla
         const uint32_t col = run % across * lanes + lane;
         const float own =
             col < region.cols ? value_at(op, region.row + run / across, region.col + col) : 0;
-        const float magnitude = fp8_float(fp8_finite_magnitude_bits(own));
+        const float value = fp8_searched_value(&op.out.codec, own);
         const float importance = op.statistics.data && col < region.cols
                                      ? __ldg(fp8_statistics_vector(&op.statistics, FP8_IMPORTANCE) +
                                              op.statistics.first_col + region.col + col)
@@ -138,12 +138,13 @@ FP8_INLINE uint64_t candidate_error(const Fp8Op &op, Region region, uint32_t pla
         for (uint32_t first = 0; first < lanes; first += FP8_UNIT) {
             float unit[FP8_UNIT], importances[FP8_UNIT];
             for (int i = 0; i < FP8_UNIT; i++) {
-                unit[i] = __shfl_sync(team, magnitude, first + i, lanes);
+                unit[i] = __shfl_sync(team, value, first + i, lanes);
                 importances[i] =
                     op.statistics.data ? __shfl_sync(team, importance, first + i, lanes) : 1.0F;
             }
             error += fp8_summable_error(fp8_candidate_error(
-                &op.out.codec, op.choice.error_ceiling, unit, importances, 1, reciprocal, weight));
+                &op.out.codec, scaled_family(op.out.codec), op.choice.error_ceiling, unit,
+                importances, 1, reciprocal, weight));
         }
     }
     return error;

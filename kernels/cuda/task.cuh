@@ -53,7 +53,14 @@ FP8_INLINE float scale_value(const Fp8Scales &scales, uint32_t code) {
         return value_as(FP8_E8M0);
     if (scales.codec.format == FP8_E4M3)
         return value_as(FP8_E4M3);
-    return fp8_scale_value(&scales, scales.codec.family, code);
+    return scales.codec.family == FP8_FAMILY_SMALL
+               ? fp8_scale_value(&scales, FP8_FAMILY_SMALL, code)
+               : fp8_scale_value(&scales, FP8_FAMILY_TRUNCATED, code);
+}
+
+// Leaves the compiler two cases of four.
+FP8_INLINE Fp8Family scaled_family(const Fp8Codec &codec) {
+    return codec.family == FP8_FAMILY_INTEGER ? FP8_FAMILY_INTEGER : FP8_FAMILY_SMALL;
 }
 
 FP8_INLINE uint32_t plain_scale_code(const Fp8Op &op, uint32_t amax_bits) {

@@ -63,14 +63,15 @@ static bool has_fast_swiglu(const Fp8Op *op) {
            !op->second.scales.data && is_flat(op, &op->second);
 }
 
-// Fast kernels scale only the narrow side, and round randomly only to a narrow format.
+// Fast kernels scale only the narrow side, and round randomly only to a narrow float.
 static bool suits_fast_kernels(const Fp8Op *op) {
     const bool narrow_in = op->in.codec.width < 16;
     const bool narrow_out = op->out.codec.width < 16;
     const bool flat_noise = op->rows == 1 || op->index_pitch == op->cols;
     return is_flat(op, &op->in) && is_flat(op, &op->out) && (narrow_in || !op->in.scales.data) &&
            (narrow_out || !op->out.scales.data) &&
-           (!op->stochastic || (narrow_out && flat_noise)) &&
+           (!op->stochastic ||
+            (narrow_out && flat_noise && op->out.codec.family == FP8_FAMILY_SMALL)) &&
            (!op->swiglu.enabled || has_fast_swiglu(op));
 }
 

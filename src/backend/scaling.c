@@ -16,7 +16,9 @@ static uint32_t codes_per_binade(const Fp8Codec *codec) {
 // The largest scale under which the format's maximum still decodes to a finite f32.
 static uint32_t largest_scale_code(const Fp8Op *op, Fp8ScaleRule rule) {
     const Fp8Scales *scales = &op->out.scales;
-    const float max = fp8_float(op->out.codec.max_bits);
+    const Fp8Codec *element = &op->out.codec;
+    const float max = fp8_float(element->family == FP8_FAMILY_INTEGER ? element->overflow_bits
+                                                                      : element->max_bits);
     const uint32_t step = rule == FP8_SCALE_AMAX ? 1 : codes_per_binade(&scales->codec);
     float limit = fp8_float(FP8_LARGEST_BITS) / max;
     if (scales->has_global)
@@ -45,7 +47,10 @@ static void place_candidates(Fp8ScaleChoice *choice, const Fp8Codec *element, co
         choice->candidate_step = choice->rule == FP8_SCALE_AMAX ? 1 : per_binade;
     } else {
         choice->candidates = FP8_MAX_CANDIDATES;
-        choice->candidates_below = !few_binades ? 0 : block_elements > 128 ? 48 : 16;
+        choice->candidates_below = element->family == FP8_FAMILY_INTEGER ? 56
+                                   : !few_binades                        ? 0
+                                   : block_elements > 128                ? 48
+                                                                         : 16;
         choice->candidate_step = per_binade / FP8_MAX_CANDIDATES;
     }
 }

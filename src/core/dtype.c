@@ -29,6 +29,9 @@ static const Fp8Dtype dtypes[] = {
     {"i64", "int64", "I64", "i8", 64, FP8_NO_FORMAT},
     {"c64", "complex64", "C64", "c8", 64, FP8_NO_FORMAT},
     {"bool", "", "BOOL", "b1", 8, FP8_NO_FORMAT},
+    // Codes that scales go with. Files hold them in the plain integers above.
+    {"int8", "", NULL, NULL, 8, FP8_INT8},
+    {"int4", "", NULL, NULL, 4, FP8_INT4},
 };
 
 const Fp8Dtype *fp8_dtype_named(const char *name) {
@@ -38,7 +41,8 @@ const Fp8Dtype *fp8_dtype_named(const char *name) {
     for (size_t i = 0; name[i] && i + 1 < sizeof lower; i++)
         lower[i] = (char)tolower((unsigned char)name[i]);
     for (size_t i = 0; i < FP8_COUNT(dtypes); i++)
-        if (fp8_equal(lower, dtypes[i].name) || fp8_matches_any(lower, dtypes[i].aliases))
+        if (!fp8_format_is_integer(dtypes[i].format) &&
+            (fp8_equal(lower, dtypes[i].name) || fp8_matches_any(lower, dtypes[i].aliases)))
             return &dtypes[i];
     return NULL;
 }

@@ -11,7 +11,7 @@ typedef struct {
     const char *safetensors; // NULL where a container lacks the type
     const char *numpy;       // kind and size, as in "f4"
     uint32_t bits;
-    Fp8Format format; // FP8_NO_FORMAT unless it is a real float
+    Fp8Format format; // FP8_NO_FORMAT unless it is a real float, or the codes of a quantized weight
 } Fp8Dtype;
 
 // Each returns NULL if there is no such type.
@@ -19,6 +19,10 @@ const Fp8Dtype *fp8_dtype_named(const char *name); // in any case, or by an alia
 const Fp8Dtype *fp8_dtype_in_safetensors(const char *name);
 const Fp8Dtype *fp8_dtype_in_numpy(const char *kind_and_size);
 const Fp8Dtype *fp8_dtype_of(Fp8Format format);
+
+static inline bool fp8_format_is_integer(Fp8Format format) {
+    return fp8_codec(format).family == FP8_FAMILY_INTEGER;
+}
 
 static inline bool fp8_dtype_is_wide(const Fp8Dtype *dtype) {
     return dtype->format && dtype->bits >= 16;
@@ -30,5 +34,6 @@ static inline bool fp8_dtype_is_usual_float(const Fp8Dtype *dtype) {
 }
 
 static inline bool fp8_dtype_is_fp8(const Fp8Dtype *dtype) {
-    return dtype->format && dtype->bits == 8 && dtype->format != FP8_E8M0;
+    return dtype->format && dtype->bits == 8 && dtype->format != FP8_E8M0 &&
+           dtype->format != FP8_INT8;
 }

@@ -12,6 +12,7 @@ static const Fp8Scheme schemes[] = {
     {.name = "e4m3fnuz", .element = FP8_E4M3FNUZ}, {.name = "e5m2fnuz", .element = FP8_E5M2FNUZ},
     {.name = "e4m7", .element = FP8_E4M7},         {.name = "e3m2", .element = FP8_E3M2},
     {.name = "e2m3", .element = FP8_E2M3},         {.name = "e2m1", .element = FP8_E2M1},
+    {.name = "int8", .element = FP8_INT8},         {.name = "int4", .element = FP8_INT4},
     {"mxfp8", FP8_E4M3, 32, FP8_E8M0, false},      {"mxfp6", FP8_E2M3, 32, FP8_E8M0, false},
     {"mxfp4", FP8_E2M1, 32, FP8_E8M0, false},      {"nvfp4", FP8_E2M1, 16, FP8_E4M3, true},
 };
@@ -19,7 +20,8 @@ static const Fp8Scheme schemes[] = {
 const Fp8Scheme *fp8_scheme_named(const char *name) {
     const Fp8Dtype *dtype = fp8_dtype_named(name);
     for (size_t i = 0; i < FP8_COUNT(schemes); i++)
-        if (strcasecmp(dtype ? dtype->name : name, schemes[i].name) == 0)
+        if (strcasecmp(name, schemes[i].name) == 0 ||
+            (dtype && dtype->format == schemes[i].element && !schemes[i].group))
             return &schemes[i];
     return NULL;
 }

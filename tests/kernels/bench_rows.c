@@ -5,6 +5,7 @@
 #define TENSOR {.format = FP8_BF16, .rows = WHOLE, .cols = WHOLE}
 #define BLOCK {.format = FP8_F32, .rows = 128, .cols = 128}
 #define GROUP(size) {.format = FP8_F32, .rows = 1, .cols = (size)}
+#define HALF_GROUP(size) {.format = FP8_BF16, .rows = 1, .cols = (size)}
 #define MX {.format = FP8_E8M0, .rows = 1, .cols = 32}
 #define NVFP4 {.format = FP8_E4M3, .rows = 1, .cols = 16, .global = OUTER_DIVIDES}
 
@@ -31,7 +32,9 @@ const BenchRow bench_rows[] = {
     {"dequantize e2m1 group 512", 0.97, {DEQUANTIZE(E2M1) = GROUP(512)}},
     {"dequantize mxfp4", 0.97, {DEQUANTIZE(E2M1) = MX}},
     {"dequantize nvfp4", 0.97, {DEQUANTIZE(E2M1) = NVFP4}},
-    {"quantize e4m3 row", 0.95, {QUANTIZE(E4M3) = ROW}},
+    {"dequantize int8 row", 0.85, {DEQUANTIZE(INT8) = ROW}},
+    {"dequantize int4 group 128", 0.85, {DEQUANTIZE(INT4) = HALF_GROUP(128)}},
+    {"quantize e4m3 row",  0.95, {QUANTIZE(E4M3) = ROW}},
     {"quantize e4m3 row of 14336", 0.95, {QUANTIZE(E4M3) = ROW, .cols = 14336}},
     {"quantize e4m3 block", 0.95, {QUANTIZE(E4M3) = BLOCK}},
     {"quantize e4m3 group 128", 0.95, {QUANTIZE(E4M3) = GROUP(128)}},
@@ -47,6 +50,9 @@ const BenchRow bench_rows[] = {
     {"quantize mxfp6", 0.75, {QUANTIZE(E3M2) = MX, MICROSCALE}},
     {"quantize mxfp4", 0.75, {QUANTIZE(E2M1) = MX, MICROSCALE}},
     {"quantize nvfp4", 0.75, {QUANTIZE(E2M1) = NVFP4}},
+    {"quantize int8 row", 0.85, {QUANTIZE(INT8) = ROW}},
+    {"quantize int4 group 128", 0.85, {QUANTIZE(INT4) = HALF_GROUP(128)}},
+    {"quantize int4 group 32", 0.85, {QUANTIZE(INT4) = HALF_GROUP(32)}},
     {"stochastic e4m3 group 512", 0.5, {QUANTIZE(E4M3) = GROUP(512), .stochastic = true}},
     {"stochastic cast bf16 to e4m3", 0.5, {CAST(BF16, E4M3), .stochastic = true}},
     {"swiglu bf16", 0.95, {CAST(BF16, BF16), .gate = GATE_PLAIN}},

@@ -16,8 +16,9 @@ static Fp8Format byte_format(uint64_t *state) {
 }
 
 static Fp8Format narrow_format(uint64_t *state) {
-    return one_in(state, 2) ? byte_format(state)
-                            : PICK(state, FP8_E4M7, FP8_E3M2, FP8_E2M3, FP8_E2M1, FP8_E2M1);
+    return one_in(state, 3) ? byte_format(state)
+                            : PICK(state, FP8_E4M7, FP8_E4M7, FP8_E3M2, FP8_E2M3, FP8_E2M1,
+                                   FP8_E2M1, FP8_INT8, FP8_INT8, FP8_INT4, FP8_INT4);
 }
 
 // Most shapes suit the GPU's fast kernels, and most data is what they accept.
@@ -40,6 +41,7 @@ static Grid grid(uint64_t *state, Fp8Format *element, Fp8ScaleRule *rule) {
     switch (random_below(state, 8)) {
     case 0:
         *rule = FP8_SCALE_MICROSCALE;
+        *element = *element >= FP8_INT8 ? FP8_E4M3 : *element;
         return (Grid){.format = FP8_E8M0, .rows = 1, .cols = 32};
     case 1:
         *element = FP8_E2M1;

@@ -20,6 +20,16 @@ static const Definition definitions[FP8_FORMAT_COUNT] = {
     [FP8_E2M1] = {4, 1, 1, 0x7, false, false},
 };
 
+// How many negative values an integer format has; 0 for a float.
+static int negatives_of(Fp8Format format) {
+    return format == FP8_INT8 ? 128 : format == FP8_INT4 ? 8 : 0;
+}
+
+double oracle_plain_maximum(Fp8Format format) {
+    return negatives_of(format) ? negatives_of(format) - 0.5
+                                : oracle_decode(format, oracle_max_code(format));
+}
+
 uint32_t oracle_max_code(Fp8Format format) {
     return definitions[format].max_code;
 }
@@ -40,6 +50,8 @@ double oracle_decode(Fp8Format format, uint64_t code) {
         memcpy(&value, &code, sizeof value);
         return value;
     }
+    if (negatives_of(format))
+        return format == FP8_INT8 ? (int8_t)code : (double)code - 8;
     if (format == FP8_E8M0)
         return code == 0xFF ? NAN : ldexp(1, (int)code - 127);
     const uint64_t sign = UINT64_C(1) << (definition->bits - 1);
@@ -66,10 +78,17 @@ static uint32_t nearest_code(const Definition *format, double magnitude) {
 }
 
 bool oracle_overflows(Fp8Format format, double value) {
+    if (negatives_of(format))
+        return fabs(value) > negatives_of(format);
     return nearest_code(&definitions[format], fabs(value)) > definitions[format].max_code;
 }
 
 uint32_t oracle_encode(Fp8Format format, double value) {
+    if (negatives_of(format)) {
+        const int integer =
+            (int)fmax(-negatives_of(format), fmin(rint(value), negatives_of(format) - 1));
+        return format == FP8_INT8 ? (uint8_t)integer : (uint32_t)(integer + 8);
+    }
     const Definition *definition = &definitions[format];
     const uint32_t nearest = nearest_code(definition, fabs(value));
     const uint32_t code = nearest < definition->max_code ? nearest : definition->max_code;

@@ -4,6 +4,7 @@
 #include "tests/kernels/sample.h"
 
 uint32_t oracle_max_code(Fp8Format format);
+double oracle_plain_maximum(Fp8Format format); // what a plain scale takes amax to
 double oracle_decode(Fp8Format format, uint64_t code);
 
 // Saturating round-to-nearest-even of a number. Not for f64.

@@ -127,7 +127,7 @@ static double expected_scale(const Fp8Op *op, float amax) {
     const Fp8Scales *scales = &op->out.scales;
     const Fp8Format type = scales->codec.format;
     const Fp8Format element = op->out.codec.format;
-    const float max = (float)oracle_decode(element, oracle_max_code(element));
+    const float max = (float)oracle_plain_maximum(element);
     const double floor = oracle_decode(type, type != FP8_E8M0);
     const float quotient = amax / max * scales->global_divisor / scales->global_multiplier;
     if (amax == 0)
@@ -215,6 +215,7 @@ static void search_lowers_the_error_of_weights(void **state) {
     assert_true(search_gain(FP8_E4M3, (Grid){FP8_BF16, 1, WHOLE, NO_OUTER, 0, 0}) > 0.033);
     assert_true(search_gain(FP8_E4M3, (Grid){FP8_BF16, 1, 128, NO_OUTER, 0, 0}) > 0.15);
     assert_true(search_gain(FP8_E2M1, (Grid){FP8_E4M3, 1, 16, OUTER_DIVIDES, 0, 0}) > 0.10);
+    assert_true(search_gain(FP8_INT4, (Grid){FP8_BF16, 1, 128, NO_OUTER, 0, 0}) > 0.05);
 }
 
 static void search_by_regions_finds_the_same_scale(void **state) {
@@ -275,6 +276,10 @@ static void stochastic_rounding_is_unbiased(void **state) {
         check_unbiased(to, oracle_max_code(to) / 2);
         check_unbiased(to, oracle_max_code(to) - 1);
     }
+    for (uint32_t code = 0; code < 15; code += 7)
+        check_unbiased(FP8_INT4, code);
+    check_unbiased(FP8_INT8, 126);
+    check_unbiased(FP8_INT8, 128);
 }
 
 static void noise_depends_on_key_and_index_alone(void **state) {
