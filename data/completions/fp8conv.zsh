@@ -18,6 +18,8 @@ _arguments -s -S \
   '--scale=[what shares a scale]:scale:(row tensor group\:128 block)' \
   '--scale-type=[type of the stored scales]:type:(f32 bf16 f16 pow2)' \
   '--layout=[whose names and config to write]:layout:(compressed-tensors fp8 gpt-oss sdnq bfl comfyui native)' \
+  '*--recipe=[another format for the tensors that match]:glob=format: ' \
+  '--target-size=[choose the best mix of formats that fits]:size: ' \
   '--round=[rounding]:rounding:(nearest stochastic)' \
   '--seed=[seed of stochastic rounding]:seed: ' \
   '--search[choose each scale for least squared error]' \

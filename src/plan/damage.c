@@ -6,8 +6,8 @@
 // The floats' are ratios of the divergences in docs/accuracy.md. INT8's weights lose far less than
 // FP8's, but engines round its activations too, and those lose more.
 const Fp8RatedFormat fp8_rated_formats[] = {
-    {"e4m7", 0.004, false}, {"e4m3", 1, false}, {"int8", 1.5, true}, {"mxfp6", 1.7, false},
-    {"nvfp4", 14, false},   {"int4", 24, true}, {"mxfp4", 26, false}, {0},
+    {"e4m7", 0.004}, {"e4m3", 1}, {"int8", 1.5}, {"mxfp6", 1.7},
+    {"nvfp4", 14},   {"int4", 24}, {"mxfp4", 26}, {0},
 };
 
 double fp8_recipe_damage(const Fp8Recipe *recipe) {

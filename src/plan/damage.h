@@ -7,7 +7,6 @@
 typedef struct {
     const char *name;
     double damage; // as a multiple of e4m3's
-    bool is_integer;
 } Fp8RatedFormat;
 
 // Those that --target-size may choose. It ends with a row without a name.

@@ -76,14 +76,15 @@ static unsigned bits_of(const Fp8Scheme *scheme) {
 
 // --format, if given, is the least, and says whether the cards want floats or integers. Integers
 // need a named engine otherwise.
-static bool is_candidate(const Sizer *self, const Fp8RatedFormat *format, const Fp8Scheme *scheme) {
+static bool is_candidate(const Sizer *self, const Fp8Scheme *scheme) {
+    const bool is_integer = fp8_format_is_integer(scheme->element);
     const Fp8Request *request = self->planning->request;
     const Fp8Scheme *own = request->recipe.scheme;
     const Fp8Recipe recipe = fp8_recipe_overridden(request->recipe, &(Fp8Override){.scheme = scheme});
     return scheme != own && fp8_layout_holds(self->target->layout, &recipe) &&
            (request->has_format
-                ? bits_of(scheme) > bits_of(own) && format->is_integer == fp8_starts_with(own->name, "int")
-                : !format->is_integer || request->engines);
+                ? bits_of(scheme) > bits_of(own) && is_integer == fp8_format_is_integer(own->element)
+                : !is_integer || request->engines);
 }
 
 static bool try_candidates(Sizer *self) {
@@ -91,7 +92,7 @@ static bool try_candidates(Sizer *self) {
     bool ok = try_candidate(self, (Fp8Override){own.scheme, own.block});
     for (const Fp8RatedFormat *format = fp8_rated_formats; ok && format->name; format++) {
         const Fp8Scheme *scheme = fp8_scheme_named(format->name);
-        if (scheme && is_candidate(self, format, scheme))
+        if (is_candidate(self, scheme))
             ok = try_candidate(self, (Fp8Override){.scheme = scheme});
     }
     return ok && try_candidate(self, (Fp8Override){0});
@@ -156,7 +157,7 @@ static bool fit(Outcome *outcome, Sizer *self) {
                FP8_LOCATE(arena->error, self->planning->input->model.path, NULL);
     // Headers are only estimated, so it starts a little over. Each round then gives back the
     // excess, and twice as much as the one before if that was more.
-    uint64_t spare = limit - least + ENTRY_BYTES * self->layers->count;
+    uint64_t spare = limit - least + self->layers->count * 4 * ENTRY_BYTES;
     for (uint64_t cut = 0; try_spending(outcome, self, spare);) {
         if (outcome->file_bytes <= limit)
             return true;

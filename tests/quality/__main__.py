@@ -24,8 +24,10 @@ from tests.interop.checkpoints import (
 )
 from tests.quality.calibrated import Table
 from tests.quality.divergence import WINDOW_TOKENS, Judge, cut_windows, load
+from tests.quality.sizes import print_sizes_table
 from tests.quality.tables import print_heading, print_row
 from tests.support.llama import Llama
+from tests.support.model_folder import weight_file_bytes
 from tests.support.tool import Tool, default_executable
 
 CALIBRATED_ROWS = ["uncalibrated", "text", "own", "gptq"]
@@ -56,10 +58,6 @@ class Conversion:
     restored: Path  # in f32, and gone once the next conversion is asked for
 
 
-def size_bytes(folder: Path) -> int:
-    return sum(file.stat().st_size for file in folder.glob("*.safetensors"))
-
-
 def conversions(tool: Tool, source: Path, options: str, scheme: str | None) -> Iterator[Conversion]:
     original = read_weights(source)
     for method in [PLAIN, SEARCHED] + [RIVAL] * bool(scheme):
@@ -70,7 +68,7 @@ def conversions(tool: Tool, source: Path, options: str, scheme: str | None) -> I
             quantized = tool.quantize(source, *options.split(), *search, "--no-report")
         restored = tool.dequantize(quantized, "--to", "f32", "--no-report")
         error = total_error(read_weights(restored), original, projections(original))
-        yield Conversion(method, size_bytes(quantized), error, restored)
+        yield Conversion(method, weight_file_bytes(quantized), error, restored)
         shutil.rmtree(quantized)
         shutil.rmtree(restored)
 
@@ -80,7 +78,7 @@ def print_model_table(tool: Tool, model: Path, windows: torch.Tensor) -> None:
     original = load(model)
     judge = Judge(original, windows)
     perplexity = judge.score(original).perplexity
-    print_row("original", "", f"{size_bytes(model) / 1e6:.1f}", 0, f"{perplexity:.2f}", 0)
+    print_row("original", "", f"{weight_file_bytes(model) / 1e6:.1f}", 0, f"{perplexity:.2f}", 0)
     for options, scheme in FORMATS.items():
         if options == "--scale group:128":  # does not divide SmolLM2's rows of 576
             continue
@@ -136,7 +134,10 @@ def main() -> None:
     gains.add_argument("tests", type=Path, nargs="+", help="the texts to measure on")
     gains.add_argument("--tokens", type=int, nargs="+", default=[6144, 65536])
     gains.add_argument("--rows", nargs="+", choices=CALIBRATED_ROWS, default=CALIBRATED_ROWS)
-    for table, windows in (real, 12), (gains, 32):
+    sizes = tables.add_parser("sizes", help="KL divergence of --target-size, and of a rule's mix")
+    sizes.add_argument("statistics", type=Path, help="the model's, from fp8conv-calibrate")
+    sizes.add_argument("tests", type=Path, nargs="+", help="the texts to measure on")
+    for table, windows in (real, 12), (gains, 32), (sizes, 32):
         table.add_argument("--model", default=peers.SMOLLM, help="a Llama-like model or folder")
         table.add_argument(
             "--windows", type=int, default=windows, help=f"of {WINDOW_TOKENS} tokens"
@@ -154,6 +155,9 @@ def main() -> None:
         model = folder.resolve() if folder.is_dir() else peers.download(arguments.model)
         if arguments.table == "calibrated":
             print_calibrated_table(tool, model, arguments)
+        elif arguments.table == "sizes":
+            statistics = arguments.statistics.resolve()
+            print_sizes_table(tool, model, statistics, arguments.tests, arguments.windows)
         else:
             print_model_table(tool, model, cut_windows(model, arguments.text, arguments.windows))
 

@@ -86,3 +86,8 @@ def fingerprint(folder: Path) -> dict[str, str]:
 
 def read_model(path: Path) -> dict[str, Tensor]:
     return read_folder(path) if path.is_dir() else read_file(path)
+
+
+def weight_file_bytes(path: Path) -> int:
+    files = path.rglob("*.safetensors") if path.is_dir() else [path]
+    return sum(file.stat().st_size for file in files)

@@ -60,6 +60,7 @@ def instructions(tool, layers, line):
         "quantize model -o out --exclude=*.#.self_attn.* --include=*.#.mlp.* --html=page.html",
         "quantize model -o out --for=vllm,sglang --keep-above=0.02",
         "quantize compressed-tensors --dry-run --format=nvfp4 --exclude=*.#.mlp.*",
+        "quantize model --dry-run --recipe=*.#.mlp.*=nvfp4 --target-size=1G",
         "dequantize compressed-tensors -o out",
         "convert model -o out --to=f16",
         "inspect compressed-tensors --only=model.layers.#.*",
