@@ -36,6 +36,19 @@ static bool sort_by_recipe(Fp8ConfigGroups *groups, Fp8Arena *arena, const Fp8We
     return true;
 }
 
+// transformers decodes all experts by the first group that has "experts" in a pattern, as the
+// shared experts' group has too.
+static void put_experts_first(Fp8ConfigGroups *groups) {
+    for (size_t i = 0; i < groups->count; i++)
+        for (size_t k = 0; k < groups->items[i].weights.count; k++)
+            if (fp8_experts_length(groups->items[i].weights.items[k]->name)) {
+                const Fp8ConfigGroup first = groups->items[0];
+                groups->items[0] = groups->items[i];
+                groups->items[i] = first;
+                return;
+            }
+}
+
 static bool add_module(Builder *self, Fp8ConfigGroup *group, const char *name) {
     const size_t experts = fp8_experts_length(name);
     const bool is_parent = fp8_ends_with(name, ".");
@@ -79,8 +92,10 @@ bool fp8_find_groups(Fp8ConfigGroups *groups, Fp8Arena *arena, const Fp8Quantize
     Builder self = {.arena = arena};
     Fp8Names listed = {0};
     *groups = (Fp8ConfigGroups){0};
-    if (!sort_by_recipe(groups, arena, &model->quantized) ||
-        (groups->count > 1 && !find_modules(&self, groups, model)))
+    if (!sort_by_recipe(groups, arena, &model->quantized))
+        return false;
+    put_experts_first(groups);
+    if (groups->count > 1 && !find_modules(&self, groups, model))
         return false;
     for (size_t i = 0; i < self.modules.count; i++) {
         const Module *module = self.modules.items[i];

@@ -18,6 +18,7 @@ enum {
     STORED_SCALES = 1 << 7, // for inputs or the cache
     STATIC_EXPERTS = 1 << 8,
     STATIC_ROW_EXPERTS = 1 << 9,
+    MIXED_EXPERTS = 1 << 15,
 };
 
 enum { TRANSFORMERS = 1 << FP8_TRANSFORMERS, VLLM = 1 << FP8_VLLM, GPUS_IN_A_HOST = 8 };
@@ -44,6 +45,8 @@ static const struct {
      "will refuse MXFP4 unless the model is loaded as bfloat16"},
     {FP8_SERVING_ENGINES, "*", STATIC_ROW_EXPERTS, FP8_RAISES,
      "will refuse static activations for experts that have a scale per row"},
+    {TRANSFORMERS, "*", MIXED_EXPERTS, FP8_MISREADS,
+     "will refuse or misread experts whose recipe differs from layer to layer"},
     {TRANSFORMERS, "*", STATIC_EXPERTS, FP8_LOADS,
      "passes over the experts' input scales, and leaves their inputs wide"},
     {TRANSFORMERS, "row tensor block group", OTHER_SCALE_TYPE, FP8_LOADS,
@@ -123,6 +126,10 @@ void fp8_usage_add(Fp8Usage *usage, const Fp8LayerUse *layer) {
     if (!fp8_recipes_alike(recipe, &usage->recipe) ||
         recipe->has_input_scale != usage->recipe.has_input_scale)
         usage->facts |= MIXED_RECIPES;
+    if (layer->is_expert && !usage->expert_recipe.scheme)
+        usage->expert_recipe = *recipe;
+    if (layer->is_expert && !fp8_recipes_alike(recipe, &usage->expert_recipe))
+        usage->facts |= MIXED_EXPERTS;
     usage->facts |= facts_of(layer);
     if (layer->role == FP8_ROLE_NOT_LINEAR)
         usage->forced_name = layer->name;

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "arch/fusion.h"
 #include "base/checked.h"
 #include "plan/allotment.h"
 #include "plan/damage.h"
@@ -20,8 +21,12 @@ typedef struct {
     const double *sensitivities; // by description
     Fp8Override *candidates;     // one for each offer; the last keeps a weight as it is
     Fp8Engines failing;          // with one of them anyway, and not named by --for
-    Fp8Allotment allotment;      // of the uniform sets
-    size_t *item_of, *set_of;    // by set, and by item
+    size_t count;                // of candidates
+    Fp8Item *sets;               // the offers for each uniform set
+    size_t set_count;
+    size_t *set_of;              // by description
+    Fp8Allotment allotment;      // of the sets, less the experts' if those are one item
+    size_t *item_of;             // by set
 } Sizer;
 
 static bool find_failing(Fp8Engines *failing, const Fp8Planning *planning, const Fp8Plan *plan) {
@@ -34,12 +39,11 @@ static bool find_failing(Fp8Engines *failing, const Fp8Planning *planning, const
 }
 
 static void add_offers(Sizer *self, const Fp8Plan *plan) {
-    const size_t index = self->allotment.offer_count++;
+    const size_t index = self->count++;
     for (size_t i = 0; i < self->layers->count; i++) {
         const Fp8Decision *decision = &plan->choices.decisions.items[i];
         const Fp8Product *product = &plan->products.items[i];
-        Fp8Item *item = &self->allotment.items[self->item_of[self->layers->items[i].uniform_set]];
-        Fp8Offer *offer = &item->offers[index];
+        Fp8Offer *offer = &self->sets[self->set_of[i]].offers[index];
         offer->bytes += product->bytes;
         for (size_t k = 0; k < product->tensors.count; k++)
             offer->bytes += ENTRY_BYTES + strlen(product->tensors.items[k]->name);
@@ -53,7 +57,7 @@ static bool try_candidate(Sizer *self, Fp8Override candidate) {
     const Fp8Planning *outer = self->planning;
     Fp8Arena scratch = {.error = outer->arena->error, .cancel = outer->arena->cancel};
     const Fp8Planning planning = {&scratch, outer->input, outer->request};
-    Fp8Override *slot = &self->candidates[self->allotment.offer_count];
+    Fp8Override *slot = &self->candidates[self->count];
     *slot = candidate;
     for (size_t i = 0; i < self->layers->count; i++)
         self->by_set[i] = slot;
@@ -62,7 +66,7 @@ static bool try_candidate(Sizer *self, Fp8Override candidate) {
     const bool ok = fp8_decide(&plan.choices, &planning, self->layers, self->target) &&
                     (!candidate.scheme || find_failing(&failing, &planning, &plan)) &&
                     fp8_emit(&plan.products, &planning, &plan.choices);
-    if (ok && (!failing || !outer->request->engines || !self->allotment.offer_count)) {
+    if (ok && (!failing || !outer->request->engines || !self->count)) {
         self->failing |= failing;
         add_offers(self, &plan);
     }
@@ -107,7 +111,7 @@ typedef struct {
 static Fp8Recipe usual_recipe(const Sizer *self, const Fp8Decisions *decisions) {
     Fp8Recipe usual = self->target->recipe;
     uint64_t most = 0;
-    for (size_t k = 0; k < self->allotment.offer_count; k++) {
+    for (size_t k = 0; k < self->count; k++) {
         const Fp8Decision *last = NULL;
         uint64_t elements = 0;
         for (const Fp8Decision *at = decisions->items; at < decisions->items + decisions->count; at++)
@@ -130,8 +134,8 @@ static bool try_spending(Outcome *outcome, Sizer *self, uint64_t spare_bytes) {
     const Fp8Planning planning = {&scratch, outer->input, outer->request};
     Fp8Plan plan = {.layers = *self->layers};
     outcome->spent = fp8_allot(&self->allotment, spare_bytes);
-    for (size_t i = 0; i < self->allotment.count; i++)
-        self->by_set[self->set_of[i]] = &self->candidates[self->allotment.items[i].chosen];
+    for (size_t i = 0; i < self->layers->count; i++)
+        self->by_set[i] = &self->candidates[self->allotment.items[self->item_of[self->set_of[i]]].chosen];
     const bool ok = fp8_plan_for_target(&plan, &planning, self->target) &&
                     find_failing(&outcome->failing, &planning, &plan);
     if (ok) {
@@ -142,19 +146,14 @@ static bool try_spending(Outcome *outcome, Sizer *self, uint64_t spare_bytes) {
     return ok;
 }
 
+// Comes to the smallest if none fits.
 static bool fit(Outcome *outcome, Sizer *self) {
-    const Fp8Request *request = self->planning->request;
-    Fp8Arena *arena = self->planning->arena;
-    const uint64_t limit = request->target_bytes;
-    if (!fp8_allotment_rank(&self->allotment, arena) || !try_spending(outcome, self, 0))
+    const uint64_t limit = self->planning->request->target_bytes;
+    if (!fp8_allotment_rank(&self->allotment, self->planning->arena) || !try_spending(outcome, self, 0))
         return false;
     const uint64_t least = outcome->file_bytes;
     if (least > limit)
-        return FP8_FAIL_USAGE(arena->error,
-                              "its weight files cannot fit %" PRIu64 " bytes; the smallest possible "
-                              "with these options is --target-size %" PRIu64 " (%s)",
-                              limit, least, fp8_size_label(least).text) ||
-               FP8_LOCATE(arena->error, self->planning->input->model.path, NULL);
+        return true;
     // Headers are only estimated, so it starts a little over. Each round then gives back the
     // excess, and twice as much as the one before if that was more.
     uint64_t spare = limit - least + self->layers->count * 4 * ENTRY_BYTES;
@@ -167,13 +166,36 @@ static bool fit(Outcome *outcome, Sizer *self) {
     return false;
 }
 
-// Some engines fail where only some layers are wide, most often with experts.
-static void rule_out_wide(Sizer *self, bool only_experts) {
-    for (size_t i = 0; i < self->layers->count; i++) {
-        const Fp8Description *layer = &self->layers->items[i];
-        Fp8Item *item = &self->allotment.items[self->item_of[layer->uniform_set]];
-        item->offers[self->allotment.offer_count - 1].is_ruled_out |= layer->is_expert || !only_experts;
-    }
+// Engines can fail on a mix of what they load alone: where only some layers are wide, or where the
+// experts differ by layer. The first of these that they load is taken.
+typedef struct {
+    bool no_wide_experts, no_wide_layers, experts_alike;
+} Restriction;
+
+static const Restriction restrictions[] = {
+    {false, false, false}, {true, false, false}, {true, true, false}, {true, false, true}, {true, true, true}};
+
+static void list_items(Sizer *self, Restriction restriction) {
+    Fp8Allotment *allotment = &self->allotment;
+    size_t experts = SIZE_MAX; // their item, if they share one
+    allotment->count = 0;
+    allotment->offer_count = self->count;
+    for (size_t i = 0; i < self->layers->count; i++)
+        if (self->layers->items[i].uniform_set == i) {
+            const size_t set = self->set_of[i];
+            const bool is_expert = fp8_experts_length(self->layers->items[i].weight->name) || self->layers->items[i].is_expert;
+            const bool joins = is_expert && experts != SIZE_MAX;
+            Fp8Item *item = &allotment->items[self->item_of[set] = joins ? experts : allotment->count++];
+            if (!joins)
+                *item = (Fp8Item){0};
+            if (is_expert && restriction.experts_alike)
+                experts = self->item_of[set];
+            for (size_t k = 0; k < self->count; k++) {
+                item->offers[k].bytes += self->sets[set].offers[k].bytes;
+                item->offers[k].damage += self->sets[set].offers[k].damage;
+            }
+            item->offers[self->count - 1].is_ruled_out = is_expert ? restriction.no_wide_experts : restriction.no_wide_layers;
+        }
 }
 
 static bool start(Sizer *self) {
@@ -181,27 +203,35 @@ static bool start(Sizer *self) {
     const size_t count = self->layers->count;
     if (!(self->by_set = FP8_NEW(arena, const Fp8Override *, count)) ||
         !(self->candidates = FP8_NEW(arena, Fp8Override, FP8_MOST_OFFERS)) ||
-        !(self->item_of = FP8_NEW(arena, size_t, count)) ||
         !(self->set_of = FP8_NEW(arena, size_t, count)) ||
         !(self->sensitivities = fp8_sensitivities(self->planning, self->layers)))
         return false;
-    for (size_t i = 0; i < count; i++)
-        if (self->layers->items[i].uniform_set == i)
-            self->set_of[self->item_of[i] = self->allotment.count++] = i;
+    for (size_t i = 0; i < count; i++) {
+        const size_t first = self->layers->items[i].uniform_set;
+        self->set_of[i] = first == i ? self->set_count++ : self->set_of[first];
+    }
     self->target->by_set = self->by_set;
-    return (self->allotment.items = FP8_NEW(arena, Fp8Item, self->allotment.count));
+    return (self->sets = FP8_NEW(arena, Fp8Item, self->set_count)) &&
+           (self->item_of = FP8_NEW(arena, size_t, self->set_count)) &&
+           (self->allotment.items = FP8_NEW(arena, Fp8Item, self->set_count));
 }
 
 bool fp8_fit_target(Fp8Target *target, const Fp8Planning *planning, const Fp8Descriptions *layers) {
     Sizer self = {.planning = planning, .layers = layers, .target = target};
+    Fp8Error *error = planning->arena->error;
     Outcome outcome = {0};
-    if (!start(&self) || !try_candidates(&self) || !fit(&outcome, &self))
+    if (!start(&self) || !try_candidates(&self))
         return false;
-    for (int round = 0; round < 2 && outcome.failing & ~self.failing; round++) {
-        rule_out_wide(&self, round == 0);
+    for (size_t i = 0; i < FP8_COUNT(restrictions) && (!i || outcome.failing & ~self.failing); i++) {
+        list_items(&self, restrictions[i]);
         if (!fit(&outcome, &self))
             return false;
     }
     target->recipe = outcome.usual;
-    return true;
+    return outcome.file_bytes <= planning->request->target_bytes ||
+           FP8_FAIL_USAGE(error,
+                          "its weight files cannot fit %" PRIu64 " bytes; the smallest possible "
+                          "with these options is --target-size %" PRIu64 " (%s)",
+                          planning->request->target_bytes, outcome.file_bytes, fp8_size_label(outcome.file_bytes).text) ||
+           FP8_LOCATE(error, planning->input->model.path, NULL);
 }

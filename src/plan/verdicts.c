@@ -1,6 +1,7 @@
 #include "plan/verdicts.h"
 
 #include "arch/diffusion.h"
+#include "base/checked.h"
 #include "layout/activations.h"
 #include "plan/recipes.h"
 
@@ -63,14 +64,21 @@ static Fp8Usage usage_in(const Fp8Usage *whole, const Fp8Recipe *recipe, const U
     return part;
 }
 
-// The catalog's trials quantize all layers alike. Where the experts have another recipe, this one
-// is at fault only if it fails whatever becomes of them.
+static bool failed_trial(const Fp8Usage *usage, Fp8Engine engine) {
+    const Fp8RecipeTrial *trial = fp8_architecture_trial(
+        usage->architecture, engine, fp8_trial_key(usage->layout, &usage->recipe, usage->experts).text);
+    return trial && trial->loading != FP8_LOADS;
+}
+
+// The catalog's trials quantize all layers alike. Where the experts have another recipe, a trial
+// counts against this one only if it fails with wide experts too, and in models that have none.
 static Fp8Verdict judge_part(Fp8Usage part, Fp8ExpertForm experts, Fp8Engine engine) {
-    if (part.experts != experts) {
-        part.experts = FP8_EXPERTS_WIDE;
-        if (!fp8_loading_fails(fp8_judge(&part, engine).loading))
-            return (Fp8Verdict){0};
-        part.experts = experts;
+    const Fp8ExpertForm forms[] = {experts, FP8_EXPERTS_WIDE, FP8_NO_EXPERTS};
+    const bool has_experts = part.experts == experts;
+    for (size_t i = 0; part.layout && !has_experts && i < FP8_COUNT(forms); i++) {
+        part.experts = forms[i];
+        if (!failed_trial(&part, engine))
+            break;
     }
     return fp8_judge(&part, engine);
 }

@@ -30,7 +30,7 @@ def calibration(tool, sensitive):
     ("options", "to"),
     [
         ("", "out"),
-        ("--layout=native", "out.npz"),
+        ("--layout=native", "out"),
         ("--layout=comfyui", "out.safetensors"),
         ("--for=vllm,sglang --calibration=statistics --activations=static", "out"),
     ],
