@@ -91,6 +91,7 @@ static bool read_layer(const Reader *self, Fp8LayerStatistics *layer, const cJSO
     if (!layer->moments)
         return fail_damaged(self, json->string, "a layer's input is not listed");
     if (!read_figure(self, &layer->output_mean_square, json, "output_mean_square") ||
+        !read_figure(self, &layer->noise_mean_square, json, "noise_mean_square") ||
         !read_figure(self, &layer->sensitivity, json, "sensitivity") ||
         !read_figure(self, &amax, json, "input_amax"))
         return false;

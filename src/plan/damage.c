@@ -19,31 +19,34 @@ double fp8_recipe_damage(const Fp8Recipe *recipe) {
     return recipe->scheme->element == FP8_E4M3 || recipe->scheme->element == FP8_E4M3FNUZ ? 1 : bits > 4 ? 4 : 30;
 }
 
-// A whole weight's, whatever its size. The first match holds.
+// A whole weight's, whatever its size, as measured in SmolLM2. The first match holds.
 static const struct {
     const char *names;
     double sensitivity;
 } priors[] = {
-    {"*lm_head.weight *embed*", 30},
-    {"*.down_proj* *.w2.* *.fc2.* *.output_linear.*", 3},
-    {"*.v_proj.* *.to_v.* *.wv.*", 1.5},
-    {"*.gate_up_proj* *qkv* *.input_linear.*", 3},
-    {"*.q_proj.* *.k_proj.* *.to_q.* *.to_k.* *.wq.* *.wk.*", 0.5},
-    {"*.gate_proj.* *.up_proj.* *.w1.* *.w3.* *.fc1.*", 1.5},
+    {"*lm_head.weight *embed*", 30}, // a guess
+    {"*.gate_up_proj* *.input_linear.*", 7},
+    {"*qkv*", 5},
+    {"*.down_proj* *.w2.* *.fc2.* *.output_linear.*", 4},
+    {"*.gate_proj.* *.up_proj.* *.w1.* *.w3.* *.fc1.* *.v_proj.* *.to_v.* *.wv.*", 3.5},
     {"*", 1},
 };
 
-static double prior_of(const char *name) {
+// The first and last layers are the most sensitive.
+static double prior_of(const char *name, uint64_t depth) {
     size_t row = 0;
     while (row + 1 < FP8_COUNT(priors) && !fp8_matches_any(name, priors[row].names))
         row++;
-    return priors[row].sensitivity;
+    uint64_t number;
+    const double inwards = fp8_decoder_layer(&number, name) ? (double)fp8_min(number, depth - 1 - number) : (double)depth;
+    return priors[row].sensitivity * (1 + 2 / (1 + inwards));
 }
 
 // 0 if the statistics do not tell.
 static double measured(const Fp8Calibration *calibration, const Fp8Weight *weight) {
     const Fp8LayerStatistics *layer = calibration ? fp8_names_get(&calibration->layers, weight->name) : NULL;
-    return layer ? layer->sensitivity * layer->output_mean_square : 0;
+    // The output's own size is a poor stand-in: a few huge values can make up most of it.
+    return !layer ? 0 : layer->sensitivity * (layer->noise_mean_square > 0 ? layer->noise_mean_square : layer->output_mean_square);
 }
 
 bool fp8_has_sensitivities(const Fp8Calibration *calibration, const Fp8Descriptions *layers) {
@@ -59,14 +62,19 @@ const double *fp8_sensitivities(const Fp8Planning *planning, const Fp8Descriptio
     size_t *experts = FP8_NEW(planning->arena, size_t, layers->count); // split weights, by set
     if (!all || !experts)
         return NULL;
-    for (size_t i = 0; i < layers->count; i++)
-        experts[layers->items[i].uniform_set] += layers->items[i].kind == FP8_LAYER_LINEAR && layers->items[i].is_expert;
+    uint64_t depth = 0;
+    for (const Fp8Description *layer = layers->items; layer < layers->items + layers->count; layer++) {
+        uint64_t number;
+        experts[layer->uniform_set] += layer->kind == FP8_LAYER_LINEAR && layer->is_expert;
+        if (fp8_decoder_layer(&number, layer->weight->name))
+            depth = fp8_max(depth, number + 1);
+    }
     double known = 0;
     double expected = 0;
     for (size_t i = 0; i < layers->count; i++) {
         const Fp8Description *layer = &layers->items[i];
         // A layer's experts together count as the three weights of one MLP.
-        all[i] = !layer->type ? 1 : prior_of(layer->weight->name) * 3 / (double)fp8_max(experts[layer->uniform_set], 3);
+        all[i] = !layer->type ? 1 : prior_of(layer->weight->name, depth) * 3 / (double)fp8_max(experts[layer->uniform_set], 3);
         const double figure = measured(calibration, layer->weight);
         known += figure;
         expected += figure > 0 ? all[i] : 0;

@@ -158,7 +158,7 @@ void fp8_display_target_size(Fp8Text *text, const Fp8Report *report) {
                           input->weight_file_bytes, report->target_bytes,
                           input->has_sensitivities
                               ? "each layer's measured sensitivity"
-                              : "kind and size of layer alone (fp8conv-calibrate measures better)")
+                              : "kind, depth and size of layer alone, with no figures from fp8conv-calibrate")
                     .text);
     }
 }

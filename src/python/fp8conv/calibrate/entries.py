@@ -95,9 +95,11 @@ class _Writer:
             if family.gradients is not None:
                 gradients = family.gradients.mean() * float(share.rows[matrix])
         input_name, amax = self._input(moments, name)
+        uncancelled = moments.tensors.get("pivots", moments.tensors["mean_squares"]).double().sum()
         figures = {
             "input": input_name,
             "output_mean_square": _figure(outputs / values, name),
+            "noise_mean_square": _figure(float(share.source.mean_square) * float(uncancelled), name),
             "input_amax": amax,
         }
         if family.gradients is not None:

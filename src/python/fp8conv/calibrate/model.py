@@ -26,6 +26,14 @@ class Source:
     name: str
     shape: tuple[int, ...]
     sample: torch.Tensor
+    mean_square: torch.Tensor
+
+
+def _source(name: str, tensor: torch.Tensor) -> Source:
+    sample = tensor.flatten()[: min(tensor.shape[-1], method.SAMPLE_LENGTH)].clone()
+    # By rows, so that no wider copy of the whole is made.
+    norms = torch.linalg.vector_norm(tensor if tensor.is_floating_point() else 1.0 * tensor, dim=-1)
+    return Source(name, tuple(tensor.shape), sample, norms.double().square().sum() / tensor.numel())
 
 
 @dataclass(frozen=True)
@@ -198,12 +206,7 @@ class Model:
         matrices = {name: t for name, t in results.items() if t.ndim in (2, 3) and t.numel()}
         if not matrices:
             return []
-        sources = [
-            Source(
-                name, tuple(t.shape), t.flatten()[: min(t.shape[-1], method.SAMPLE_LENGTH)].clone()
-            )
-            for name, t in tensors.items()
-        ]
+        sources = [_source(name, tensor) for name, tensor in tensors.items()]
         if len(sources) == 1:
             return [Weight(name, values, sources, None) for name, values in matrices.items()]
         marks = conversion.trace(self.module, tensors)
