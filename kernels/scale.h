@@ -56,6 +56,16 @@ FP8_INLINE float fp8_searched_value(const Fp8Codec *codec, float value) {
     return fp8_float(fp8_select(fp8_is_finite(value), fp8_bits(value) & kept, 0));
 }
 
+// Of such a value over a scale.
+FP8_INLINE float fp8_rounding_error(const Fp8Codec *codec, Fp8Family family, float quotient) {
+    if (family == FP8_FAMILY_INTEGER)
+        return quotient - fp8_round_integer(codec, quotient).value;
+    // As fp8_round_magnitude does, but for the code.
+    const uint32_t clamped = fp8_min31(fp8_bits(quotient), codec->max_bits);
+    const float anchor = fp8_float(fp8_step_exponent(codec, clamped) + (codec->dropped << 23));
+    return quotient - (fp8_float(clamped) + anchor - anchor);
+}
+
 // The squared error of one unit of such values under a candidate scale. Eight terms are summed in
 // this order and the rest as integers, so every back end gets the same total. `importance` may be
 // NULL.
@@ -64,12 +74,7 @@ FP8_INLINE float fp8_candidate_error(const Fp8Codec *codec, Fp8Family family, fl
                                      float reciprocal, float weight) {
     float sum = 0;
     for (size_t i = 0; i < FP8_UNIT; i++) {
-        const float quotient = values[i * stride] * reciprocal;
-        const float error =
-            quotient - (family == FP8_FAMILY_INTEGER
-                            ? fp8_round_integer(codec, quotient)
-                            : fp8_round_magnitude(codec, family, fp8_bits(quotient)))
-                           .value;
+        const float error = fp8_rounding_error(codec, family, values[i * stride] * reciprocal);
         sum += importance ? error * error * importance[i * stride] : error * error;
     }
     return fp8_float(fp8_min31(fp8_bits(sum * weight), fp8_bits(ceiling)));
@@ -86,15 +91,28 @@ FP8_INLINE uint64_t fp8_error_to_beat(const Fp8ScaleChoice *choice, uint64_t pla
     return plain_error > margin ? plain_error - margin : 0;
 }
 
+typedef struct {
+    uint64_t error;
+    uint32_t index;
+} Fp8Best;
+
+// Candidates come in their order, the plain one first. Those that cannot win may be left out.
+FP8_INLINE void fp8_consider(Fp8Best *best, const Fp8ScaleChoice *choice, uint32_t index,
+                             uint64_t error) {
+    const bool wins = !index || error < best->error;
+    best->error = !index ? fp8_error_to_beat(choice, error) : wins ? error : best->error;
+    best->index = wins ? index : best->index;
+}
+
+// A scale at its ceiling may clip by more than the sums can tell.
+FP8_INLINE uint32_t fp8_best_code(const Fp8ScaleChoice *choice, uint32_t plain_code, Fp8Best best) {
+    return fp8_candidate_code(choice, plain_code, plain_code == choice->max_code ? 0 : best.index);
+}
+
 FP8_INLINE uint32_t fp8_best_candidate_code(const Fp8ScaleChoice *choice, uint32_t plain_code,
                                             const uint64_t *errors, size_t stride) {
-    uint64_t least = fp8_error_to_beat(choice, errors[0]);
-    uint32_t best = 0;
-    for (uint32_t index = 1; index < choice->candidates; index++) {
-        const uint64_t error = errors[index * stride];
-        best = error < least ? index : best;
-        least = error < least ? error : least;
-    }
-    // A scale at its ceiling may clip by more than the sums can tell.
-    return fp8_candidate_code(choice, plain_code, plain_code == choice->max_code ? 0 : best);
+    Fp8Best best = {0, 0};
+    for (uint32_t index = 0; index < choice->candidates; index++)
+        fp8_consider(&best, choice, index, errors[index * stride]);
+    return fp8_best_code(choice, plain_code, best);
 }

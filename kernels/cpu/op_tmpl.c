@@ -3,8 +3,8 @@
 #include "kernels/cpu/choose.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/feedback.h"
-#include "kernels/cpu/pairs.h"
 #include "kernels/cpu/store.h"
+#include "kernels/cpu/widen.h"
 
 static void scan(Fp8OpResult *result, Tile *tile, const Fp8Op *op, Span span) {
     uint32_t amax = 0;
@@ -71,7 +71,8 @@ static void walk(Fp8OpResult *result, Tile *tile, const Fp8Op *op, Region region
                 scan(result, tile, op, span);
             else if (op->kind == FP8_OP_COMPARE)
                 compare(result, tile, op, span);
-            else if (op->sums_exactly || !store_pairs(&result->stats, tile, op, span))
+            else if (op->sums_exactly || !(store_pairs(&result->stats, tile, op, span) ||
+                                           widen_pairs(&result->stats, tile, op, span)))
                 store(result, tile, op, span);
         }
 }

@@ -5,16 +5,27 @@
 #include "kernels/cpu/load.h"
 #include "kernels/cpu/sums.h"
 
+// Whether both of each pair have one scale.
+static bool keeps_pairs(const Fp8Op *op, const Fp8Scales *scales, Span span) {
+    const bool splits_pairs =
+        scales->block_cols % 2 && scales->block_cols < op->cols + scales->col_offset;
+    return (span.col | span.count | scales->col_offset) % 2 == 0 && !splits_pairs;
+}
+
+static void load_scales_of_pairs(Tile *tile, const Fp8Scales *scales, Span span) {
+    Fp8Scales of_pairs = *scales;
+    of_pairs.block_cols /= 2;
+    of_pairs.col_offset /= 2;
+    load_scales(tile, &of_pairs, (Span){span.row, span.col / 2, span.count / 2});
+}
+
 static bool suits_pairs(const Fp8Op *op, Span span) {
     const Fp8View *in = &op->in;
     const Fp8View *out = &op->out;
-    const Fp8Scales *scales = &out->scales;
-    const bool splits_pairs =
-        scales->block_cols % 2 && scales->block_cols < op->cols + scales->col_offset;
     return in->codec.format == FP8_BF16 && !in->scales.data && !in->interleaved &&
-           !op->swiglu.enabled && !op->stochastic && scales->data &&
+           !op->swiglu.enabled && !op->stochastic && out->scales.data &&
            (out->codec.width == 8 || out->codec.width == 4) && out->codec.zero_sign_code &&
-           (span.col | span.count | scales->col_offset) % 2 == 0 && !splits_pairs;
+           keeps_pairs(op, &out->scales, span);
 }
 
 // Leaves the codes of the magnitudes in tile->codes, two to a lane. One beyond the format's maximum
@@ -77,10 +88,7 @@ static bool store_pairs(Fp8Stats *total, Tile *tile, const Fp8Op *op, Span span)
     const Fp8View *out = &op->out;
     const Fp8Word16 *words = halves_at(&op->in, span);
     const uint32_t pairs = span.count / 2;
-    Fp8Scales of_pairs = out->scales;
-    of_pairs.block_cols /= 2;
-    of_pairs.col_offset /= 2;
-    load_scales(tile, &of_pairs, (Span){span.row, span.col / 2, pairs});
+    load_scales_of_pairs(tile, &out->scales, span);
     Fp8Stats stats = {0};
     for (uint32_t start = 0; start < pairs; start += RUN)
         round_pairs(&stats, tile, out->codec, (const Fp8WordPair *)words, start,

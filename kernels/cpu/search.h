@@ -1,7 +1,7 @@
 // The search for better scales on the CPU.
 #pragma once
 
-#include "kernels/cpu/load.h"
+#include "kernels/cpu/screen.h"
 
 enum { TILE_UNITS = TILE / FP8_UNIT };
 
@@ -67,7 +67,8 @@ FP8_INLINE uint64_t sum_errors(const uint64_t *errors, size_t count) {
     return sum;
 }
 
-// Adds each candidate's error over a region that lies in one block.
+// Adds each candidate's error over a region that lies in one block. Those that are screened out
+// get the largest there is.
 static void add_candidate_errors(uint64_t *errors, Tile *tile, const Fp8Op *op, Region region,
                                  uint32_t plain_code) {
     const Fp8ScaleChoice choice = op->choice;
@@ -79,11 +80,16 @@ static void add_candidate_errors(uint64_t *errors, Tile *tile, const Fp8Op *op, 
     scale_values(scales, codes, choice.candidates, &op->out.scales);
     if (scales[0] < FP8_SMALLEST_SEARCHED_SCALE)
         return;
+    const uint64_t survivors = screen(tile, op, region, scales);
+    for (uint32_t k = 0; k < choice.candidates; k++)
+        errors[k] = survivors >> k & 1 ? errors[k] : UINT64_MAX;
     for (uint32_t row = region.row; row < region.row_end; row++)
         for (uint32_t col = region.col; col < region.col_end; col += TILE) {
             const Span span = {row, col, smaller(TILE, region.col_end - col)};
             load_units(&units, tile, op, span);
             for (uint32_t k = 0; k < choice.candidates; k++) {
+                if (!(survivors >> k & 1))
+                    continue;
                 fill(units.reciprocals, 1.0F / scales[k], units.count);
                 fill(units.weights, fp8_candidate_weight(&choice, scales[k], scales[0]),
                      units.count);
@@ -164,7 +170,8 @@ static void search_neighbours(uint32_t *codes, uint32_t count, Tile *tile, const
 // Replaces the plain scales of a region's `count` blocks with the best ones.
 static void search(uint32_t *codes, uint32_t count, Tile *tile, const Fp8Op *op, Region region) {
     const uint32_t width = op->out.scales.block_cols;
-    if (count > 1 && width % FP8_UNIT == 0) {
+    if (count > 1 && width % FP8_UNIT == 0 &&
+        !fp8_can_screen(op, (uint64_t)width * (region.row_end - region.row))) {
         search_neighbours(codes, count, tile, op, region);
         return;
     }

@@ -100,6 +100,42 @@ FP8_INLINE void apply_swiglu(Fragment<Width, Count> &gate, const Task &task,
             gate.words[i] = gate_pair<FP8_F16>(gate.words[i], up.words[i]);
 }
 
+template <Fp8Format Format> FP8_INLINE float2 through(float first, float second) {
+    return decode_pair<Format>(encode_pair<Format>(first, second));
+}
+
+// The steps of fp8_swiglu_product.
+template <Fp8Format Format>
+FP8_INLINE uint32_t gate_pair(const Fp8Swiglu &how, uint32_t gates, uint32_t ups) {
+    const bool sigmoid = how.gated_by_sigmoid;
+    const auto biased = [&](float up) {
+        return fp8_at_least(fp8_at_most(up, how.limit), -how.limit) + how.up_bias;
+    };
+    const auto quotient = [&](float gate, float scaled) {
+        return (sigmoid ? 1.0F : gate) / fp8_silu_denominator(scaled);
+    };
+    float2 gate = decode_pair<Format>(gates), up = decode_pair<Format>(ups);
+    gate = {fp8_at_most(gate.x, how.limit), fp8_at_most(gate.y, how.limit)};
+    up = through<Format>(biased(up.x), biased(up.y));
+    const float2 scaled = through<Format>(gate.x * how.alpha, gate.y * how.alpha);
+    float2 gated = through<Format>(quotient(gate.x, scaled.x), quotient(gate.y, scaled.y));
+    if (sigmoid)
+        gated = through<Format>(gate.x * gated.x, gate.y * gated.y);
+    return encode_pair<Format>(gated.x * up.x, gated.y * up.y);
+}
+
+// Any SwiGLU with every step rounded to the input's type, in place.
+template <int Count>
+FP8_INLINE void apply_any_swiglu(Fragment<16, Count> &gate, const Task &task,
+                                 const Fragment<16, Count> &up) {
+    if (task.op.in.codec.format == FP8_BF16)
+        for (int i = 0; i < Count / 2; i++)
+            gate.words[i] = gate_pair<FP8_BF16>(task.op.swiglu, gate.words[i], up.words[i]);
+    else
+        for (int i = 0; i < Count / 2; i++)
+            gate.words[i] = gate_pair<FP8_F16>(task.op.swiglu, gate.words[i], up.words[i]);
+}
+
 FP8_INLINE float decode_half(const Fp8Codec &codec, uint32_t code) {
     return codec.format == FP8_BF16 ? decode_pair<FP8_BF16>(code).x : decode_pair<FP8_F16>(code).x;
 }

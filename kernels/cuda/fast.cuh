@@ -5,9 +5,11 @@
 #include "kernels/cuda/convert.cuh"
 
 // One thread's share of the input. Fragments outside the region are zeros.
-template <Fp8Walk Walk, int In, int Out, bool Swiglu> struct Share {
+template <Fp8Walk Walk, int In, int Out, int Swiglu,
+          int Fragments = FP8_THREAD_FRAGMENTS(Walk, In, Out, Swiglu)>
+struct Share {
     static constexpr int COUNT = FP8_FRAGMENT_ELEMENTS(Out);
-    static constexpr int FRAGMENTS = FP8_THREAD_FRAGMENTS(Walk, In, Out, Swiglu);
+    static constexpr int FRAGMENTS = Fragments;
 
     uint32_t index[FRAGMENTS];
     bool inside[FRAGMENTS];
@@ -22,16 +24,22 @@ template <Fp8Walk Walk, int In, int Out, bool Swiglu> struct Share {
 
     __device__ void load(const Task &task) {
         Fragment<In, COUNT> ups[FRAGMENTS] = {};
+        const bool interleaved = Swiglu == FP8_ANY_SWIGLU && task.op.in.interleaved;
         for (int k = 0; k < FRAGMENTS; k++)
             if (inside[k]) {
-                fragments[k].load(task.op.in.data, index[k]);
+                fragments[k].load(task.op.in.data, index[k] << interleaved);
                 if constexpr (Swiglu)
-                    ups[k].load(task.op.second.data, index[k]);
+                    ups[k].load(task.op.second.data, (index[k] << interleaved) + interleaved);
             }
-        if constexpr (Swiglu)
 #pragma unroll
-            for (int k = 0; k < FRAGMENTS; k++)
+        for (int k = 0; k < FRAGMENTS; k++)
+            if constexpr (Swiglu == FP8_ANY_SWIGLU) {
+                if (interleaved)
+                    separate(fragments[k], ups[k]);
+                apply_any_swiglu(fragments[k], task, ups[k]);
+            } else if constexpr (Swiglu) {
                 apply_swiglu(fragments[k], task, ups[k]);
+            }
     }
 
     // Moves the other fragments up by one.
@@ -73,7 +81,48 @@ FP8_INLINE void load_scale_codes(uint32_t (&codes)[Share::FRAGMENTS], const Task
             [&](uint32_t index) { return load_word(scales.data, scales.codec.width, index); });
 }
 
-template <int In, int Out, bool Swiglu> FP8_INLINE void walk_fragments(const Task &task) {
+// Loads a placed share. A quantized one becomes f32, so that the rest need not know.
+template <Fp8Walk Walk, int In, int Out, int Swiglu>
+FP8_INLINE auto load_wide(Tally &tally, const Task &task, Share<Walk, In, Out, Swiglu> share) {
+    share.load(task);
+    if constexpr (In >= 16) {
+        return share;
+    } else {
+        const Fp8Scales &scales = task.op.in.scales;
+        uint32_t codes[share.FRAGMENTS] = {};
+        if (scales.data)
+            load_scale_codes(codes, task, scales, share);
+        Share<Walk, 32, Out, Swiglu, share.FRAGMENTS> wide;
+#pragma unroll
+        for (int k = 0; k < share.FRAGMENTS; k++) {
+            const float factor = !share.inside[k] ? 0
+                                 : scales.data    ? scale_value(scales, codes[k])
+                                                  : 1.0F;
+            float values[share.COUNT];
+            decode(values, tally, task, share.fragments[k]);
+            for (int i = 0; i < share.COUNT; i++)
+                wide.fragments[k].words[i] = fp8_bits(values[i] * factor);
+            wide.index[k] = share.index[k];
+            wide.inside[k] = share.inside[k];
+        }
+        return wide;
+    }
+}
+
+// Orders as magnitudes do: a code of 16 bits, or an f32's bits.
+template <int Width, int Count>
+FP8_INLINE uint32_t largest_key(const Task &task, const Fragment<Width, Count> &fragment) {
+    if constexpr (Width == 16)
+        return largest_code(fragment);
+    else
+        return fp8_bits(largest_magnitude(task, fragment));
+}
+
+template <int In> FP8_INLINE float magnitude_of_key(const Task &task, uint32_t key) {
+    return In == 16 ? decode_half(task.op.in.codec, key) : fp8_float(key);
+}
+
+template <int In, int Out, int Swiglu> FP8_INLINE void walk_fragments(const Task &task) {
     Share<FP8_WALK_FRAGMENTS, In, Out, Swiglu> share;
     share.place_in_order(task.op);
     share.load(task);
@@ -102,15 +151,15 @@ FP8_INLINE float choose_scale(const Task &task, float amax, bool owner, uint32_t
     return amax != 0 ? scale_value(op.out.scales, code) : 1.0F;
 }
 
-template <int In, int Out, bool Swiglu> FP8_INLINE void walk_groups(const Task &task) {
-    Share<FP8_WALK_GROUPS, In, Out, Swiglu> share;
-    share.place_in_order(task.op);
-    share.load(task);
-    const uint32_t lanes = task.geometry.lanes;
+template <int In, int Out, int Swiglu> FP8_INLINE void walk_groups(const Task &task) {
+    Share<FP8_WALK_GROUPS, In, Out, Swiglu> placed;
+    placed.place_in_order(task.op);
     Tally tally = {};
+    const auto share = load_wide(tally, task, placed);
+    const uint32_t lanes = task.geometry.lanes;
 #pragma unroll
     for (int k = 0; k < share.FRAGMENTS; k++) {
-        uint32_t largest = largest_code(share.fragments[k]);
+        uint32_t largest = largest_key(task, share.fragments[k]);
         if (lanes == FP8_WARP)
             largest = warp_max(largest);
         else
@@ -119,7 +168,7 @@ template <int In, int Out, bool Swiglu> FP8_INLINE void walk_groups(const Task &
                 largest = max(largest, __shfl_xor_sync(WHOLE_WARP, largest, distance));
         const bool owner = share.inside[k] && (threadIdx.x & (lanes - 1)) == 0;
         const uint32_t group = share.index[k] / task.geometry.by_block_fragments;
-        const float amax = decode_half(task.op.in.codec, largest);
+        const float amax = magnitude_of_key<In>(task, largest);
         const float scale = choose_scale(task, amax, owner, group);
         if (share.inside[k])
             convert<Out>(tally, task, share.fragments[k], scale, share.index[k], &amax);
@@ -127,7 +176,7 @@ template <int In, int Out, bool Swiglu> FP8_INLINE void walk_groups(const Task &
     report(task, tally);
 }
 
-template <int In, int Out, bool Swiglu> FP8_INLINE void walk_blocks(const Task &task) {
+template <int In, int Out, int Swiglu> FP8_INLINE void walk_blocks(const Task &task) {
     __shared__ uint32_t of_warps[FP8_MAX_THREADS / FP8_WARP];
     const Fp8Op &op = task.op;
     const Fp8Geometry &geometry = task.geometry;
@@ -136,20 +185,21 @@ template <int In, int Out, bool Swiglu> FP8_INLINE void walk_blocks(const Task &
     const uint32_t first_row = block_row * op.out.scales.block_rows;
     const uint32_t rows = min(op.out.scales.block_rows, op.rows - first_row);
 
-    Share<FP8_WALK_BLOCKS, In, Out, Swiglu> share;
-    const uint32_t across = op.cols / share.COUNT;
-    for (int k = 0; k < share.FRAGMENTS; k++) {
+    Share<FP8_WALK_BLOCKS, In, Out, Swiglu> placed;
+    const uint32_t across = op.cols / placed.COUNT;
+    for (int k = 0; k < placed.FRAGMENTS; k++) {
         const uint32_t fragment = k * blockDim.x + threadIdx.x;
         const uint32_t row = fragment / geometry.by_block_fragments;
         const uint32_t col = fragment + (block_col - row) * geometry.block_fragments;
-        share.index[k] = (first_row + row) * across + col;
-        share.inside[k] = row < rows && col < across;
+        placed.index[k] = (first_row + row) * across + col;
+        placed.inside[k] = row < rows && col < across;
     }
-    share.load(task);
+    Tally tally = {};
+    auto share = load_wide(tally, task, placed);
 
     uint32_t largest = 0;
     for (int k = 0; k < share.FRAGMENTS; k++)
-        largest = max(largest, largest_code(share.fragments[k]));
+        largest = max(largest, largest_key(task, share.fragments[k]));
     const uint32_t lane = threadIdx.x % FP8_WARP;
     largest = warp_max(largest);
     if (lane == 0)
@@ -157,10 +207,9 @@ template <int In, int Out, bool Swiglu> FP8_INLINE void walk_blocks(const Task &
     __syncthreads();
     largest = warp_max(lane < blockDim.x / FP8_WARP ? of_warps[lane] : 0);
 
-    const float amax = decode_half(op.in.codec, largest);
+    const float amax = magnitude_of_key<In>(task, largest);
     const float scale =
         choose_scale(task, amax, threadIdx.x == 0, block_row * op.out.scales.pitch + block_col);
-    Tally tally = {};
     // The fragments take turns in the same registers, since unrolled code would be slower to fetch.
 #pragma unroll 1
     for (int k = 0; k < share.FRAGMENTS; k++, share.drop_first())

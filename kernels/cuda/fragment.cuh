@@ -101,6 +101,21 @@ template <int Width, int Count> struct Fragment {
     }
 };
 
+// From two fragments in a row to their even and their odd elements.
+template <int Count>
+FP8_INLINE void separate(Fragment<16, Count> &first, Fragment<16, Count> &second) {
+    constexpr int WORDS = Count / 2;
+    uint32_t words[2 * WORDS];
+    for (int i = 0; i < WORDS; i++) {
+        words[i] = first.words[i];
+        words[WORDS + i] = second.words[i];
+    }
+    for (int i = 0; i < WORDS; i++) {
+        first.words[i] = __byte_perm(words[2 * i], words[2 * i + 1], 0x5410);
+        second.words[i] = __byte_perm(words[2 * i], words[2 * i + 1], 0x7632);
+    }
+}
+
 // Whether a byte is NaN or Inf. Each sum carries into the sign bits that it asks about.
 template <int Count>
 FP8_INLINE bool holds_specials(const Fragment<8, Count> &fragment, const Fp8Codec &codec) {

@@ -1,8 +1,9 @@
 // The entry points: one for each row of FP8_KERNEL_LIST.
 #include "kernels/cuda/fast.cuh"
 #include "kernels/cuda/feedback.cuh"
+#include "kernels/cuda/search.cuh"
 
-template <Fp8Walk Walk, int In, int Out, bool Swiglu> FP8_INLINE void walk(const Task &task) {
+template <Fp8Walk Walk, int In, int Out, int Swiglu> FP8_INLINE void walk(const Task &task) {
     if constexpr (Walk == FP8_WALK_SCALES)
         walk_scales(task);
     else if constexpr (Walk == FP8_WALK_SEARCH)

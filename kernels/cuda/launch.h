@@ -15,7 +15,9 @@ typedef enum {
     FP8_WALK_BLOCKS,    // likewise; a thread block holds one block
 } Fp8Walk;
 
-// walk, input bits, output bits, SwiGLU. Generic kernels have no widths.
+enum { FP8_NO_SWIGLU, FP8_PLAIN_SWIGLU, FP8_ANY_SWIGLU };
+
+// walk, input bits, output bits, one of those. Generic kernels have no widths.
 #define FP8_KERNEL_LIST(X)  \
     X(SCALES, 0, 0, 0)      \
     X(SEARCH, 0, 0, 0)      \
@@ -33,12 +35,16 @@ typedef enum {
     X(FRAGMENTS, 16, 32, 0) \
     X(FRAGMENTS, 32, 16, 0) \
     X(FRAGMENTS, 16, 16, 1) \
+    X(FRAGMENTS, 16, 16, 2) \
     X(FRAGMENTS, 32, 32, 1) \
+    X(GROUPS, 8, 4, 0)      \
+    X(GROUPS, 8, 8, 0)      \
     X(GROUPS, 16, 4, 0)     \
     X(GROUPS, 16, 6, 0)     \
     X(GROUPS, 16, 8, 0)     \
     X(GROUPS, 16, 12, 0)    \
     X(GROUPS, 16, 8, 1)     \
+    X(BLOCKS, 8, 8, 0)      \
     X(BLOCKS, 16, 8, 0)     \
     X(BLOCKS, 16, 8, 1)
 
@@ -50,16 +56,17 @@ typedef enum {
 
 // A thread takes more fragments where it has to wait for its whole block, and where that measured
 // faster.
-#define FP8_THREAD_FRAGMENTS(walk, in_bits, out_bits, swiglu)  \
-    (((in_bits) >= 8 && (in_bits) < 16 && (out_bits) == 16) || \
-             ((walk) == FP8_WALK_BLOCKS && !(swiglu))          \
-         ? 4                                                   \
+#define FP8_THREAD_FRAGMENTS(walk, in_bits, out_bits, swiglu)            \
+    (((in_bits) >= 8 && (in_bits) < 16 && (out_bits) == 16) ||           \
+             ((walk) == FP8_WALK_BLOCKS && !(swiglu) && (in_bits) >= 16) \
+         ? 4                                                             \
          : 2)
 
 enum {
     FP8_WARP = 32,
     FP8_THREADS = 256,      // per thread block
     FP8_MAX_THREADS = 1024, // FP8_WALK_BLOCKS takes as many as its block needs
+    FP8_HELD_UNITS = 2,     // in the registers of a thread that chooses scales
     FP8_LAUNCH_REGIONS = 16,
     FP8_TOTALS_PARTS = 16, // atomics on one address would queue up
 };

@@ -10,9 +10,6 @@
 
 const Fp8Kernel fp8_kernels[FP8_KERNEL_COUNT] = {FP8_KERNEL_LIST(KERNEL_ROW)};
 
-// Enough to fill any GPU, and few enough that their atomics stay cheap.
-enum { MOST_SEARCH_BLOCKS = 2048 };
-
 static uint32_t divide_up(uint64_t n, uint64_t d) {
     return (uint32_t)fp8_divide_up(n, d);
 }
@@ -28,11 +25,18 @@ static Fp8Divisor divisor(uint32_t d) {
     return (Fp8Divisor){(uint32_t)((UINT64_C(1) << shift) / d + 1), shift};
 }
 
+static uint32_t swiglu_kind(const Fp8Op *op) {
+    if (!op->swiglu.enabled)
+        return FP8_NO_SWIGLU;
+    return fp8_swiglu_is_plain(&op->swiglu) && !op->in.interleaved ? FP8_PLAIN_SWIGLU
+                                                                   : FP8_ANY_SWIGLU;
+}
+
 static bool find_fast_kernel(Fp8Step *step, Fp8Walk walk, const Fp8Op *op) {
     for (step->kernel = 0; step->kernel < FP8_KERNEL_COUNT; step->kernel++) {
         const Fp8Kernel *kernel = &fp8_kernels[step->kernel];
         if (kernel->walk == walk && kernel->in_bits == op->in.codec.width &&
-            kernel->out_bits == op->out.codec.width && kernel->swiglu == op->swiglu.enabled)
+            kernel->out_bits == op->out.codec.width && kernel->swiglu == swiglu_kind(op))
             return true;
     }
     return false;
@@ -56,23 +60,33 @@ static bool is_flat(const Fp8Op *op, const Fp8View *view) {
             (scales->block_cols % fragment == 0 && scales->col_offset % fragment == 0));
 }
 
-static bool has_fast_swiglu(const Fp8Op *op) {
-    const Fp8Format format = op->in.codec.format;
-    return fp8_swiglu_is_plain(&op->swiglu) && op->swiglu.step.format == format &&
-           op->swiglu.result.format == format && op->second.codec.format == format &&
-           !op->second.scales.data && is_flat(op, &op->second);
+// Gate and up alternate through one aligned array.
+static bool are_flat_pairs(const Fp8Op *op) {
+    Fp8Op doubled = *op;
+    doubled.cols *= 2;
+    doubled.in.interleaved = false;
+    return op->cols % fragment_elements(op) == 0 && op->second.data == op->in.data &&
+           op->second.skip == 1 && is_flat(&doubled, &doubled.in);
 }
 
-// Fast kernels scale only the narrow side, and round randomly only to a narrow float.
+static bool has_fast_swiglu(const Fp8Op *op) {
+    const Fp8Format format = op->in.codec.format;
+    return op->swiglu.step.format == format && op->swiglu.result.format == format &&
+           op->second.codec.format == format && !op->second.scales.data &&
+           (op->in.interleaved ? are_flat_pairs(op)
+                               : is_flat(op, &op->in) && is_flat(op, &op->second));
+}
+
+// Fast kernels scale only narrow sides, and round randomly only to a narrow float.
 static bool suits_fast_kernels(const Fp8Op *op) {
     const bool narrow_in = op->in.codec.width < 16;
     const bool narrow_out = op->out.codec.width < 16;
     const bool flat_noise = op->rows == 1 || op->index_pitch == op->cols;
-    return is_flat(op, &op->in) && is_flat(op, &op->out) && (narrow_in || !op->in.scales.data) &&
+    return (op->swiglu.enabled ? has_fast_swiglu(op) : is_flat(op, &op->in)) &&
+           is_flat(op, &op->out) && (narrow_in || !op->in.scales.data) &&
            (narrow_out || !op->out.scales.data) &&
            (!op->stochastic ||
-            (narrow_out && flat_noise && op->out.codec.family == FP8_FAMILY_SMALL)) &&
-           (!op->swiglu.enabled || has_fast_swiglu(op));
+            (narrow_out && flat_noise && op->out.codec.family == FP8_FAMILY_SMALL));
 }
 
 static void cover_fragments(Fp8Step *step, Fp8Walk walk, const Fp8Op *op) {
@@ -86,17 +100,20 @@ static bool has_scales_in_order(const Fp8Op *op, const Fp8Scales *scales) {
            (uint64_t)scales->pitch * scales->block_cols == op->cols;
 }
 
+static void index_scales(Fp8Geometry *geometry, const Fp8Op *op, const Fp8Scales *scales) {
+    if (!scales->data)
+        return;
+    geometry->by_cols = divisor(op->cols);
+    geometry->by_block_rows = divisor(scales->block_rows);
+    geometry->by_block_cols = divisor(scales->block_cols);
+    geometry->scales_in_order = has_scales_in_order(op, scales);
+}
+
 static bool plan_fragments(Fp8Step *step, const Fp8Op *op) {
-    const Fp8Scales *scales = op->in.scales.data ? &op->in.scales : &op->out.scales;
     if (!find_fast_kernel(step, FP8_WALK_FRAGMENTS, op))
         return false;
     cover_fragments(step, FP8_WALK_FRAGMENTS, op);
-    if (scales->data) {
-        step->geometry.by_cols = divisor(op->cols);
-        step->geometry.by_block_rows = divisor(scales->block_rows);
-        step->geometry.by_block_cols = divisor(scales->block_cols);
-        step->geometry.scales_in_order = has_scales_in_order(op, scales);
-    }
+    index_scales(&step->geometry, op, op->in.scales.data ? &op->in.scales : &op->out.scales);
     return true;
 }
 
@@ -111,6 +128,7 @@ static bool plan_fused(Fp8Step *step, const Fp8Op *op) {
     const uint32_t width = smaller(scales->block_cols, op->cols);
     const uint32_t fragments = width / fragment_elements(op);
     Fp8Geometry *geometry = &step->geometry;
+    index_scales(geometry, op, &op->in.scales);
     count_blocks_across(geometry, op);
     geometry->lanes = geometry->block_fragments = fragments;
     geometry->by_block_fragments = divisor(fragments);
@@ -128,23 +146,24 @@ static bool plan_fused(Fp8Step *step, const Fp8Op *op) {
 
 static Fp8Step scales_step(const Fp8Op *op) {
     const Fp8Scales *scales = &op->out.scales;
-    const uint32_t elements =
-        smaller(scales->block_rows, op->rows) * smaller(scales->block_cols, op->cols);
-    Fp8Step step = {.kernel = FP8_KERNEL_SCALES_0_0_0, .threads = FP8_THREADS};
-    uint32_t lanes = op->choice.candidates ? op->choice.candidates : 1;
-    while (lanes < FP8_THREADS && lanes * 16 < elements)
+    const uint32_t units = smaller(scales->block_rows, op->rows) *
+                           divide_up(smaller(scales->block_cols, op->cols), FP8_UNIT);
+    uint32_t lanes = 1;
+    while (lanes < FP8_THREADS && lanes * FP8_HELD_UNITS < units)
         lanes *= 2;
-    step.geometry.lanes = lanes;
+    Fp8Step step = {.kernel = FP8_KERNEL_SCALES_0_0_0,
+                    .threads = lanes > FP8_WARP ? lanes : FP8_THREADS,
+                    .geometry = {.lanes = lanes}};
     count_blocks_across(&step.geometry, op);
     const uint32_t blocks = divide_up(op->rows, scales->block_rows) * step.geometry.blocks_across;
-    step.blocks = divide_up(blocks, FP8_THREADS / lanes);
+    step.blocks = divide_up(blocks, step.threads / lanes);
     return step;
 }
 
-static Fp8Step units_step(const Fp8Op *op, uint32_t kernel, uint32_t most_blocks) {
+static Fp8Step units_step(const Fp8Op *op, uint32_t kernel, uint64_t thread_units) {
     const uint32_t units = op->rows * divide_up(op->cols, FP8_UNIT);
     return (Fp8Step){.kernel = kernel,
-                     .blocks = smaller(divide_up(units, FP8_THREADS), most_blocks),
+                     .blocks = divide_up(units, FP8_THREADS * thread_units),
                      .threads = FP8_THREADS};
 }
 
@@ -161,7 +180,7 @@ void fp8_launch_plan(Fp8Steps *steps, const Fp8Op *op, bool may_be_fast) {
     if (!op->rows || !op->cols)
         return;
     if (op->kind == FP8_OP_SEARCH) {
-        steps->steps[steps->count++] = units_step(op, FP8_KERNEL_SEARCH_0_0_0, MOST_SEARCH_BLOCKS);
+        steps->steps[steps->count++] = units_step(op, FP8_KERNEL_SEARCH_0_0_0, FP8_HELD_UNITS);
         return;
     }
     const bool fast = may_be_fast && !op->statistics.data && suits_fast_kernels(op);
@@ -173,7 +192,7 @@ void fp8_launch_plan(Fp8Steps *steps, const Fp8Op *op, bool may_be_fast) {
         if (op->statistics.data)
             step = feedback_step(op);
         else if (!(fast && plan_fragments(&step, op)))
-            step = units_step(op, FP8_KERNEL_UNITS_0_0_0, UINT32_MAX);
+            step = units_step(op, FP8_KERNEL_UNITS_0_0_0, 1);
     }
     steps->steps[steps->count++] = step;
 }

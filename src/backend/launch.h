@@ -11,7 +11,7 @@ typedef struct {
     const char *name;
     Fp8Walk walk;
     uint32_t in_bits, out_bits;
-    bool swiglu;
+    uint32_t swiglu;
 } Fp8Kernel;
 
 extern const Fp8Kernel fp8_kernels[FP8_KERNEL_COUNT];

@@ -135,6 +135,23 @@ Sample draw_search(uint64_t seed) {
     return sample;
 }
 
+Sample draw_screened(uint64_t seed) {
+    Sample sample = start(&seed);
+    sample.kind = FP8_OP_QUANTIZE;
+    sample.in = FP8_BF16;
+    sample.out = byte_format(&seed);
+    sample.overflow = FP8_OVERFLOW_FINITE;
+    sample.search = true;
+    sample.calibrated = one_in(&seed, 3);
+    sample.cols = PICK(&seed, 513, 576, 1024, 2051, 5000);
+    sample.rows = 6000 / sample.cols;
+    sample.out_scales =
+        (Grid){.format = PICK(&seed, FP8_F32, FP8_BF16, FP8_F16), .rows = 1, .cols = WHOLE};
+    if (one_in(&seed, 4))
+        sample.out_scales = (Grid){.format = FP8_F32, .rows = 128, .cols = 128};
+    return sample;
+}
+
 Sample draw_search_totals(uint64_t seed) {
     Sample sample = draw_search(seed);
     sample.kind = FP8_OP_SEARCH;

@@ -6,7 +6,7 @@
 #include "tests/kernels/draw.h"
 #include "tests/kernels/harness.h"
 
-enum { SAMPLES = 400 };
+enum { SAMPLES = 500 };
 
 static bool same_bytes(const char *what, const uint8_t *found, const uint8_t *expected,
                        uint64_t rows, uint64_t pitch) {
@@ -93,12 +93,21 @@ DRAWN_CASE(scan)
 DRAWN_CASE(compare)
 
 // The operations of a list share their statistics, so each has a list to itself.
-static void calibrated(void **state) {
-    (void)state;
+static void check_alone(Draw *draw) {
     for (uint64_t seed = 0; seed < SAMPLES / 2; seed++) {
-        const Sample sample = draw_calibrated(seed);
+        const Sample sample = draw(seed);
         check_list(&sample, 1, true);
     }
+}
+
+static void calibrated(void **state) {
+    (void)state;
+    check_alone(draw_calibrated);
+}
+
+static void screened(void **state) {
+    (void)state;
+    check_alone(draw_screened);
 }
 
 static void model_shapes(void **state) {
@@ -138,7 +147,7 @@ static void full_list_of_small_tensors(void **state) {
 static void samples_reach_every_gpu_kernel(void **state) {
     (void)state;
     Draw *const draws[] = {draw_cast,          draw_quantize, draw_given_scales, draw_dequantize,
-                           draw_search_totals, draw_swiglu,   draw_calibrated};
+                           draw_search_totals, draw_swiglu,   draw_calibrated,   draw_requantize};
     uint32_t uses[FP8_KERNEL_COUNT] = {0};
     for (uint64_t i = 0; i < SAMPLES * LENGTH(draws); i++) {
         const Sample sample = draws[i / SAMPLES](i % SAMPLES);
@@ -168,6 +177,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(stochastic),
         cmocka_unit_test(swiglu),
         cmocka_unit_test(calibrated),
+        cmocka_unit_test(screened),
         cmocka_unit_test(model_shapes),
         cmocka_unit_test(full_list_of_small_tensors),
         cmocka_unit_test(samples_reach_every_gpu_kernel),

@@ -243,6 +243,33 @@ static void search_by_regions_finds_the_same_scale(void **state) {
     assert_int_equal(fp8_scaling_best_code(&op, plain_code, sums.candidate_errors), best_code);
 }
 
+// The same values in f32 go through every candidate.
+static void screening_changes_no_scale(void **state) {
+    (void)state;
+    static uint8_t screened[1 << 12];
+    for (uint64_t seed = 0; seed < 4 * (uint64_t)SAMPLES; seed++) {
+        const Sample sample = draw_screened(seed);
+        Room room = backend_room(&tested);
+        Fp8Op op = build_sample(&room, &sample);
+        const size_t bytes =
+            scale_rows(&op, &op.out.scales) * scales_view(&op.out.scales).pitch_bytes;
+        run_op(&tested, &op, room);
+        memcpy(screened, op.out.scales.data, bytes);
+        const Fp8View wide = {.data = backend_room(&scalar).in,
+                              .pitch_bytes = op.cols * sizeof(float),
+                              .codec = fp8_codec(FP8_F32)};
+        for (uint32_t i = 0; i < op.rows * op.cols; i++)
+            write_code(&wide, i / op.cols, i % op.cols,
+                       read_code(&op.in, i / op.cols, i % op.cols) << 16);
+        op.in = wide;
+        tested.cpu.run(&(Fp8OpResult){0}, &op);
+        if (memcmp(screened, op.out.scales.data, bytes) != 0) {
+            print_sample(&sample);
+            fail_msg("the scales differ");
+        }
+    }
+}
+
 // A value a quarter of the way from one code to the next goes up a quarter of the time.
 static void check_unbiased(Fp8Format to, uint32_t code) {
     enum { COUNT = 1 << 16 };
@@ -392,6 +419,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(search_makes_no_block_worse),
         cmocka_unit_test(search_lowers_the_error_of_weights),
         cmocka_unit_test(search_by_regions_finds_the_same_scale),
+        cmocka_unit_test(screening_changes_no_scale),
         cmocka_unit_test(stochastic_rounding_is_unbiased),
         cmocka_unit_test(noise_depends_on_key_and_index_alone),
         cmocka_unit_test(swiglu_is_close_to_float64),
