@@ -1,6 +1,6 @@
 """What llama-imatrix writes, against the inputs that hooks see in transformers on the same tokens.
 
-llama.cpp's programs must be on the PATH: micromamba create -p DIR -c conda-forge llama.cpp
+llama.cpp's programs must be on the PATH. scripts/test installs them if it finds micromamba.
 """
 
 import io
@@ -22,7 +22,7 @@ from tests.support.tool import by_name, read_report
 
 pytestmark = pytest.mark.skipif(
     not (shutil.which("llama-imatrix") and shutil.which("llama-tokenize")),
-    reason="llama-imatrix and llama-tokenize are not on the PATH",
+    reason="llama-imatrix and llama-tokenize are not on the PATH; scripts/test needs micromamba",
 )
 
 CONTEXT, EXPERTS = 32, 24
