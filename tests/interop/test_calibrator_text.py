@@ -62,6 +62,11 @@ def test_text_and_records_as_people_save_them(read, save):
     assert read(save(json.dumps(records, indent=2))) == expected
 
 
+def test_a_stray_byte_and_a_long_text_without_ascii_pass(read):
+    assert read(b"word " * 50 + b"\xff") == ["<s>" + "word " * 50 + "\ufffd"]
+    assert len(read("你好😀" * 99_999)) == 4
+
+
 def test_a_pipe(tokenizer):
     reader, writer = os.pipe()
     os.write(writer, b"some text")
@@ -112,6 +117,9 @@ def test_chats_without_a_template(read, tokenizer):
         ('{"prompt": "a"}', 'line 1: it has no "messages"'),
         ('{"messages": [{"content": "a"}]}', 'line 1: a message has no "role"'),
         (gzip.compress(b"text")[:-6], "ended"),
+        ("Grüße aus Köln".encode("latin-1"), "not in UTF-8"),
+        ('[{"text": "你好"}]'.encode("gbk"), "not in UTF-8"),
+        pytest.param(b"word " * 9999 + "你好".encode("gbk") * 9999, "not in UTF-8", id="late"),
     ],
 )
 def test_bad_text_is_refused(read, data, message):

@@ -23,6 +23,8 @@ from fp8conv.calibrate.stash import temporary_folder
 _PIECE_BYTES = 4096
 _LONGEST_WORD = 256
 _LONGEST_RECORD = 64 << 20
+_PROBES = 64
+_MOST_UNDECODABLE = 0.01
 
 File = IO[bytes]
 
@@ -58,6 +60,15 @@ def _from_utf16(source: File, target: File) -> None:
         target.write(piece.encode())
 
 
+def _is_utf8(file: File) -> bool:
+    """Stray bytes pass, as scraped text has them. Another encoding would be measured as noise."""
+    size = file.seek(0, io.SEEK_END)
+    offsets = range(0, size, max(_PIECE_BYTES, size // _PROBES))
+    data = b"".join(_peek(file, offset, _PIECE_BYTES) for offset in offsets)
+    file.seek(0)
+    return len(data) - len(data.decode(errors="ignore").encode()) <= _MOST_UNDECODABLE * len(data)
+
+
 def _open(path: Path, stack: contextlib.ExitStack) -> File:
     """As seekable UTF-8, with any records on lines of their own."""
     file: File = stack.enter_context(path.open("rb"))
@@ -76,6 +87,8 @@ def _open(path: Path, stack: contextlib.ExitStack) -> File:
     head = _peek(file, 0, _PIECE_BYTES).removeprefix(codecs.BOM_UTF8)
     if b"\0" in head:
         raise ValueError("it is neither text nor JSONL")
+    if not _is_utf8(file):
+        raise ValueError("it is not in UTF-8; convert it with iconv -f ENCODING -t UTF-8")
     return through(_array_to_lines) if re.match(rb'\s*\[\s*\{\s*"', head) else file
 
 
