@@ -51,6 +51,11 @@ def test_the_console_command_does_the_main_job(venv, tool):
     installed.refuse("quantise", status=2)
 
 
+def test_the_calibrator_names_its_extra(venv, tool):
+    installed = Tool(venv / "bin/fp8conv-calibrate", tool.cwd)
+    assert "fp8conv[calibrate]" in installed.refuse(SAMPLE, "-o", "stats")
+
+
 @pytest.mark.parametrize("name", ["fp8conv", "libfp8conv-python.so"])
 def test_only_the_c_library_and_zlib_come_from_the_system(venv, name):
     (path,) = venv.glob(f"lib/*/site-packages/fp8conv/_native/{name}")

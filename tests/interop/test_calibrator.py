@@ -262,6 +262,24 @@ def test_a_quantized_checkpoint_measures_as_its_values_do(tool, saved, measured,
     assert measured(stored).layers == measured(tool.dequantize(stored, "--to", "f32")).layers
 
 
+def test_fp8_without_scales_draws_a_warning(saved, measured, tmp_path):
+    def cast(weights):
+        name = "model.layers.1.mlp.up_proj.weight"
+        weights[name] = weights[name].to(torch.float8_e4m3fn)
+
+    with pytest.warns(CalibrationWarning, match="1 FP8 tensors have no scale"):
+        measured(edited(saved("llama"), tmp_path / "cast", cast))
+
+
+@pytest.mark.parametrize(("form", "bound"), [("e4m3", 0.1), ("nvfp4", 0.3)])
+def test_measured_scales_run_in_transformers(tool, saved, measured, form, bound):
+    measured(saved("llama"))
+    options = "--calibration=stats.safetensors", "--activations=static", "--kv-cache=fp8"
+    output = tool.quantize(saved("llama"), "--format", form, *options)
+    expected, found = (logits(load(folder), WINDOWS[:1]) for folder in (saved("llama"), output))
+    assert (found - expected).norm() < bound * expected.norm()
+
+
 def test_without_a_gradient_all_tokens_count_alike(saved, measured, monkeypatch):
     oracle = Oracle(saved("llama"), WINDOWS)
 
@@ -404,6 +422,15 @@ def test_the_command_on_a_terminal(command, saved):
 )
 def test_misuse(command, options):
     command.refuse("-m", "fp8conv.calibrate", "model", *options, status=2)
+
+
+def test_it_needs_no_package_beyond_its_extra(tool, saved, command):
+    script = (
+        "import sys; sys.modules.update(accelerate=None, compressed_tensors=None)\n"
+        "import fp8conv.calibrate.__main__"
+    )
+    command.run("-c", script, tool.quantize(saved("mixtral")), "-o", "stats", "--tokens=32")
+    assert Statistics(command.cwd / "stats").layers
 
 
 def test_without_torch_there_is_a_hint(command):

@@ -6,6 +6,7 @@ import json
 import re
 import subprocess
 import tempfile
+import warnings
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -14,7 +15,7 @@ from typing import IO, Any
 import torch
 
 import fp8conv
-from fp8conv.calibrate.errors import CalibrationError, first_line
+from fp8conv.calibrate.errors import CalibrationError, CalibrationWarning, first_line
 from fp8conv.calibrate.stash import bytes_of
 
 _DTYPES = {
@@ -84,6 +85,13 @@ class Checkpoint:
         if listing.returncode:
             raise _failure(listing.stderr)
         tensors = json.loads(listing.stdout)["tensors"]
+        if unscaled := sum(tensor.get("layout") == "plain" for tensor in tensors):
+            warnings.warn(
+                f"{model}: {unscaled} FP8 tensors have no scale and are taken for plain casts; if "
+                "their scales were lost, calibrate the original model",
+                CalibrationWarning,
+                stacklevel=3,
+            )
         self.names = [tensor["name"] for tensor in tensors]
         self._quantized = {tensor["name"] for tensor in tensors if "layout" in tensor}
         self._files = {tensor["name"]: Path(tensor["file"]) for tensor in tensors}
