@@ -13,7 +13,7 @@ typedef struct {
     bool has_foreign_scales; // for activations, from another tool
     uint8_t *uses;           // zeroed, one for each type of layer
 
-    Fp8Recipe recipe; // the first quantized layer's; it has no scheme if there is none
+    Fp8Recipe recipe;        // the first quantized layer's; it has no scheme if there is none
     Fp8Recipe expert_recipe; // likewise among the experts
     Fp8ExpertForm experts;
     unsigned facts;

@@ -24,7 +24,7 @@ typedef struct Fp8LayerStatistics {
     Fp8Shape shape;            // of the weight; rank 0 if the file does not tell
     // These are 0 if the file does not tell.
     double output_mean_square; // over tokens and rows
-    double noise_mean_square; // likewise, from rounding errors as large as the weights
+    double noise_mean_square;  // likewise, from rounding errors as large as the weights
     double sensitivity;        // the divergence that a mean squared error of 1 in those causes
     float input_amax;
     const Fp8Tensor *sample; // the weight's first values, in f32

@@ -6,7 +6,7 @@
 // The floats' are ratios of the divergences in docs/accuracy.md. INT8's weights lose far less than
 // FP8's, but engines round its activations too, and those lose more.
 const Fp8RatedFormat fp8_rated_formats[] = {
-    {"e4m7", 0.004}, {"e4m3", 1}, {"int8", 1.5}, {"mxfp6", 1.7},
+    {"e4m7", 0.004}, {"e4m3", 1},  {"int8", 1.5}, {"mxfp6", 1.7},
     {"nvfp4", 14},   {"int4", 24}, {"mxfp4", 26}, {0},
 };
 
@@ -16,7 +16,9 @@ double fp8_recipe_damage(const Fp8Recipe *recipe) {
             return format->damage;
     // Any other is the user's own --format, which only has to rank below the wider ones.
     const unsigned bits = fp8_dtype_of(recipe->scheme->element)->bits;
-    return recipe->scheme->element == FP8_E4M3 || recipe->scheme->element == FP8_E4M3FNUZ ? 1 : bits > 4 ? 4 : 30;
+    return recipe->scheme->element == FP8_E4M3 || recipe->scheme->element == FP8_E4M3FNUZ ? 1
+           : bits > 4                                                                     ? 4
+                                                                                          : 30;
 }
 
 // A whole weight's, whatever its size, as measured in SmolLM2. The first match holds.
@@ -38,15 +40,20 @@ static double prior_of(const char *name, uint64_t depth) {
     while (row + 1 < FP8_COUNT(priors) && !fp8_matches_any(name, priors[row].names))
         row++;
     uint64_t number;
-    const double inwards = fp8_decoder_layer(&number, name) ? (double)fp8_min(number, depth - 1 - number) : (double)depth;
+    const double inwards = fp8_decoder_layer(&number, name)
+                               ? (double)fp8_min(number, depth - 1 - number)
+                               : (double)depth;
     return priors[row].sensitivity * (1 + 2 / (1 + inwards));
 }
 
 // 0 if the statistics do not tell.
 static double measured(const Fp8Calibration *calibration, const Fp8Weight *weight) {
-    const Fp8LayerStatistics *layer = calibration ? fp8_names_get(&calibration->layers, weight->name) : NULL;
+    const Fp8LayerStatistics *layer =
+        calibration ? fp8_names_get(&calibration->layers, weight->name) : NULL;
     // The output's own size is a poor stand-in: a few huge values can make up most of it.
-    return !layer ? 0 : layer->sensitivity * (layer->noise_mean_square > 0 ? layer->noise_mean_square : layer->output_mean_square);
+    return !layer ? 0
+                  : layer->sensitivity * (layer->noise_mean_square > 0 ? layer->noise_mean_square
+                                                                       : layer->output_mean_square);
 }
 
 bool fp8_has_sensitivities(const Fp8Calibration *calibration, const Fp8Descriptions *layers) {
@@ -63,7 +70,8 @@ const double *fp8_sensitivities(const Fp8Planning *planning, const Fp8Descriptio
     if (!all || !experts)
         return NULL;
     uint64_t depth = 0;
-    for (const Fp8Description *layer = layers->items; layer < layers->items + layers->count; layer++) {
+    for (const Fp8Description *layer = layers->items; layer < layers->items + layers->count;
+         layer++) {
         uint64_t number;
         experts[layer->uniform_set] += layer->kind == FP8_LAYER_LINEAR && layer->is_expert;
         if (fp8_decoder_layer(&number, layer->weight->name))
@@ -74,7 +82,9 @@ const double *fp8_sensitivities(const Fp8Planning *planning, const Fp8Descriptio
     for (size_t i = 0; i < layers->count; i++) {
         const Fp8Description *layer = &layers->items[i];
         // A layer's experts together count as the three weights of one MLP.
-        all[i] = !layer->type ? 1 : prior_of(layer->weight->name, depth) * 3 / (double)fp8_max(experts[layer->uniform_set], 3);
+        all[i] = !layer->type ? 1
+                              : prior_of(layer->weight->name, depth) * 3 /
+                                    (double)fp8_max(experts[layer->uniform_set], 3);
         const double figure = measured(calibration, layer->weight);
         known += figure;
         expected += figure > 0 ? all[i] : 0;

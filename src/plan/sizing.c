@@ -24,9 +24,9 @@ typedef struct {
     size_t count;                // of candidates
     Fp8Item *sets;               // the offers for each uniform set
     size_t set_count;
-    size_t *set_of;              // by description
-    Fp8Allotment allotment;      // of the sets, less the experts' if those are one item
-    size_t *item_of;             // by set
+    size_t *set_of;         // by description
+    Fp8Allotment allotment; // of the sets, less the experts' if those are one item
+    size_t *item_of;        // by set
 } Sizer;
 
 static bool find_failing(Fp8Engines *failing, const Fp8Planning *planning, const Fp8Plan *plan) {
@@ -84,11 +84,12 @@ static bool is_candidate(const Sizer *self, const Fp8Scheme *scheme) {
     const bool is_integer = fp8_format_is_integer(scheme->element);
     const Fp8Request *request = self->planning->request;
     const Fp8Scheme *own = request->recipe.scheme;
-    const Fp8Recipe recipe = fp8_recipe_overridden(request->recipe, &(Fp8Override){.scheme = scheme});
+    const Fp8Recipe recipe =
+        fp8_recipe_overridden(request->recipe, &(Fp8Override){.scheme = scheme});
     return scheme != own && fp8_layout_holds(self->target->layout, &recipe) &&
-           (request->has_format
-                ? bits_of(scheme) > bits_of(own) && is_integer == fp8_format_is_integer(own->element)
-                : !is_integer || request->engines);
+           (request->has_format ? bits_of(scheme) > bits_of(own) &&
+                                      is_integer == fp8_format_is_integer(own->element)
+                                : !is_integer || request->engines);
 }
 
 static bool try_candidates(Sizer *self) {
@@ -114,7 +115,8 @@ static Fp8Recipe usual_recipe(const Sizer *self, const Fp8Decisions *decisions) 
     for (size_t k = 0; k < self->count; k++) {
         const Fp8Decision *last = NULL;
         uint64_t elements = 0;
-        for (const Fp8Decision *at = decisions->items; at < decisions->items + decisions->count; at++)
+        for (const Fp8Decision *at = decisions->items; at < decisions->items + decisions->count;
+             at++)
             if (at->recipe.scheme && at->recipe.scheme == self->candidates[k].scheme) {
                 elements += fp8_shape_elements(&at->shape);
                 last = at;
@@ -135,7 +137,8 @@ static bool try_spending(Outcome *outcome, Sizer *self, uint64_t spare_bytes) {
     Fp8Plan plan = {.layers = *self->layers};
     outcome->spent = fp8_allot(&self->allotment, spare_bytes);
     for (size_t i = 0; i < self->layers->count; i++)
-        self->by_set[i] = &self->candidates[self->allotment.items[self->item_of[self->set_of[i]]].chosen];
+        self->by_set[i] =
+            &self->candidates[self->allotment.items[self->item_of[self->set_of[i]]].chosen];
     const bool ok = fp8_plan_for_target(&plan, &planning, self->target) &&
                     find_failing(&outcome->failing, &planning, &plan);
     if (ok) {
@@ -149,7 +152,8 @@ static bool try_spending(Outcome *outcome, Sizer *self, uint64_t spare_bytes) {
 // Comes to the smallest if none fits.
 static bool fit(Outcome *outcome, Sizer *self) {
     const uint64_t limit = self->planning->request->target_bytes;
-    if (!fp8_allotment_rank(&self->allotment, self->planning->arena) || !try_spending(outcome, self, 0))
+    if (!fp8_allotment_rank(&self->allotment, self->planning->arena) ||
+        !try_spending(outcome, self, 0))
         return false;
     const uint64_t least = outcome->file_bytes;
     if (least > limit)
@@ -172,8 +176,11 @@ typedef struct {
     bool no_wide_experts, no_wide_layers, experts_alike;
 } Restriction;
 
-static const Restriction restrictions[] = {
-    {false, false, false}, {true, false, false}, {true, true, false}, {true, false, true}, {true, true, true}};
+static const Restriction restrictions[] = {{false, false, false},
+                                           {true, false, false},
+                                           {true, true, false},
+                                           {true, false, true},
+                                           {true, true, true}};
 
 static void list_items(Sizer *self, Restriction restriction) {
     Fp8Allotment *allotment = &self->allotment;
@@ -183,9 +190,11 @@ static void list_items(Sizer *self, Restriction restriction) {
     for (size_t i = 0; i < self->layers->count; i++)
         if (self->layers->items[i].uniform_set == i) {
             const size_t set = self->set_of[i];
-            const bool is_expert = fp8_experts_length(self->layers->items[i].weight->name) || self->layers->items[i].is_expert;
+            const bool is_expert = fp8_experts_length(self->layers->items[i].weight->name) ||
+                                   self->layers->items[i].is_expert;
             const bool joins = is_expert && experts != SIZE_MAX;
-            Fp8Item *item = &allotment->items[self->item_of[set] = joins ? experts : allotment->count++];
+            Fp8Item *item =
+                &allotment->items[self->item_of[set] = joins ? experts : allotment->count++];
             if (!joins)
                 *item = (Fp8Item){0};
             if (is_expert && restriction.experts_alike)
@@ -194,7 +203,8 @@ static void list_items(Sizer *self, Restriction restriction) {
                 item->offers[k].bytes += self->sets[set].offers[k].bytes;
                 item->offers[k].damage += self->sets[set].offers[k].damage;
             }
-            item->offers[self->count - 1].is_ruled_out = is_expert ? restriction.no_wide_experts : restriction.no_wide_layers;
+            item->offers[self->count - 1].is_ruled_out =
+                is_expert ? restriction.no_wide_experts : restriction.no_wide_layers;
         }
 }
 
@@ -222,7 +232,8 @@ bool fp8_fit_target(Fp8Target *target, const Fp8Planning *planning, const Fp8Des
     Outcome outcome = {0};
     if (!start(&self) || !try_candidates(&self))
         return false;
-    for (size_t i = 0; i < FP8_COUNT(restrictions) && (!i || outcome.failing & ~self.failing); i++) {
+    for (size_t i = 0; i < FP8_COUNT(restrictions) && (!i || outcome.failing & ~self.failing);
+         i++) {
         list_items(&self, restrictions[i]);
         if (!fit(&outcome, &self))
             return false;
@@ -232,6 +243,7 @@ bool fp8_fit_target(Fp8Target *target, const Fp8Planning *planning, const Fp8Des
            FP8_FAIL_USAGE(error,
                           "its weight files cannot fit %" PRIu64 " bytes; the smallest possible "
                           "with these options is --target-size %" PRIu64 " (%s)",
-                          planning->request->target_bytes, outcome.file_bytes, fp8_size_label(outcome.file_bytes).text) ||
+                          planning->request->target_bytes, outcome.file_bytes,
+                          fp8_size_label(outcome.file_bytes).text) ||
            FP8_LOCATE(error, planning->input->model.path, NULL);
 }

@@ -59,14 +59,16 @@ static Fp8Usage usage_in(const Fp8Usage *whole, const Fp8Recipe *recipe, const U
                      .uses = uses->by_type};
     memset(part.uses, 0, whole->architecture->types.count);
     for (size_t i = 0; i < uses->layers.count; i++)
-        if (!uses->layers.items[i].recipe || fp8_recipes_alike(uses->layers.items[i].recipe, recipe))
+        if (!uses->layers.items[i].recipe ||
+            fp8_recipes_alike(uses->layers.items[i].recipe, recipe))
             fp8_usage_add(&part, &uses->layers.items[i]);
     return part;
 }
 
 static bool failed_trial(const Fp8Usage *usage, Fp8Engine engine) {
-    const Fp8RecipeTrial *trial = fp8_architecture_trial(
-        usage->architecture, engine, fp8_trial_key(usage->layout, &usage->recipe, usage->experts).text);
+    const Fp8RecipeTrial *trial =
+        fp8_architecture_trial(usage->architecture, engine,
+                               fp8_trial_key(usage->layout, &usage->recipe, usage->experts).text);
     return trial && trial->loading != FP8_LOADS;
 }
 
@@ -105,7 +107,10 @@ static bool judge_recipes(Fp8Verdicts *verdicts, Fp8Arena *arena, Uses *uses) {
             const Fp8Verdict own = judge_part(part, verdicts->usage.experts, engine);
             Fp8Verdict *whole = &verdicts->by_engine[engine];
             if (fp8_loading_fails(own.loading))
-                *whole = (Fp8Verdict){own.loading, fp8_label("%.200s (%.40s)", own.reason.text, fp8_recipe_label(recipes[i]).text), NULL};
+                *whole = (Fp8Verdict){
+                    own.loading,
+                    fp8_label("%.200s (%.40s)", own.reason.text, fp8_recipe_label(recipes[i]).text),
+                    NULL};
             else if (!whole->caveat)
                 whole->caveat = own.caveat;
         }
@@ -141,7 +146,8 @@ Fp8Verdicts *fp8_verdicts_on(const Fp8Planning *planning, const Fp8Descriptions 
         // A bare array is no model.
         if (decision->action != FP8_DROPPED &&
             (engines || !decision->weight->codes.tensor->file->lone) &&
-            !add_use(&all[decision->checkpoint].usage, &uses[decision->checkpoint], planning->arena, &use))
+            !add_use(&all[decision->checkpoint].usage, &uses[decision->checkpoint], planning->arena,
+                     &use))
             return NULL;
     }
     for (size_t i = 0; all && i < planning->input->model.checkpoints.count; i++) {

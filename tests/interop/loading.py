@@ -76,7 +76,9 @@ def assert_warned_with_cause(tool: Tool, output: Path) -> Weights:
     """A warning that outlives the loader's defect fails here too. Returns the right weights."""
     warnings = warnings_about("transformers", output)
     assert warnings, "no warning names transformers"
-    assert re.search(r"--(scale|layout|format|recipe)|bfloat16", " ".join(warnings)), "no remedy is named"
+    assert re.search(r"--(scale|layout|format|recipe)|bfloat16", " ".join(warnings)), (
+        "no remedy is named"
+    )
     restored: Weights = load(tool.dequantize(output)).state_dict()
     with pytest.raises((AssertionError, AttributeError, RuntimeError)):
         assert_same_weights(weights_in_use(load(output)), restored)

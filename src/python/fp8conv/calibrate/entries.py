@@ -99,7 +99,9 @@ class _Writer:
         figures = {
             "input": input_name,
             "output_mean_square": _figure(outputs / values, name),
-            "noise_mean_square": _figure(float(share.source.mean_square) * float(uncancelled), name),
+            "noise_mean_square": _figure(
+                float(share.source.mean_square) * float(uncancelled), name
+            ),
             "input_amax": amax,
         }
         if family.gradients is not None:
