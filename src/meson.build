@@ -31,7 +31,7 @@ sources = files(
   'plan/patterns.c', 'plan/place.c', 'plan/product.c', 'plan/recipes.c', 'plan/repack.c',
   'plan/companions.c', 'plan/diffusion_advice.c', 'plan/partners.c', 'plan/restate.c',
   'plan/activations.c', 'plan/allotment.c', 'plan/damage.c',
-  'plan/outline.c', 'plan/overrides.c', 'plan/sizing.c',
+  'plan/outline.c', 'plan/overrides.c', 'plan/request.c', 'plan/sizing.c',
   'plan/results.c', 'plan/swiglu.c', 'plan/target.c', 'plan/verdicts.c', 'plan/verify.c',
   'exec/chunk.c', 'exec/cost.c', 'exec/execute.c', 'exec/operation.c', 'exec/pool.c',
   'exec/moments_cache.c', 'exec/region.c',

@@ -6,7 +6,6 @@
 #include "command/options.h"
 #include "io/files.h"
 #include "layout/layout.h"
-#include "plan/overrides.h"
 
 static bool validate_calibrated_scales(const Fp8Settings *settings, const Fp8Recipe *recipe,
                                        Fp8Error *error) {

@@ -1,7 +1,6 @@
 #include "plan/describe.h"
 
 #include "arch/fusion.h"
-#include "plan/overrides.h"
 #include "plan/patterns.h"
 
 // save_model notes the tensor that stands for others as a metadata value.
@@ -102,6 +101,25 @@ static bool find_sets(const Fp8Descriptions *all, size_t first, const Fp8Archite
     return true;
 }
 
+// A layer's experts are one set with their biases and input scales, which have no say in it.
+static bool is_member(const Fp8Description *layer) {
+    return layer->type && !layer->weight->companion && layer->kind != FP8_LAYER_BIAS;
+}
+
+// Each uniform set gets the last --recipe that matches any of its members.
+static bool share_patterns(Fp8Descriptions *layers, Fp8Arena *arena) {
+    const Fp8Pattern **by_set = FP8_NEW(arena, const Fp8Pattern *, layers->count);
+    Fp8Description *const end = layers->items + layers->count;
+    for (const Fp8Description *layer = layers->items; by_set && layer < end; layer++) {
+        const Fp8Pattern **last = &by_set[layer->uniform_set];
+        if (layer->own_pattern && is_member(layer) && (!*last || layer->own_pattern > *last))
+            *last = layer->own_pattern;
+    }
+    for (Fp8Description *layer = layers->items; by_set && layer < end; layer++)
+        layer->pattern = is_member(layer) ? by_set[layer->uniform_set] : layer->own_pattern;
+    return by_set;
+}
+
 bool fp8_describe(Fp8Descriptions *descriptions, const Fp8Planning *planning) {
     Fp8Arena *arena = planning->arena;
     const Fp8Input *input = planning->input;
@@ -126,5 +144,5 @@ bool fp8_describe(Fp8Descriptions *descriptions, const Fp8Planning *planning) {
               fp8_architecture_look_up(architecture, arena, request->catalog) &&
               find_sets(descriptions, first, architecture, planning));
     }
-    return ok && fp8_share_patterns(descriptions, arena);
+    return ok && share_patterns(descriptions, arena);
 }

@@ -3,49 +3,6 @@
 #include "base/checked.h"
 #include "plan/recipes.h"
 
-Fp8Recipe fp8_recipe_overridden(Fp8Recipe recipe, const Fp8Override *override) {
-    Fp8Recipe result = fp8_recipe_with_format(recipe, override->scheme->name);
-    result.layout = recipe.layout;
-    if (override->scheme->group)
-        return result;
-    result.block = override->block;
-    if (!recipe.scheme->group) {
-        result.scale_format = recipe.scale_format;
-        result.power_of_two = recipe.power_of_two;
-    }
-    return result;
-}
-
-bool fp8_layout_holds_mix(const Fp8Layout *layout, const Fp8Request *request,
-                          const Fp8Recipe *recipe) {
-    bool holds =
-        fp8_layout_holds(layout, recipe) && (layout->mixes_recipes || !fp8_request_mixes(request));
-    for (size_t i = 0; holds && i < request->overrides.count; i++) {
-        const Fp8Recipe other =
-            fp8_recipe_overridden(request->recipe, &request->overrides.items[i]);
-        holds = fp8_layout_holds(layout, &other);
-    }
-    return holds;
-}
-
-// A layer's experts are one set with their biases and input scales, which have no say in it.
-static bool is_member(const Fp8Description *layer) {
-    return layer->type && !layer->weight->companion && layer->kind != FP8_LAYER_BIAS;
-}
-
-bool fp8_share_patterns(Fp8Descriptions *layers, Fp8Arena *arena) {
-    const Fp8Pattern **by_set = FP8_NEW(arena, const Fp8Pattern *, layers->count);
-    Fp8Description *const end = layers->items + layers->count;
-    for (const Fp8Description *layer = layers->items; by_set && layer < end; layer++) {
-        const Fp8Pattern **last = &by_set[layer->uniform_set];
-        if (layer->own_pattern && is_member(layer) && (!*last || layer->own_pattern > *last))
-            *last = layer->own_pattern;
-    }
-    for (Fp8Description *layer = layers->items; by_set && layer < end; layer++)
-        layer->pattern = is_member(layer) ? by_set[layer->uniform_set] : layer->own_pattern;
-    return by_set;
-}
-
 const Fp8Override *fp8_override_for(const Fp8Description *layer, const Fp8Target *target) {
     return layer->pattern   ? &layer->pattern->override
            : target->by_set ? target->by_set[layer->uniform_set]

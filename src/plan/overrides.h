@@ -4,20 +4,6 @@
 #include "plan/choices.h"
 #include "plan/describe.h"
 
-static inline bool fp8_overrides_equal(const Fp8Override *a, const Fp8Override *b) {
-    return a->scheme == b->scheme && fp8_block_equal(a->block, b->block);
-}
-
-// With the same rounding, search and layout, and the same type of scales if both have wide ones.
-Fp8Recipe fp8_recipe_overridden(Fp8Recipe recipe, const Fp8Override *override);
-
-// Whether it holds this recipe beside all that the request mixes with it.
-bool fp8_layout_holds_mix(const Fp8Layout *layout, const Fp8Request *request,
-                          const Fp8Recipe *recipe);
-
-// Gives each uniform set the last --recipe that matches any of its members.
-bool fp8_share_patterns(Fp8Descriptions *layers, Fp8Arena *arena);
-
 // These may be NULL.
 const Fp8Override *fp8_override_for(const Fp8Description *layer, const Fp8Target *target);
 const Fp8Override *

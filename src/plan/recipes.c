@@ -1,6 +1,5 @@
 #include "plan/recipes.h"
 
-#include "plan/overrides.h"
 #include "plan/repack.h"
 
 const Fp8Layout *fp8_layout_for(const Fp8Request *request) {

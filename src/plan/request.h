@@ -6,6 +6,7 @@
 #include "core/engine.h"
 #include "core/recipe.h"
 #include "core/stats.h"
+#include "layout/layout.h"
 
 typedef enum {
     FP8_QUANTIZE,
@@ -75,3 +76,14 @@ typedef struct {
 static inline bool fp8_request_mixes(const Fp8Request *request) {
     return request->overrides.count || request->target_bytes;
 }
+
+static inline bool fp8_overrides_equal(const Fp8Override *a, const Fp8Override *b) {
+    return a->scheme == b->scheme && fp8_block_equal(a->block, b->block);
+}
+
+// With the same rounding, search and layout, and the same type of scales if both have wide ones.
+Fp8Recipe fp8_recipe_overridden(Fp8Recipe recipe, const Fp8Override *override);
+
+// Whether it holds this recipe beside all that the request mixes with it.
+bool fp8_layout_holds_mix(const Fp8Layout *layout, const Fp8Request *request,
+                          const Fp8Recipe *recipe);

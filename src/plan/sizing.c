@@ -8,7 +8,6 @@
 #include "plan/damage.h"
 #include "plan/emit.h"
 #include "plan/outline.h"
-#include "plan/overrides.h"
 #include "plan/recipes.h"
 
 enum { ENTRY_BYTES = 72 }; // about what a header takes for a tensor, besides its name
