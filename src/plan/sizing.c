@@ -105,28 +105,7 @@ static bool try_candidates(Sizer *self) {
 typedef struct {
     uint64_t spent, file_bytes;
     Fp8Engines failing;
-    Fp8Recipe usual; // the one that most weights get
 } Outcome;
-
-static Fp8Recipe usual_recipe(const Sizer *self, const Fp8Decisions *decisions) {
-    Fp8Recipe usual = self->target->recipe;
-    uint64_t most = 0;
-    for (size_t k = 0; k < self->count; k++) {
-        const Fp8Decision *last = NULL;
-        uint64_t elements = 0;
-        for (const Fp8Decision *at = decisions->items; at < decisions->items + decisions->count;
-             at++)
-            if (at->recipe.scheme && at->recipe.scheme == self->candidates[k].scheme) {
-                elements += fp8_shape_elements(&at->shape);
-                last = at;
-            }
-        if (elements > most) {
-            most = elements;
-            usual = last->recipe;
-        }
-    }
-    return usual;
-}
 
 // Only a whole plan knows the headers' sizes.
 static bool try_spending(Outcome *outcome, Sizer *self, uint64_t spare_bytes) {
@@ -140,10 +119,7 @@ static bool try_spending(Outcome *outcome, Sizer *self, uint64_t spare_bytes) {
             &self->candidates[self->allotment.items[self->item_of[self->set_of[i]]].chosen];
     const bool ok = fp8_plan_for_target(&plan, &planning, self->target) &&
                     find_failing(&outcome->failing, &planning, &plan);
-    if (ok) {
-        outcome->file_bytes = fp8_weight_file_bytes(&plan);
-        outcome->usual = usual_recipe(self, &plan.choices.decisions);
-    }
+    outcome->file_bytes = fp8_weight_file_bytes(&plan);
     fp8_arena_free(&scratch);
     return ok;
 }
@@ -237,7 +213,6 @@ bool fp8_fit_target(Fp8Target *target, const Fp8Planning *planning, const Fp8Des
         if (!fit(&outcome, &self))
             return false;
     }
-    target->recipe = outcome.usual;
     return outcome.file_bytes <= planning->request->target_bytes ||
            FP8_FAIL_USAGE(error,
                           "its weight files cannot fit %" PRIu64 " bytes; the smallest possible "

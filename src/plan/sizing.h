@@ -4,6 +4,5 @@
 
 #include "plan/plan.h"
 
-// Fills in the target's `by_set`, and makes its recipe the one that most weights get. Fails if
-// nothing fits.
+// Fills in the target's `by_set`. Fails if nothing fits.
 bool fp8_fit_target(Fp8Target *target, const Fp8Planning *planning, const Fp8Descriptions *layers);

@@ -16,8 +16,9 @@ typedef struct {
     double elements;
 } Share;
 
-// As in "62% nvfp4 + 38% e4m3 per row"; empty if the quantized weights are all alike.
-static Fp8Label spell_shares(const Fp8Decisions *decisions) {
+// As in "62% nvfp4 + 38% e4m3 per row"; empty if the quantized weights are all alike. `usual`
+// gets the recipe of most elements, if there is any.
+static Fp8Label spell_shares(Fp8Recipe *usual, const Fp8Decisions *decisions) {
     Share shares[SHARES_SHOWN + 1] = {{0}};
     double total = 0;
     for (const Fp8Decision *at = decisions->items; at < decisions->items + decisions->count; at++) {
@@ -31,6 +32,11 @@ static Fp8Label spell_shares(const Fp8Decisions *decisions) {
         shares[k].elements += (double)fp8_shape_elements(&at->shape);
         total += (double)fp8_shape_elements(&at->shape);
     }
+    const Share *largest = shares;
+    for (size_t k = 1; k < SHARES_SHOWN; k++)
+        largest = shares[k].elements > largest->elements ? &shares[k] : largest;
+    if (largest->recipe)
+        *usual = *largest->recipe;
     Fp8Label text = {""};
     for (size_t k = 0; shares[1].recipe && k <= SHARES_SHOWN && shares[k].elements > 0; k++)
         text =
@@ -45,7 +51,10 @@ bool fp8_report_add_mix(Fp8Report *report, Fp8InputReport *entry, const Fp8Plan 
         entry->weight_file_bytes = fp8_weight_file_bytes(plan);
         entry->has_sensitivities = fp8_has_sensitivities(request->calibration, &plan->layers);
     }
-    const Fp8Label shares = spell_shares(&plan->choices.decisions);
+    Fp8Recipe usual = entry->recipe;
+    const Fp8Label shares = spell_shares(&usual, &plan->choices.decisions);
+    if (fp8_request_mixes(request))
+        report->recipe = entry->recipe = usual;
     report->mix = entry->mix = *shares.text ? fp8_arena_string(report->arena, shares.text) : NULL;
     return entry->mix || !*shares.text;
 }

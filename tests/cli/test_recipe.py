@@ -134,6 +134,7 @@ def test_block_fp8_gets_nvfp4_experts_beside_untouched_attention(tool, options):
 def test_one_recipe_for_all_is_written_as_by_format(tool):
     by_recipe = tool.quantize(TINY_LLAMA, "--recipe=*=nvfp4", to="by_recipe")
     assert fingerprint(by_recipe) == fingerprint(tool.quantize(TINY_LLAMA, "--format=nvfp4"))
+    assert read_report(by_recipe)["recipe"]["format"] == "nvfp4"
     for file in by_recipe.glob("*.safetensors"):
         assert json.loads(read_metadata(file)["fp8conv"])["version"] == 1
 
