@@ -28,7 +28,9 @@ void fp8_keep_codes(Fp8Decision *decision, const Fp8Target *target, Fp8Reason re
     if (!recipe.scheme->group &&
         (recipe.scale_format == FP8_E8M0 || !fp8_layout_holds(layout, &recipe)))
         recipe.scale_format = FP8_F32;
+    // MLA's down-projections are wide only by default, and DeepSeek publishes them quantized.
     const bool is_loadable = !layout->for_engines || decision->kind == FP8_LAYER_LINEAR ||
+                             (decision->kind == FP8_LAYER_MLA_DOWN && reason == FP8_REASON_KEPT) ||
                              fp8_equal(weight->layout, layout->name);
     if (is_loadable && (layout->mixes_recipes || fp8_recipes_alike(&recipe, &target->recipe)) &&
         (!layout->only_stacks || decision->stack.projections) &&

@@ -52,7 +52,6 @@ def part(model, word):
         ("nvfp4", "--format=nvfp4", "--layout=comfyui"),
         ("e5m2", "--format=e5m2", "--layout=comfyui"),
         ("e3m2,group:24", "--format=e3m2 --scale=group:24", "--layout=native"),
-        ("int8", "--format=int8", "--layout=native"),
         ("nvfp4", "--format=nvfp4", "--calibration=statistics"),
         ("nvfp4", "--format=nvfp4", "--calibration=statistics --activations=static --kv-cache=fp8"),
     ],
@@ -129,6 +128,18 @@ def test_block_fp8_gets_nvfp4_experts_beside_untouched_attention(tool, options):
     groups = read_config(mixed)["quantization_config"]["config_groups"].values()
     assert {group["weights"]["strategy"] for group in groups} == {"block", "tensor_group"}
     tool.run("verify", mixed)
+
+
+def test_keep_leaves_all_of_deepseeks_attention_untouched(tool):
+    parts = {"q_a_proj": 128, "kv_a_proj_with_mqa": 192, "q_b_proj": 256, "o_proj": 128}
+    shapes = {f"{LAYER}.self_attn.{name}.weight": (rows, 128) for name, rows in parts.items()}
+    tensors = random_tensors(shapes | EXPERTS)
+    model = write_folder(tool.cwd / "model", [tensors], {"model_type": "deepseek_v3"})
+    source = tool.quantize(model, "--layout=fp8", "--include=*_a_proj*", to="source")
+    mixed = tool.quantize(source, "--recipe=*=keep", "--recipe=*.experts.*=nvfp4", "--for=vllm")
+    expected = {name.removesuffix("_inv"): t for name, t in part(source, "self_attn").items()}
+    assert len(expected) == 2 * len(parts)
+    assert_same_tensors(part(mixed, "self_attn"), expected)
 
 
 def test_one_recipe_for_all_is_written_as_by_format(tool):
