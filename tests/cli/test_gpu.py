@@ -157,6 +157,11 @@ def test_folders(tool, options):
     on_both(tool, "quantize", TINY_LLAMA, *options.split())
 
 
+@pytest.mark.parametrize("options", ["--recipe=*.mlp.*=nvfp4", "--target-size=400K"])
+def test_mixes(tool, options):
+    on_both(tool, "quantize", TINY_LLAMA, options)
+
+
 @pytest.mark.parametrize("options", ["--format nvfp4", "--format e4m3fnuz", "--scale row --search"])
 def test_requantize(tool, options):
     blocks = tool.quantize(tool.write(linear_layers(RAGGED_SHAPES)), "--layout=fp8", "--device=cpu")
