@@ -21,29 +21,38 @@ double fp8_recipe_damage(const Fp8Recipe *recipe) {
                                                                                           : 30;
 }
 
-// A whole weight's, whatever its size, as measured in SmolLM2. The first match holds.
-static const struct {
+// Both figures are from rounding one kind of layer at a time in SmolLM2. The first match holds.
+typedef struct {
     const char *names;
-    double sensitivity;
-} priors[] = {
-    {"*lm_head.weight *embed*", 30}, // a guess
-    {"*.gate_up_proj* *.input_linear.*", 7},
-    {"*qkv*", 5},
-    {"*.down_proj* *.w2.* *.fc2.* *.output_linear.*", 4},
-    {"*.gate_proj.* *.up_proj.* *.w1.* *.w3.* *.fc1.* *.v_proj.* *.to_v.* *.wv.*", 3.5},
-    {"*", 1},
+    double prior;      // a whole weight's sensitivity, whatever its size
+    double correction; // of what the statistics predict, which is too much inside attention
+} Kind;
+
+static const Kind kinds[] = {
+    {"*lm_head.weight *embed*", 30, 1}, // a guess
+    {"*.gate_up_proj* *.input_linear.*", 7, 1},
+    {"*.down_proj* *.w2.* *.fc2.* *.output_linear.*", 4, 1},
+    {"*.gate_proj.* *.up_proj.* *.w1.* *.w3.* *.fc1.*", 3.5, 1},
+    {"*.qkv_proj.* *.query_key_value.*", 2, 0.25},
+    {"*.v_proj.* *.to_v.* *.wv.*", 1, 0.2},
+    {"*.q_proj.* *.k_proj.* *.to_q.* *.to_k.* *.wq.* *.wk.*", 0.5, 0.4},
+    {"*", 1, 1},
 };
+
+static const Kind *kind_of(const char *name) {
+    const Kind *kind = kinds;
+    while (kind + 1 < kinds + FP8_COUNT(kinds) && !fp8_matches_any(name, kind->names))
+        kind++;
+    return kind;
+}
 
 // The first and last layers are the most sensitive.
 static double prior_of(const char *name, uint64_t depth) {
-    size_t row = 0;
-    while (row + 1 < FP8_COUNT(priors) && !fp8_matches_any(name, priors[row].names))
-        row++;
     uint64_t number;
     const double inwards = fp8_decoder_layer(&number, name)
                                ? (double)fp8_min(number, depth - 1 - number)
                                : (double)depth;
-    return priors[row].sensitivity * (1 + 2 / (1 + inwards));
+    return kind_of(name)->prior * (1 + 2 / (1 + inwards));
 }
 
 // 0 if the statistics do not tell.
@@ -52,8 +61,9 @@ static double measured(const Fp8Calibration *calibration, const Fp8Weight *weigh
         calibration ? fp8_names_get(&calibration->layers, weight->name) : NULL;
     // The output's own size is a poor stand-in: a few huge values can make up most of it.
     return !layer ? 0
-                  : layer->sensitivity * (layer->noise_mean_square > 0 ? layer->noise_mean_square
-                                                                       : layer->output_mean_square);
+                  : kind_of(weight->name)->correction * layer->sensitivity *
+                        (layer->noise_mean_square > 0 ? layer->noise_mean_square
+                                                      : layer->output_mean_square);
 }
 
 bool fp8_has_sensitivities(const Fp8Calibration *calibration, const Fp8Descriptions *layers) {

@@ -24,7 +24,7 @@ def smallest(tool, model, *options):
 def calibration(tool, sensitive):
     statistics = statistics_for(SIZES.shapes())
     for name, layer in statistics["layers"].items():
-        layer |= {"noise_mean_square": 1, "sensitivity": 8 if name == sensitive else 1}
+        layer |= {"noise_mean_square": 1, "sensitivity": 12 if name == sensitive else 1}
     return f"--calibration={write_statistics(tool.cwd / 'statistics', statistics)}"
 
 
