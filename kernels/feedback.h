@@ -29,10 +29,10 @@ FP8_INLINE float fp8_feedback_error(float original, float stored) {
 
 // With the second moments factored as A D A', a row's output error is the sum of D times the
 // squared distance from each target to what was stored.
-FP8_INLINE void fp8_measure_output(Fp8Stats *stats, float original, float target, float stored,
-                                   float pivot, float mean_square) {
+FP8_INLINE void fp8_measure_output(double *error_squares, double *signal_squares, float original,
+                                   float target, float stored, float pivot, float mean_square) {
     const double error = fp8_feedback_error(target, stored);
     const double signal = fp8_feedback_error(original, 0);
-    stats->output_error_squares += error * error * pivot;
-    stats->output_signal_squares += signal * signal * mean_square;
+    *error_squares += error * error * pivot;
+    *signal_squares += signal * signal * mean_square;
 }

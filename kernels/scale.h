@@ -91,28 +91,23 @@ FP8_INLINE uint64_t fp8_error_to_beat(const Fp8ScaleChoice *choice, uint64_t pla
     return plain_error > margin ? plain_error - margin : 0;
 }
 
-typedef struct {
-    uint64_t error;
-    uint32_t index;
-} Fp8Best;
-
-// Candidates come in their order, the plain one first. Those that cannot win may be left out.
-FP8_INLINE void fp8_consider(Fp8Best *best, const Fp8ScaleChoice *choice, uint32_t index,
-                             uint64_t error) {
-    const bool wins = !index || error < best->error;
-    best->error = !index ? fp8_error_to_beat(choice, error) : wins ? error : best->error;
-    best->index = wins ? index : best->index;
+// The later candidates come in their order. Those that cannot win may be left out.
+FP8_INLINE void fp8_consider(uint64_t *least, uint32_t *best, uint32_t index, uint64_t error) {
+    *best = error < *least ? index : *best;
+    *least = error < *least ? error : *least;
 }
 
 // A scale at its ceiling may clip by more than the sums can tell.
-FP8_INLINE uint32_t fp8_best_code(const Fp8ScaleChoice *choice, uint32_t plain_code, Fp8Best best) {
-    return fp8_candidate_code(choice, plain_code, plain_code == choice->max_code ? 0 : best.index);
+FP8_INLINE uint32_t fp8_best_code(const Fp8ScaleChoice *choice, uint32_t plain_code,
+                                  uint32_t best) {
+    return fp8_candidate_code(choice, plain_code, plain_code == choice->max_code ? 0 : best);
 }
 
 FP8_INLINE uint32_t fp8_best_candidate_code(const Fp8ScaleChoice *choice, uint32_t plain_code,
-                                            const uint64_t *errors, size_t stride) {
-    Fp8Best best = {0, 0};
-    for (uint32_t index = 0; index < choice->candidates; index++)
-        fp8_consider(&best, choice, index, errors[index * stride]);
+                                            const uint64_t *errors) {
+    uint64_t least = fp8_error_to_beat(choice, errors[0]);
+    uint32_t best = 0;
+    for (uint32_t index = 1; index < choice->candidates; index++)
+        fp8_consider(&least, &best, index, errors[index]);
     return fp8_best_code(choice, plain_code, best);
 }

@@ -3,10 +3,10 @@
 #pragma once
 
 #include "kernels/cpu/load.h"
+#include "kernels/cpu/sums.h"
 #include "kernels/feedback.h"
 
-// So many turns' corrections stay in registers.
-enum { BAND = FP8_BAND, TURNS_AT_ONCE = FP8_CPU_LANES >= 16 ? 8 : 2 };
+enum { BAND = FP8_BAND };
 _Static_assert(BAND *FP8_PANEL == TILE, "a panel of a band is one tile");
 
 // Each array is by turn, and then by row.
@@ -79,26 +79,49 @@ static void load_factors(Panel *restrict panel, const uint16_t *restrict tile) {
         panel->factors[i] = fp8_float((uint32_t)tile[i] << 16);
 }
 
-// The loop that most time goes to: takes in the errors of an earlier panel. Inlined, GCC spills a
-// sum.
-__attribute__((noinline)) static void add_corrections(Panel *restrict panel,
-                                                      const float *restrict errors) {
-    for (size_t first = 0; first < FP8_PANEL; first += TURNS_AT_ONCE) {
-        float sums[TURNS_AT_ONCE][BAND];
-        for (size_t k = 0; k < TURNS_AT_ONCE; k++)
-            for (size_t row = 0; row < BAND; row++)
-                sums[k][row] = panel->corrections[(first + k) * BAND + row];
-        for (size_t j = 0; j < FP8_PANEL; j++)
-#pragma GCC unroll 8
-            for (size_t k = 0; k < TURNS_AT_ONCE; k++)
+// Arrays of floats would not stay in registers.
+typedef float Lanes __attribute__((vector_size(FP8_CPU_LANES * sizeof(float)), may_alias));
+enum {
+    BAND_VECTORS = BAND / FP8_CPU_LANES,
+    VECTORS_AT_ONCE = 2,
+    TURNS_AT_ONCE = FP8_CPU_LANES >= 16 ? 8 : 4
+};
+
+FP8_INLINE void add_product(Lanes *sum, const Lanes *errors, float factor) {
+    Lanes result;
 #pragma omp simd
-                for (size_t row = 0; row < BAND; row++)
-                    sums[k][row] = fmaf(errors[j * BAND + row],
-                                        panel->factors[j * FP8_PANEL + first + k], sums[k][row]);
-        for (size_t k = 0; k < TURNS_AT_ONCE; k++)
-            for (size_t row = 0; row < BAND; row++)
-                panel->corrections[(first + k) * BAND + row] = sums[k][row];
+    for (size_t lane = 0; lane < FP8_CPU_LANES; lane++)
+        result[lane] = fmaf((*errors)[lane], factor, (*sum)[lane]);
+    *sum = result;
+}
+
+// The loop that most time goes to. `next` is the tile of factors that follows.
+FP8_INLINE void add_to_corner(Lanes *restrict corrections, const Lanes *restrict errors,
+                              const float *restrict factors, const uint16_t *next) {
+    Lanes sums[TURNS_AT_ONCE * VECTORS_AT_ONCE];
+#pragma GCC unroll 16
+    for (size_t i = 0; i < (size_t)TURNS_AT_ONCE * VECTORS_AT_ONCE; i++)
+        sums[i] = corrections[i / VECTORS_AT_ONCE * BAND_VECTORS + i % VECTORS_AT_ONCE];
+#pragma GCC unroll 2
+    for (size_t j = 0; j < FP8_PANEL; j++) {
+        __builtin_prefetch(next + j * FP8_PANEL);
+#pragma GCC unroll 16
+        for (size_t i = 0; i < (size_t)TURNS_AT_ONCE * VECTORS_AT_ONCE; i++)
+            add_product(&sums[i], &errors[j * BAND_VECTORS + i % VECTORS_AT_ONCE],
+                        factors[j * FP8_PANEL + i / VECTORS_AT_ONCE]);
     }
+#pragma GCC unroll 16
+    for (size_t i = 0; i < (size_t)TURNS_AT_ONCE * VECTORS_AT_ONCE; i++)
+        corrections[i / VECTORS_AT_ONCE * BAND_VECTORS + i % VECTORS_AT_ONCE] = sums[i];
+}
+
+// Takes in the errors of an earlier panel.
+__attribute__((noinline)) static void
+add_corrections(Panel *restrict panel, const float *restrict errors, const uint16_t *next) {
+    for (size_t turn = 0; turn < FP8_PANEL; turn += TURNS_AT_ONCE)
+        for (size_t vector = 0; vector < BAND_VECTORS; vector += VECTORS_AT_ONCE)
+            add_to_corner((Lanes *)panel->corrections + turn * BAND_VECTORS + vector,
+                          (const Lanes *)errors + vector, panel->factors + turn, next);
 }
 
 FP8_INLINE void round_turn(Fp8Family family, Panel *restrict panel, Fp8Codec codec, size_t first) {
@@ -130,17 +153,50 @@ static void take_turns(float *restrict errors, Panel *restrict panel, const Fp8O
 static void measure_output(Fp8Stats *total, const Panel *panel, const Fp8Statistics *statistics) {
     const float *pivots = fp8_statistics_vector(statistics, FP8_PIVOTS) + panel->turn;
     const float *mean_squares = fp8_statistics_vector(statistics, FP8_MEAN_SQUARES);
-    Fp8Stats stats = {0};
-    for (size_t k = 0; k < panel->turn_count; k++)
-        for (size_t i = k * BAND; i < k * BAND + panel->row_count; i++)
-            fp8_measure_output(&stats, panel->originals[i],
+    double errors[BAND] = {0};
+    double signals[BAND] = {0};
+    for (size_t k = 0; k < panel->turn_count; k++) {
+        const float mean_square = mean_squares[panel->cols[k]];
+#pragma omp simd
+        for (size_t row = 0; row < BAND; row++) {
+            const size_t i = k * BAND + row;
+            fp8_measure_output(&errors[row], &signals[row], panel->originals[i],
                                fp8_feedback_target(panel->originals[i], panel->corrections[i]),
-                               panel->stored[i], pivots[k], mean_squares[panel->cols[k]]);
+                               panel->stored[i], pivots[k], mean_square);
+        }
+    }
+    for (size_t row = 0; row < panel->row_count; row++) {
+        total->output_error_squares += errors[row];
+        total->output_signal_squares += signals[row];
+    }
+}
+
+// For a full panel. False, with nothing added, if f32 cannot hold the sums.
+static bool measure_in_f32(Fp8Stats *total, const Panel *panel, Fp8Codec codec) {
+    Fp8Stats stats = {0};
+    for (size_t start = 0; start < TILE; start += RUN) {
+        DECLARE_SUMS;
+        VECTORISE_SUMS
+        for (size_t i = start; i < start + RUN; i++) {
+            const float value = panel->originals[i];
+            saturated +=
+                fp8_above(fp8_magnitude_bits(value / panel->scales[i]), codec.overflow_bits);
+            ADD_TO_SUMS(value, value - panel->stored[i],
+                        underflows(fabsf(value), fabsf(panel->stored[i])));
+        }
+        MERGE_SUMS(&stats);
+    }
+    if (!fp8_fast_sums_hold(&stats))
+        return false;
     fp8_stats_merge(total, &stats);
+    return true;
 }
 
 static void measure_weights(Fp8OpResult *result, const Panel *panel, const Fp8Op *op) {
     const bool measures_doubles = fp8_measures_doubles(op);
+    if (panel->row_count * panel->turn_count == TILE && !measures_doubles && !op->sums_exactly &&
+        measure_in_f32(&result->stats, panel, op->out.codec))
+        return;
     Fp8Stats stats = {0};
     for (size_t k = 0; k < panel->turn_count; k++)
         for (size_t i = k * BAND; i < k * BAND + panel->row_count; i++) {
@@ -155,17 +211,21 @@ static void measure_weights(Fp8OpResult *result, const Panel *panel, const Fp8Op
     fp8_stats_merge(&result->stats, &stats);
 }
 
-// The output starts as zeros. A code lies in two bytes at most.
+// The output starts as zeros. A code lies in two bytes at most. Going down a column would stall,
+// since rows are often a multiple of a page apart.
 static void scatter(const Panel *panel, const Fp8View *out) {
-    for (size_t k = 0; k < panel->turn_count; k++) {
-        const size_t bit = bit_of(out, panel->cols[k]);
-        const bool straddles = bit % 8 + out->codec.width > 8;
-        for (size_t row = 0; row < panel->row_count; row++) {
-            uint8_t *bytes = out->data + panel->rows[row] * out->pitch_bytes + bit / 8;
-            const uint32_t bits = panel->codes[k * BAND + row] << bit % 8;
-            bytes[0] |= (uint8_t)bits;
-            if (straddles)
-                bytes[1] |= (uint8_t)(bits >> 8);
+    const size_t count = panel->turn_count;
+    const bool may_straddle = 8 % out->codec.width;
+    size_t bits[FP8_PANEL];
+    for (size_t k = 0; k < count; k++)
+        bits[k] = bit_of(out, panel->cols[k]);
+    for (size_t row = 0; row < panel->row_count; row++) {
+        uint8_t *bytes = out->data + panel->rows[row] * out->pitch_bytes;
+        for (size_t k = 0; k < count; k++) {
+            const uint32_t shifted = panel->codes[k * BAND + row] << bits[k] % 8;
+            bytes[bits[k] / 8] |= (uint8_t)shifted;
+            if (may_straddle && shifted >> 8)
+                bytes[bits[k] / 8 + 1] |= (uint8_t)(shifted >> 8);
         }
     }
 }
@@ -189,7 +249,7 @@ static void feed_band(Fp8OpResult *result, Panel *panel, const Fp8Op *op) {
         for (uint32_t from = 0; statistics->span && from <= earlier; from++) {
             load_factors(panel, fp8_factor_tile(statistics, from, index));
             if (from < earlier)
-                add_corrections(panel, errors[from]);
+                add_corrections(panel, errors[from], fp8_factor_tile(statistics, from + 1, index));
         }
         take_turns(errors[earlier], panel, op);
         measure_output(&result->stats, panel, statistics);

@@ -161,10 +161,18 @@ static void search_neighbours(uint32_t *codes, uint32_t count, Tile *tile, const
         load_units(&units, tile, op, span);
         add_neighbour_errors(&blocks, &units, op, codes);
     }
+    uint32_t indexes[TILE_UNITS] = {0};
+    uint64_t *least = blocks.errors[0];
     for (size_t i = 0; i < count; i++)
-        if (blocks.plain_scales[i] >= FP8_SMALLEST_SEARCHED_SCALE)
-            codes[i] =
-                fp8_best_candidate_code(&op->choice, codes[i], &blocks.errors[0][i], TILE_UNITS);
+        least[i] = fp8_error_to_beat(&op->choice, least[i]);
+    for (uint32_t k = 1; k < op->choice.candidates; k++)
+#pragma omp simd
+        for (size_t i = 0; i < count; i++)
+            fp8_consider(&least[i], &indexes[i], k, blocks.errors[k][i]);
+    for (size_t i = 0; i < count; i++)
+        codes[i] =
+            fp8_best_code(&op->choice, codes[i],
+                          blocks.plain_scales[i] >= FP8_SMALLEST_SEARCHED_SCALE ? indexes[i] : 0);
 }
 
 // Replaces the plain scales of a region's `count` blocks with the best ones.
@@ -181,6 +189,6 @@ static void search(uint32_t *codes, uint32_t count, Tile *tile, const Fp8Op *op,
                               col + smaller(width, region.col_end - col)};
         uint64_t errors[FP8_MAX_CANDIDATES] = {0};
         add_candidate_errors(errors, tile, op, block, codes[i]);
-        codes[i] = fp8_best_candidate_code(&op->choice, codes[i], errors, 1);
+        codes[i] = fp8_best_candidate_code(&op->choice, codes[i], errors);
     }
 }

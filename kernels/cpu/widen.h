@@ -19,37 +19,44 @@ FP8_INLINE float nearest_bf16(float value) {
     return spread - (spread - value);
 }
 
-FP8_INLINE void widen_run(Fp8Family family, Fp8Codec codec, uint32_t width, Fp8Stats *stats,
-                          Fp8WordPair *restrict out, const uint8_t *restrict bytes,
-                          const float *restrict scales, size_t start, size_t end) {
-    codec.sign_code = 1U << (width - 1);
-    codec.sign_shift = 32 - width;
+// Without its sign, unless it is an integer.
+FP8_INLINE float decode_half_of(Fp8Family family, const Fp8Codec *codec, uint32_t bits) {
+    return family == FP8_FAMILY_INTEGER
+               ? fp8_decode_integer(codec, bits & (2 * codec->sign_code - 1))
+               : fp8_decode_magnitude(codec, family, bits & (codec->sign_code - 1));
+}
+
+// tile->codes has a code in each half of a lane.
+FP8_INLINE void widen_run(Fp8Family family, Fp8Stats *stats, Fp8WordPair *restrict out,
+                          const Tile *restrict tile, Fp8Codec codec, size_t start, size_t end) {
+    const uint32_t sign_shift = codec.sign_shift - 16;
     DECLARE_SUMS;
     VECTORISE_SUMS
     for (size_t i = start; i < end; i++) {
-        const uint32_t pair = width == 8 ? ((const Fp8Word16 *)bytes)[i] : bytes[i];
-        const float even =
-            fp8_decode_finite(&codec, family, pair & ((1U << width) - 1)) * scales[i];
-        const float odd = fp8_decode_finite(&codec, family, pair >> width) * scales[i];
+        const uint32_t pair = tile->codes[i];
+        const float even = decode_half_of(family, &codec, pair) * tile->scales[i];
+        const float odd = decode_half_of(family, &codec, pair >> 16) * tile->scales[i];
         const float first = nearest_bf16(even);
         const float second = nearest_bf16(odd);
-        out[i] = fp8_bits(first) >> 16 | fp8_bits(second);
+        const uint32_t signs = family == FP8_FAMILY_INTEGER ? 0 : pair << sign_shift & 0x80008000U;
+        out[i] = fp8_bits(first) >> 16 | fp8_bits(second) | signs;
         ADD_TO_SUMS(even, even - first, 0);
         ADD_TO_SUMS(odd, odd - second, 0);
     }
     MERGE_SUMS(stats);
 }
 
-FP8_INLINE void widen_as(Fp8Family family, Fp8Stats *stats, Fp8WordPair *out, const uint8_t *bytes,
-                         const Tile *tile, const Fp8Codec *codec, uint32_t pairs) {
-    for (uint32_t start = 0; start < pairs; start += RUN) {
-        const uint32_t end = smaller(start + RUN, pairs);
-        if (codec->width == 8)
-            widen_run(family, *codec, 8, stats, out, bytes, tile->scales, start, end);
-        else
-            widen_run(family, fp8_codec(family == FP8_FAMILY_INTEGER ? FP8_INT4 : FP8_E2M1), 4,
-                      stats, out, bytes, tile->scales, start, end);
-    }
+static void spread_pairs(uint32_t *restrict pairs, const uint8_t *restrict bytes, size_t count,
+                         const Fp8View *view) {
+    if (view->codec.width == 8)
+        for (size_t i = 0; i < 2 * count; i++)
+            ((Fp8Word16 *)pairs)[i] = bytes[i];
+    else if (view->high_first)
+        for (size_t i = 0; i < count; i++)
+            pairs[i] = (uint32_t)bytes[i] >> 4 | (uint32_t)bytes[i] << 16;
+    else
+        for (size_t i = 0; i < count; i++)
+            pairs[i] = (bytes[i] | (uint32_t)bytes[i] << 12) & 0x000F000FU;
 }
 
 static bool are_moderate(const float *scales, size_t count) {
@@ -67,21 +74,17 @@ static bool widen_pairs(Fp8Stats *total, Tile *tile, const Fp8Op *op, Span span)
     const uint32_t pairs = span.count / 2;
     const uint8_t *bytes =
         in->data + span.row * in->pitch_bytes + (size_t)(in->skip + span.col) * in->codec.width / 8;
-    if ((in->codec.width == 8 && (uintptr_t)bytes % 2) ||
-        (in->codec.nan_code && !are_finite_bytes(&in->codec, bytes, span.count)))
+    if (in->codec.nan_code && !are_finite_bytes(&in->codec, bytes, span.count))
         return false;
     load_scales_of_pairs(tile, &in->scales, span);
     if (!are_moderate(tile->scales, tile->only_scale ? 1 : pairs))
         return false;
-    if (in->codec.width == 4 && in->high_first) {
-        uint8_t *swapped = (uint8_t *)tile->picked;
-        for (size_t i = 0; i < pairs; i++)
-            swapped[i] = (uint8_t)(bytes[i] << 4 | bytes[i] >> 4);
-        bytes = swapped;
-    }
+    spread_pairs(tile->codes, bytes, pairs, in);
     Fp8Stats stats = {0};
-    WITH_SCALED_FAMILY(in->codec.family, widen_as, &stats, (Fp8WordPair *)output_at(&op->out, span),
-                       bytes, tile, &in->codec, pairs);
+    for (uint32_t start = 0; start < pairs; start += RUN)
+        WITH_SCALED_FAMILY(in->codec.family, widen_run, &stats,
+                           (Fp8WordPair *)output_at(&op->out, span), tile, in->codec, start,
+                           smaller(start + RUN, pairs));
     if (!fp8_fast_sums_hold(&stats))
         return false;
     fp8_stats_merge(total, &stats);

@@ -104,7 +104,8 @@ FP8_INLINE void round_panel(Fp8Stats &stats, Exchange &shared, const Fp8Op &op, 
         fp8_measure_exactly(&stats, original, rounded.value);
         stats.saturated +=
             fp8_saturates(&op.out.codec, value, value / scales[i]) || fp8_overflows_f32(original);
-        fp8_measure_output(&stats, value, target, rounded.value,
+        fp8_measure_output(&stats.output_error_squares, &stats.output_signal_squares, value, target,
+                           rounded.value,
                            __ldg(fp8_statistics_vector(&statistics, FP8_PIVOTS) + first_turn + i),
                            __ldg(fp8_statistics_vector(&statistics, FP8_MEAN_SQUARES) + cols[i]));
     }

@@ -204,13 +204,17 @@ FP8_INLINE void walk_scales(const Task &task) {
     uint32_t code = plain_scale_code(op, team_max(amax, lanes));
     if (op.choice.candidates) {
         const float plain = scale_value(scales, code);
-        Fp8Best best = {};
+        uint64_t least = 0;
+        uint32_t best = 0;
 #pragma unroll 1
         for (uint64_t left = screen(op, share, code, plain); left; left &= left - 1) {
             const uint32_t k = __ffsll((long long)left) - 1;
-            fp8_consider(
-                &best, &op.choice, k,
-                team_sum(candidate_error(op, share, candidate_scale(op, code, k), plain), lanes));
+            const uint64_t error =
+                team_sum(candidate_error(op, share, candidate_scale(op, code, k), plain), lanes);
+            if (k)
+                fp8_consider(&least, &best, k, error);
+            else
+                least = fp8_error_to_beat(&op.choice, error);
         }
         code = fp8_best_code(&op.choice, code, best);
     }

@@ -92,7 +92,7 @@ uint32_t fp8_scaling_plain_code(const Fp8Op *op, uint32_t amax_bits) {
 }
 
 uint32_t fp8_scaling_best_code(const Fp8Op *op, uint32_t plain_code, const uint64_t *errors) {
-    return fp8_best_candidate_code(&op->choice, plain_code, errors, 1);
+    return fp8_best_candidate_code(&op->choice, plain_code, errors);
 }
 
 float fp8_scaling_global(uint32_t amax_bits, bool divides) {

@@ -9,12 +9,16 @@
 static double cost_per_element(const Fp8Task *task) {
     if (!fp8_task_converts(task))
         return 0;
+    const Fp8Weight *out = task->output.weight;
+    const bool is_screened = task->operands[0].weight->codes.format == FP8_BF16 &&
+                             fp8_dtype_is_fp8(fp8_weight_dtype(out)) && !task->partners &&
+                             out->block.rows * out->block.cols > 512;
     // Scales of 8 bits leave a search few candidates.
-    const double search = !task->transform.search                                    ? 1
-                          : fp8_codec(task->output.weight->scales.format).width == 8 ? 7
-                                                                                     : 35;
-    const double two_levels = task->output.weight->global.tensor ? 0.6 : 0;
-    const double feedback = task->statistics ? 6 + task->statistics->moments->span / 64.0 : 0;
+    const double search = !task->transform.search                                   ? 1
+                          : is_screened || fp8_codec(out->scales.format).width == 8 ? 7
+                                                                                    : 35;
+    const double two_levels = out->global.tensor ? 0.6 : 0;
+    const double feedback = task->statistics ? 12 + task->statistics->moments->span / 48.0 : 0;
     return search + feedback + two_levels + task->transform.stochastic +
            3 * (task->transform.kind == FP8_TRANSFORM_SWIGLU);
 }

@@ -22,6 +22,7 @@ from tests.interop.checkpoints import (
     trained_like,
     write_weights,
 )
+from tests.quality.calibrated import FORMATS as CALIBRATED_FORMATS
 from tests.quality.calibrated import Table
 from tests.quality.divergence import WINDOW_TOKENS, Judge, cut_windows, load
 from tests.quality.tables import print_heading, print_row
@@ -40,6 +41,8 @@ FORMATS = {
     "--scale group:64": "FP8_GROUP_64",
     "--format mxfp8": "MXFP8A16",
     "--format e5m2": None,
+    "--format int8": None,
+    "--format int4": None,
     "--format mxfp6": None,
     "--format e3m2": None,
     "--format nvfp4": "NVFP4A16",
@@ -97,7 +100,7 @@ def print_model_table(tool: Tool, model: Path, windows: torch.Tensor) -> None:
 
 
 def print_calibrated_table(tool: Tool, model: Path, arguments: argparse.Namespace) -> None:
-    table = Table(tool, model, arguments.tests, arguments.windows)
+    table = Table(tool, model, arguments.tests, arguments.windows, arguments.formats)
     if "uncalibrated" in arguments.rows:
         table.add_uncalibrated()
     for tokens in arguments.tokens:
@@ -135,6 +138,7 @@ def main() -> None:
     gains.add_argument("text", type=Path, help="the text to calibrate on")
     gains.add_argument("tests", type=Path, nargs="+", help="the texts to measure on")
     gains.add_argument("--tokens", type=int, nargs="+", default=[6144, 65536])
+    gains.add_argument("--formats", nargs="+", default=CALIBRATED_FORMATS)
     gains.add_argument("--rows", nargs="+", choices=CALIBRATED_ROWS, default=CALIBRATED_ROWS)
     for table, windows in (real, 12), (gains, 32):
         table.add_argument("--model", default=peers.SMOLLM, help="a Llama-like model or folder")

@@ -14,14 +14,21 @@ from tests.quality.divergence import WINDOW_TOKENS, Judge, Score, cut_windows, l
 from tests.quality.tables import print_heading, print_row
 from tests.support.tool import Tool
 
-FORMATS = "nvfp4", "e4m3", "mxfp4"
+FORMATS = "nvfp4", "e4m3", "mxfp4", "int4", "int8"
 
 
 class Table:
     """Each cell is a KL divergence, and its share of plain rounding's."""
 
-    def __init__(self, tool: Tool, model: Path, test_texts: Sequence[Path], windows: int) -> None:
-        self.tool, self.model = tool, model
+    def __init__(
+        self,
+        tool: Tool,
+        model: Path,
+        test_texts: Sequence[Path],
+        windows: int,
+        formats: Sequence[str] = FORMATS,
+    ) -> None:
+        self.tool, self.model, self.formats = tool, model, formats
         original = load(model)
         self.judges = [Judge(original, cut_windows(model, text, windows)) for text in test_texts]
         self.plain: dict[str, list[Score]] = {}
@@ -48,7 +55,7 @@ class Table:
         print_row(form, method, *cells)
 
     def add_uncalibrated(self) -> None:
-        for form in FORMATS:
+        for form in self.formats:
             self.plain[form] = self._score_options("--format", form)
             self._print(form, "plain", self.plain[form])
             self._print(form, "`--search`", self._score_options("--format", form, "--search"))
@@ -56,7 +63,7 @@ class Table:
     def add_calibrated(self, text: Path | None, tokens: int | None) -> None:
         statistics = self.tool.cwd / "statistics.safetensors"
         summary = calibrate(self.model, statistics, text=text, tokens=tokens, force=True)
-        for form in FORMATS:
+        for form in self.formats:
             scores = self._score_options("--format", form, "--calibration", statistics)
             self._print(form, f"{summary.windows.numel():,} tokens of {summary.source}", scores)
 
@@ -69,13 +76,14 @@ class Table:
             read_windows(text, tokenizer, tokens // WINDOW_TOKENS, WINDOW_TOKENS)
         )
 
-        def attempt(observer: str, damping: float) -> float:
-            scores = self._score(gptq(self.model, windows, torch.float32, observer, damping))
-            self._print("nvfp4", f"GPTQ, {tokens:,} tokens, {observer}, damping {damping}", scores)
+        def attempt(form: str, observer: str, damping: float) -> float:
+            scores = self._score(gptq(self.model, windows, torch.float32, form, observer, damping))
+            self._print(form, f"GPTQ, {tokens:,} tokens, {observer}, damping {damping}", scores)
             return sum(score.divergence for score in scores)
 
         usual = 0.1
-        best = min(OBSERVERS, key=lambda observer: attempt(observer, usual))
-        for damping in DAMPINGS:
-            if damping != usual:
-                attempt(best, damping)
+        for form in filter(OBSERVERS.__contains__, self.formats):
+            _, best = min((attempt(form, name, usual), name) for name in OBSERVERS[form])
+            for damping in DAMPINGS:
+                if damping != usual:
+                    attempt(form, best, damping)

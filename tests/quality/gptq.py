@@ -1,5 +1,6 @@
 """llm-compressor's GPTQ, as the rival of calibrated rounding. It rounds the weights alone."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,11 @@ from llmcompressor.modifiers.gptq import GPTQModifier
 from tokenizers import Tokenizer, models
 from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
 
-OBSERVERS = "memoryless_minmax", "nvfp4_expanded_mse", "imatrix_mse", "nvfp4_expanded_imatrix"
+# By fp8conv's name for the format. The first is llm-compressor's default.
+OBSERVERS = {
+    "nvfp4": ("memoryless_minmax", "nvfp4_expanded_mse", "imatrix_mse", "nvfp4_expanded_imatrix"),
+    "int4": ("memoryless_minmax", "memoryless_mse", "imatrix_mse"),
+}
 DAMPINGS = 0.01, 0.03, 0.1, 0.3
 
 
@@ -19,16 +24,20 @@ def gptq(
     folder: Path,
     windows: torch.Tensor,
     dtype: torch.dtype,
-    observer: str = OBSERVERS[0],
+    form: str = "nvfp4",
+    observer: str = "memoryless_minmax",
     damping: float = DAMPINGS[0],
     is_hurried: bool = True,
 ) -> Any:
-    """The model in NVFP4, ready to run or to save. Hurrying changes only the speed."""
+    """The quantized model, ready to run or to save. Hurrying changes only the speed."""
     logger.remove()  # it logs to stdout
-    scheme = preset_name_to_scheme("NVFP4A16", ["Linear"])
-    scheme.weights.observer = observer
     device = "cuda" if torch.cuda.is_available() else "cpu"
     model = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, device_map=device)
+    scheme = preset_name_to_scheme("W4A16" if form == "int4" else "NVFP4A16", ["Linear"])
+    scheme.weights.observer = observer
+    if form == "int4":  # the groups that fp8conv chooses
+        sizes = model.config.hidden_size, model.config.intermediate_size
+        scheme.weights.group_size = math.gcd(128, *sizes)
     samples = {"input_ids": windows.tolist(), "attention_mask": torch.ones_like(windows).tolist()}
     oneshot(
         model=model,

@@ -6,10 +6,16 @@
 
 static double seconds(Fp8Transform transform, bool is_nvfp4) {
     const Fp8Tensor tensor = {0};
-    const Fp8Weight out = {.scales = {.tensor = &tensor, .format = is_nvfp4 ? FP8_E4M3 : FP8_F32},
+    const Fp8Weight in = {.codes = {.format = FP8_BF16}};
+    const Fp8Weight out = {.codes = {.format = is_nvfp4 ? FP8_E2M1 : FP8_E4M3},
+                           .block = {1, is_nvfp4 ? 16 : 4000},
+                           .scales = {.tensor = &tensor, .format = is_nvfp4 ? FP8_E4M3 : FP8_F32},
                            .global = {.tensor = is_nvfp4 ? &tensor : NULL}};
-    return fp8_cost_cpu_seconds(&(Fp8Task){
-        .transform = transform, .rows = ELEMENTS / 4000, .cols = 4000, .output = {.weight = &out}});
+    return fp8_cost_cpu_seconds(&(Fp8Task){.transform = transform,
+                                           .rows = ELEMENTS / 4000,
+                                           .cols = 4000,
+                                           .operands = {{.weight = &in}},
+                                           .output = {.weight = &out}});
 }
 
 static const Fp8Transform plain = {.kind = FP8_TRANSFORM_QUANTIZE};
