@@ -8,7 +8,7 @@ _fp8conv() {
 
   case $previous in
     --for) choices='vllm sglang transformers diffusers comfyui' ;;
-    --format) choices='e4m3 e5m2 e4m3fnuz e5m2fnuz e4m7 e3m2 e2m3 e2m1 mxfp8 mxfp6 mxfp4 nvfp4' ;;
+    --format) choices='e4m3 e5m2 e4m3fnuz e5m2fnuz e4m7 e3m2 e2m3 e2m1 mxfp8 mxfp6 mxfp4 nvfp4 int8 int4' ;;
     --scale) choices='row tensor group:128 block' ;;
     --scale-type) choices='f32 bf16 f16 pow2' ;;
     --layout) choices='compressed-tensors fp8 gpt-oss sdnq bfl comfyui native' ;;

@@ -1,7 +1,7 @@
 #compdef fp8conv
 
 local types='f64 f32 f16 bf16 e4m3 e5m2 e4m3fnuz e5m2fnuz'
-local formats='e4m3 e5m2 e4m3fnuz e5m2fnuz e4m7 e3m2 e2m3 e2m1 mxfp8 mxfp6 mxfp4 nvfp4'
+local formats='e4m3 e5m2 e4m3fnuz e5m2fnuz e4m7 e3m2 e2m3 e2m1 mxfp8 mxfp6 mxfp4 nvfp4 int8 int4'
 
 _arguments -s -S \
   '1:command:((

@@ -4,6 +4,7 @@
 #include "base/checked.h"
 #include "command/invocation.h"
 #include "io/memory_sink.h"
+#include "plan/recipes.h"
 
 enum { VALUES, CODES, SCALES, GLOBAL_SCALE, ROLES };
 
@@ -119,8 +120,11 @@ static bool weigh_codes(Conversion *self) {
     if (!fp8_dtype_is_wide(values->dtype))
         return FP8_FAIL_USAGE(self->arena.error, "the values must be f64, f32, f16 or bf16, not %s",
                               values->dtype->name);
-    if (!recipe.block.rows)
-        recipe.block = fp8_native.usual_block;
+    // As quantize would have chosen.
+    const Fp8Weight dense = {.shape = values->shape, .codes = {.tensor = &tensors[CODES]}};
+    recipe =
+        fp8_recipe_in(&fp8_native, &recipe,
+                      &(Fp8Descriptions){.items = &(Fp8Description){.weight = &dense}, .count = 1});
     if (!recipe.scale_format)
         recipe.scale_format = fp8_dtype_is_usual_float(tensors[SCALES].dtype)
                                   ? tensors[SCALES].dtype->format

@@ -281,11 +281,12 @@ const Fp8Option fp8_options[] = {
      "the output; - is standard output (default: beside the input)"},
     {"force", 'f', NULL, WRITING, set_force, NULL, "replace an existing output"},
     {"format", 0, "FORMAT", SCALING, set_format,
-     "e4m3 e5m2 e4m3fnuz e5m2fnuz e4m7 e3m2 e2m3 e2m1 mxfp8 mxfp6 mxfp4 nvfp4",
+     "e4m3 e5m2 e4m3fnuz e5m2fnuz e4m7 e3m2 e2m3 e2m1 mxfp8 mxfp6 mxfp4 nvfp4 int8 int4",
      "e4m3 (default), e5m2, e4m3fnuz, e5m2fnuz, e4m7, e3m2, e2m3, e2m1,\n"
-     "mxfp8, mxfp6, mxfp4 or nvfp4"},
+     "mxfp8, mxfp6, mxfp4, nvfp4, int8 or int4"},
     {"scale", 0, "SCALE", SCALING, set_scale, "row tensor group:N block block:RxC",
-     "row (usual), tensor, group:N, block (128x128) or block:RxC"},
+     "row (usual), tensor, group:N (usual for int4), block (128x128)\n"
+     "or block:RxC"},
     {"scale-type", 0, "TYPE", SCALING, set_scale_type, "f32 bf16 f16 pow2",
      "f32, bf16, f16 or pow2 (default: what the layout's loaders keep)"},
     {"layout", 0, "LAYOUT", SCALING, set_layout, "compressed-tensors fp8 gpt-oss comfyui sdnq bfl native",

@@ -7,8 +7,8 @@
 static const struct {
     const char *format, *scale;
 } main_recipes[] = {
-    {"e4m3", "row"}, {"e4m3", "tensor"}, {"e4m3", "block"}, {"mxfp8", NULL},
-    {"mxfp6", NULL}, {"nvfp4", NULL},    {"mxfp4", NULL},
+    {"e4m3", "row"}, {"e4m3", "tensor"}, {"e4m3", "block"}, {"mxfp8", NULL}, {"mxfp6", NULL},
+    {"nvfp4", NULL}, {"mxfp4", NULL},    {"int8", "row"},   {"int4", NULL},
 };
 
 static bool run_trial(Fp8Results *results, const Fp8Invocation *invocation, Fp8Arena *arena,
@@ -43,8 +43,8 @@ bool fp8_trial_formats(const Fp8Invocation *invocation, const Fp8Input *input,
         other.kept_wide = NULL;
         if (main_recipes[i].scale)
             (void)fp8_block_parse(&recipe->block, main_recipes[i].scale);
-        if (recipe->scheme == own->choices.target.recipe.scheme &&
-            fp8_block_equal(recipe->block, own->choices.target.recipe.block))
+        const Fp8Recipe whole = fp8_recipe_in(&fp8_native, recipe, &own->layers);
+        if (fp8_recipes_alike(&whole, &own->choices.target.recipe))
             continue;
         Fp8Arena trial = {.error = invocation->report->arena->error,
                           .cancel = invocation->runner.cancel};

@@ -15,6 +15,9 @@ typedef struct {
 #define FP8_PER_ROW ((Fp8Block){1, FP8_ALL})
 #define FP8_USUAL_BLOCK ((Fp8Block){128, 128})
 
+// With the one between them, the groups for which engines have INT4 kernels.
+enum { FP8_SMALLEST_INT4_GROUP = 32, FP8_LARGEST_INT4_GROUP = 128 };
+
 // A value of --format.
 typedef struct {
     const char *name;

@@ -3,6 +3,7 @@
 #include "layout/config.h"
 
 #define FULL_PRECISION "full_precision_matrix_mult"
+#define INT8_FORMAT "int8_tensorwise" // also with a scale per row
 
 enum { LARGEST_MARKER_BYTES = 4096 };
 
@@ -10,6 +11,7 @@ static Fp8Label marker(const Fp8Weight *weight) {
     const Fp8Scheme *scheme = weight->recipe->scheme;
     return fp8_label("{\"format\": \"%s\"%s%s}",
                      scheme->group                 ? scheme->name
+                     : scheme->element == FP8_INT8 ? INT8_FORMAT
                      : scheme->element == FP8_E5M2 ? "float8_e5m2"
                                                    : "float8_e4m3fn",
                      weight->marks ? ", " : "", weight->marks ? weight->marks : "");
@@ -33,10 +35,19 @@ static bool write_metadata(Fp8Pairs *metadata, Fp8Arena *arena, const Fp8Weights
     return value && FP8_APPEND(arena, *metadata, (Fp8Pair){FP8_COMFY_KEY, value});
 }
 
+// ComfyUI takes any value that is true in Python, and looks among the "params" too.
+static bool is_rotated(const cJSON *layer) {
+    const cJSON *flag = fp8_json_get(layer, "convrot");
+    if (!flag)
+        flag = fp8_json_get(fp8_json_get(layer, "params"), "convrot");
+    return flag && !cJSON_IsFalse(flag) && !cJSON_IsNull(flag) &&
+           !(cJSON_IsNumber(flag) && flag->valuedouble == 0);
+}
+
 static bool add_layer(Fp8ComfyLayers *layers, Fp8Arena *arena, const char *module,
                       const cJSON *layer) {
-    const char *format = cJSON_IsTrue(fp8_json_get(layer, "convrot")) ? "convrot"
-                         : cJSON_IsString(layer)                      ? layer->valuestring
+    const char *format = is_rotated(layer)       ? "convrot"
+                         : cJSON_IsString(layer) ? layer->valuestring
                                                  : fp8_json_get_string(layer, "format");
     module = fp8_arena_string(arena, module);
     format = fp8_arena_string(arena, format);
@@ -112,14 +123,29 @@ bool fp8_comfy_expects_scale(const Fp8ComfyLayers *layers, const Fp8Tensor *code
 bool fp8_comfy_read_format(Fp8Weight *weight, const char *format, Fp8Error *error) {
     if (fp8_starts_with(format, "convrot"))
         return FP8_FAIL(error, "it was rotated (convrot)" FP8_CANNOT_UNDO);
+    if (fp8_equal(format, INT8_FORMAT)) {
+        if (fp8_equal(weight->codes.tensor->dtype->name, "i8"))
+            weight->codes.format = FP8_INT8;
+        return true;
+    }
     const Fp8Scheme *scheme = fp8_scheme_named(format);
-    if (!scheme && !fp8_starts_with(format, "float8_"))
+    if (scheme ? fp8_format_is_integer(scheme->element) : !fp8_starts_with(format, "float8_"))
         return FP8_FAIL(error, "it is quantized to ComfyUI's \"%.200s\"" FP8_CANNOT_UNDO, format);
     // ComfyUI views bytes as the type that the format names.
     if (scheme && fp8_dtype_is_fp8(fp8_dtype_of(scheme->element)) &&
         fp8_equal(weight->codes.tensor->dtype->name, "u8"))
         weight->codes.format = scheme->element;
     return true;
+}
+
+// ComfyUI would stretch a vector of scales along the rows in one place, and down them in another.
+static bool fits_int8(const Fp8Weight *weight) {
+    const Fp8Tensor *scales = weight->scales.tensor;
+    return weight->codes.format == FP8_INT8 && fp8_dtype_is_wide(scales->dtype) &&
+           !weight->global.tensor &&
+           (fp8_shape_elements(&scales->shape) == 1 ||
+            (scales->shape.rank == weight->shape.rank && fp8_shape_cols(&scales->shape) == 1 &&
+             fp8_shape_rows(&scales->shape) == fp8_shape_rows(&weight->shape)));
 }
 
 bool fp8_comfy_apply(Fp8Weight *weight, const char *format, Fp8Error *error) {
@@ -131,7 +157,9 @@ bool fp8_comfy_apply(Fp8Weight *weight, const char *format, Fp8Error *error) {
         if (weight->codes.format == scheme->element &&
             weight->scales.format == scheme->scale_format && weight->shape.rank == 2)
             return true;
-    } else if (fp8_starts_with(format, "float8_") && fp8_dtype_is_fp8(fp8_weight_dtype(weight))) {
+    } else if (fp8_equal(format, INT8_FORMAT) ? fits_int8(weight)
+                                              : fp8_starts_with(format, "float8_") &&
+                                                    fp8_dtype_is_fp8(fp8_weight_dtype(weight))) {
         return true;
     }
     return FP8_FAIL(
@@ -141,10 +169,12 @@ bool fp8_comfy_apply(Fp8Weight *weight, const char *format, Fp8Error *error) {
 
 const Fp8Layout fp8_comfyui = {
     .name = "comfyui",
-    .formats = "e4m3 e5m2 mxfp8 nvfp4",
+    .formats = "e4m3 e5m2 mxfp8 nvfp4 int8",
     .scales = "tensor",
     .scale_types = "f32",
-    .holds = "e4m3 and e5m2 with --scale tensor and f32 scales, mxfp8 and nvfp4",
+    .integers = "int8/row int8/tensor",
+    .holds = "e4m3 and e5m2 with --scale tensor and f32 scales, int8 likewise or per row, mxfp8 "
+             "and nvfp4",
     .usual_block = {FP8_ALL, FP8_ALL},
     .whole_groups = true,
     .mixes_recipes = true,

@@ -3,7 +3,7 @@
 
 #define KNOWN_FORMATS                                                                            \
     "float-quantized naive-quantized mxfp8-quantized mxfp6-pack-quantized mxfp4-pack-quantized " \
-    "nvfp4-pack-quantized mixed-precision dense fakequant"
+    "nvfp4-pack-quantized int-quantized pack-quantized mixed-precision dense fakequant"
 
 // By format: compressed-tensors' name for the packing, the strategy, and the scales' type.
 static const struct {
@@ -12,14 +12,16 @@ static const struct {
     {"mxfp8", "mxfp8-quantized", "group", "torch.uint8"},
     {"mxfp4", "mxfp4-pack-quantized", "group", "torch.uint8"},
     {"nvfp4", "nvfp4-pack-quantized", "tensor_group", "torch.float8_e4m3fn"},
+    {"int8", "int-quantized", NULL, NULL},
+    {"int4", "pack-quantized", NULL, NULL},
     {NULL, "float-quantized", NULL, NULL},
 };
 
-static void open_arguments(Fp8JsonWriter *json, const char *key, uint32_t bits, const char *dynamic,
-                           const char *strategy) {
+static void open_arguments(Fp8JsonWriter *json, const char *key, Fp8Format format,
+                           const char *dynamic, const char *strategy) {
     fp8_json_open(json, key, '{');
-    fp8_json_count(json, "num_bits", bits);
-    fp8_json_string(json, "type", "float");
+    fp8_json_count(json, "num_bits", fp8_dtype_of(format)->bits);
+    fp8_json_string(json, "type", fp8_format_is_integer(format) ? "int" : "float");
     fp8_json_bool(json, "symmetric", true);
     fp8_json_raw(json, "dynamic", dynamic);
     fp8_json_string(json, "strategy", strategy);
@@ -28,17 +30,18 @@ static void open_arguments(Fp8JsonWriter *json, const char *key, uint32_t bits, 
 // Activations are quantized at run time where engines have such a kernel and no data is needed.
 static void write_activations(Fp8JsonWriter *json, const Fp8Weights *weights, Fp8Block block) {
     const bool in_blocks = block.cols != FP8_ALL;
-    bool possible = !fp8_block_is_group(block);
+    const Fp8Format element = weights->items[0]->recipe->scheme->element;
+    bool possible = !fp8_block_is_group(block) && element != FP8_INT4;
     for (size_t i = 0; in_blocks && i < weights->count; i++)
         possible &= weights->items[i]->codes.cols % block.cols == 0;
     if (!possible) {
         fp8_json_raw(json, "input_activations", "null");
         return;
     }
-    open_arguments(json, "input_activations", 8, "true",
-                   in_blocks         ? "group"
-                   : block.rows == 1 ? "token"
-                                     : "tensor");
+    open_arguments(json, "input_activations", element, "true",
+                   in_blocks                                ? "group"
+                   : block.rows == 1 || element == FP8_INT8 ? "token"
+                                                            : "tensor");
     if (in_blocks)
         fp8_json_count(json, "group_size", block.cols);
     fp8_json_close(json, '}');
@@ -54,7 +57,7 @@ static size_t row_of(const Fp8ConfigGroup *group) {
 
 // NVFP4's groups get their scales at run time, below the stored global one.
 static void write_static_activations(Fp8JsonWriter *json, const Fp8Scheme *scheme, size_t row) {
-    open_arguments(json, "input_activations", fp8_dtype_of(scheme->element)->bits,
+    open_arguments(json, "input_activations", scheme->element,
                    scheme->has_global ? "\"local\"" : "false",
                    scheme->has_global ? fixed_schemes[row].strategy : "tensor");
     if (scheme->has_global) {
@@ -85,7 +88,7 @@ static void write_group(Fp8JsonWriter *json, const Fp8ConfigGroup *group) {
         fp8_json_raw(json, "targets",
                      has_head ? "[\"Linear\", \"re:.*lm_head$\"]" : "[\"Linear\"]");
     fp8_json_string(json, "format", fixed_schemes[row].format);
-    open_arguments(json, "weights", fp8_dtype_of(recipe->scheme->element)->bits, "false", strategy);
+    open_arguments(json, "weights", recipe->scheme->element, "false", strategy);
     if (fp8_block_is_group(block))
         fp8_json_count(json, "group_size", block.cols);
     else if (block.cols != FP8_ALL)
@@ -116,7 +119,7 @@ static void write_config(Fp8JsonWriter *json, const Fp8ConfigGroups *groups,
     }
     fp8_json_close(json, '}');
     if (groups->items[0].weights.items[0]->recipe->has_cache_scales) {
-        open_arguments(json, "kv_cache_scheme", 8, "false", "tensor");
+        open_arguments(json, "kv_cache_scheme", FP8_E4M3, "false", "tensor");
         fp8_json_close(json, '}');
     }
     fp8_json_strings(json, "ignore", ignored);
@@ -150,10 +153,9 @@ static bool read_config(Fp8Config *config, Fp8Arena *arena) {
         const cJSON *weights = fp8_json_get(group, "weights");
         if (!cJSON_IsObject(weights))
             continue;
-        if (fp8_equal(fp8_json_get_string(weights, "type"), "int") ||
-            cJSON_IsFalse(fp8_json_get(weights, "symmetric")))
+        if (cJSON_IsFalse(fp8_json_get(weights, "symmetric")))
             return FP8_FAIL(arena->error, "the weights are quantized with \"compressed-tensors\" "
-                                          "to integers or with zero points" FP8_CANNOT_UNDO);
+                                          "to integers with zero points" FP8_CANNOT_UNDO);
         if (!check_format(group, arena->error))
             return false;
         const char *strategy = fp8_json_get_string(weights, "strategy");
@@ -174,10 +176,11 @@ static bool read_config(Fp8Config *config, Fp8Arena *arena) {
 const Fp8Layout fp8_compressed_tensors = {
     .name = "compressed-tensors",
     .alias = "compressed_tensors",
-    .formats = "e4m3 mxfp8 mxfp4 nvfp4",
+    .formats = "e4m3 mxfp8 mxfp4 nvfp4 int8 int4",
     .scales = "*",
     .scale_types = "*",
-    .holds = "e4m3, mxfp8, mxfp4 and nvfp4",
+    .integers = "int8/row int8/tensor int4/row int4/group:*",
+    .holds = "e4m3, mxfp8, mxfp4, nvfp4, int8 per row or tensor, and int4 per group or row",
     .usual_block = {1, FP8_ALL},
     .whole_groups = true,
     .mixes_recipes = true,
@@ -185,6 +188,7 @@ const Fp8Layout fp8_compressed_tensors = {
     .packed_suffix = FP8_PACKED_SUFFIX,
     .scale_suffix = "_scale",
     .global_suffix = "_global_scale",
+    .shape_suffix = FP8_SHAPE_SUFFIX,
     .global_divides = true,
     .engines = FP8_LANGUAGE_ENGINES,
     .for_engines = true,

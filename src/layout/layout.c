@@ -4,6 +4,8 @@
 
 #include "base/checked.h"
 
+enum { INT4_IN_A_WORD = 8 };
+
 const Fp8Layout *const fp8_layouts[] = {&fp8_block_fp8,
                                         &fp8_compressed_tensors,
                                         &fp8_comfyui,
@@ -33,11 +35,28 @@ Fp8Label fp8_recipe_key(const Fp8Layout *layout, const Fp8Recipe *recipe) {
         return fp8_label("fp8-%s", recipe->block.rows == 1 ? "group" : "tensor");
     if (!layout->has_groups)
         return fp8_label(has_one_format ? "%s" : "%s-%s", layout->name, recipe->scheme->name);
-    if (recipe->scheme->element != FP8_E4M3 || recipe->scheme->group)
-        return fp8_label("%s", recipe->scheme->name);
     Fp8Label key = fp8_block_label(recipe->block);
+    const bool is_unusual = (recipe->scheme->element == FP8_INT8 && !fp8_equal(key.text, "row")) ||
+                            (recipe->scheme->element == FP8_INT4 &&
+                             !fp8_matches_any(key.text, "group:32 group:64 group:128"));
     key.text[strcspn(key.text, ":")] = '\0';
-    return key;
+    if (is_unusual)
+        return fp8_label("%s-%.16s", recipe->scheme->name, key.text);
+    return recipe->scheme->element != FP8_E4M3 || recipe->scheme->group
+               ? fp8_label("%s", recipe->scheme->name)
+               : key;
+}
+
+static bool holds_block(const Fp8Layout *layout, const Fp8Recipe *recipe) {
+    const Fp8Label block = fp8_block_label(recipe->block);
+    return layout->integers && fp8_format_is_integer(recipe->scheme->element)
+               ? fp8_matches_any(fp8_label("%s/%.64s", recipe->scheme->name, block.text).text,
+                                 layout->integers)
+               : fp8_matches_any(block.text, layout->scales);
+}
+
+static bool packs_words(const Fp8Layout *layout, const Fp8Recipe *recipe) {
+    return layout->shape_suffix && recipe->scheme->element == FP8_INT4;
 }
 
 bool fp8_layout_holds(const Fp8Layout *layout, const Fp8Recipe *recipe) {
@@ -47,14 +66,15 @@ bool fp8_layout_holds(const Fp8Layout *layout, const Fp8Recipe *recipe) {
     if (!fp8_matches_any(recipe->scheme->name, layout->formats))
         return false;
     return recipe->scheme->group ||
-           ((!recipe->block.rows ||
-             fp8_matches_any(fp8_block_label(recipe->block).text, layout->scales)) &&
+           ((!recipe->block.rows || holds_block(layout, recipe)) &&
             (!recipe->scale_format ||
              fp8_matches_any(fp8_dtype_of(recipe->scale_format)->name, layout->scale_types)));
 }
 
 bool fp8_layout_fits_shape(const Fp8Layout *layout, const Fp8Recipe *recipe,
                            const Fp8Shape *shape) {
+    if (packs_words(layout, recipe) && (shape->rank < 2 || fp8_shape_cols(shape) % INT4_IN_A_WORD))
+        return false;
     if (!layout->whole_groups || !fp8_block_is_group(recipe->block))
         return true;
     const uint64_t group = recipe->block.cols;
@@ -64,6 +84,24 @@ bool fp8_layout_fits_shape(const Fp8Layout *layout, const Fp8Recipe *recipe,
 
 size_t fp8_layout_scale_stem(const Fp8Layout *layout, const char *name) {
     return layout->scale_follows_module ? fp8_module_length(name) : strlen(name);
+}
+
+// Little-endian words have the same bytes as a stream of nibbles.
+static bool pack_words(Fp8Storage *storage, Fp8Arena *arena, const Fp8Layout *layout,
+                       const Fp8Weight *weight) {
+    const uint32_t rank = weight->shape.rank;
+    uint64_t *dims = FP8_NEW(arena, uint64_t, rank);
+    if (!dims)
+        return false;
+    memcpy(dims, weight->shape.dims, rank * sizeof *dims);
+    storage->codes.dtype = fp8_dtype_in_safetensors("I32");
+    storage->codes.shape.dims[rank - 1] = dims[rank - 1] / INT4_IN_A_WORD;
+    storage->shape = (Fp8Tensor){
+        .name = fp8_arena_join(arena, weight->name, strlen(weight->name), layout->shape_suffix),
+        .dtype = fp8_dtype_in_safetensors("I64"),
+        .shape = {1, {rank}},
+        .contents = (const char *)dims};
+    return storage->shape.name;
 }
 
 bool fp8_layout_arrange(Fp8Weight *weight, Fp8Storage *storage, Fp8Arena *arena,
@@ -85,7 +123,8 @@ bool fp8_layout_arrange(Fp8Weight *weight, Fp8Storage *storage, Fp8Arena *arena,
 
     *storage = (Fp8Storage){
         .codes = {.name = weight->name,
-                  .dtype = fp8_dtype_of(scheme->element),
+                  .dtype = scheme->element == FP8_INT8 ? fp8_dtype_in_safetensors("I8")
+                                                       : fp8_dtype_of(scheme->element),
                   .shape = weight->shape},
         .scales = {.name = fp8_arena_join(arena, weight->name,
                                           fp8_layout_scale_stem(layout, weight->name),
@@ -113,5 +152,6 @@ bool fp8_layout_arrange(Fp8Weight *weight, Fp8Storage *storage, Fp8Arena *arena,
         !(storage->global.name =
               fp8_arena_join(arena, weight->name, strlen(weight->name), layout->global_suffix)))
         return false;
-    return storage->codes.name && storage->scales.name;
+    return storage->codes.name && storage->scales.name &&
+           (!packs_words(layout, recipe) || pack_words(storage, arena, layout, weight));
 }

@@ -6,6 +6,7 @@
 #include "core/weight.h"
 
 #define FP8_PACKED_SUFFIX "_packed" // of 4-bit codes in compressed-tensors
+#define FP8_SHAPE_SUFFIX "_shape"
 
 // The entries of a file's metadata that explain its weights without a config.
 #define FP8_OWN_KEY "fp8conv"
@@ -60,6 +61,7 @@ struct Fp8Layout {
 
     // What it holds. `formats` is NULL for a layout that is only read.
     const char *formats, *scales, *scale_types; // globs on those options' values
+    const char *integers;                       // globs on FORMAT/SCALE, in place of `scales`
     const char *holds;                          // the same in words
     Fp8Block usual_block;
     bool whole_groups; // along each row
@@ -70,6 +72,7 @@ struct Fp8Layout {
 
     // Its tensors.
     const char *packed_suffix, *scale_suffix, *global_suffix, *marker_suffix;
+    const char *shape_suffix;  // if INT4 is packed in 32-bit words, with its true shape beside it
     bool scale_follows_module; // its suffix takes the place of ".weight"
     bool scales_are_vector;    // [rows], not [rows, 1]
     bool global_divides;
@@ -114,9 +117,9 @@ bool fp8_layout_fits_shape(const Fp8Layout *layout, const Fp8Recipe *recipe, con
 // The length of the part of a weight's name that its scale's name starts with.
 size_t fp8_layout_scale_stem(const Fp8Layout *layout, const char *name);
 
-// Names, types and shapes only. The global scale's name is NULL if there is none.
+// Names, types and shapes only, but `shape` has its contents. One that is not needed has no name.
 typedef struct {
-    Fp8Tensor codes, scales, global;
+    Fp8Tensor codes, scales, global, shape;
 } Fp8Storage;
 
 // Given a weight's name and shape and a complete recipe, fills in the rest of the weight but for

@@ -4,7 +4,8 @@
 #include "layout/comfyui.h"
 #include "layout/torchao.h"
 
-enum { ONE_RECIPE_VERSION = 1, STORED_VERSION = 2 };
+// The first has one recipe in a file, and no integers.
+enum { FIRST_VERSION = 1, STORED_VERSION = 2 };
 
 // A default type of scales may vary, so it is left out.
 static void write_recipe(Fp8JsonWriter *json, Fp8Recipe recipe) {
@@ -16,15 +17,15 @@ static void write_recipe(Fp8JsonWriter *json, Fp8Recipe recipe) {
 static const char *write_own(Fp8Arena *arena, const Fp8Weights *weights) {
     const Fp8Recipe *first = weights->items[0]->recipe;
     Fp8Recipe usual = *first;
-    bool is_mixed = false;
+    bool fits_first = !fp8_format_is_integer(first->scheme->element);
     for (size_t i = 0; i < weights->count; i++) {
-        is_mixed |= !fp8_recipes_alike(weights->items[i]->recipe, first);
+        fits_first &= fp8_recipes_alike(weights->items[i]->recipe, first);
         usual.has_input_scale |= weights->items[i]->recipe->has_input_scale;
     }
     Fp8Text text = {0};
     Fp8JsonWriter json = {.text = &text};
     fp8_json_open(&json, NULL, '{');
-    fp8_json_count(&json, "version", is_mixed ? STORED_VERSION : ONE_RECIPE_VERSION);
+    fp8_json_count(&json, "version", fits_first ? FIRST_VERSION : STORED_VERSION);
     write_recipe(&json, usual);
     fp8_json_open(&json, "tensors", '{');
     for (size_t i = 0; i < weights->count; i++) {
@@ -127,7 +128,7 @@ static bool read_own(Fp8OwnEntry *entry, Fp8Arena *arena, const cJSON *json) {
     if (!usual)
         return false;
     FP8_JSON_EACH (item, tensors) {
-        const Fp8Recipe *recipe = version > ONE_RECIPE_VERSION && fp8_json_get(item, "format")
+        const Fp8Recipe *recipe = version > FIRST_VERSION && fp8_json_get(item, "format")
                                       ? read_recipe(arena, entry->layout, item)
                                       : usual;
         if (!recipe)

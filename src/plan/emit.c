@@ -115,6 +115,7 @@ static bool emit_planes(const Fp8Emitter *emitter, Fp8Weight *out, const Fp8Layo
            (out->scales.tensor = fp8_emit_tensor(emitter, &storage.scales)) &&
            (!storage.global.name ||
             (out->global.tensor = fp8_emit_tensor(emitter, &storage.global))) &&
+           (!storage.shape.name || fp8_emit_tensor(emitter, &storage.shape)) &&
            (!layout->marker || emit_marker(emitter, out, layout)) &&
            FP8_APPEND(emitter->arena, emitter->product->quantized, out);
 }

@@ -11,6 +11,30 @@ const Fp8Layout *fp8_layout_for(const Fp8Request *request) {
                : &fp8_native;
 }
 
+// The largest that divides every row, or else the most of them.
+static Fp8Block int4_group_for(const Fp8Descriptions *descriptions) {
+    uint64_t best = FP8_LARGEST_INT4_GROUP;
+    size_t most = 0;
+    for (uint64_t group = best; group >= FP8_SMALLEST_INT4_GROUP; group /= 2) {
+        size_t fitting = 0;
+        for (size_t i = 0; i < descriptions->count; i++) {
+            const Fp8Description *layer = &descriptions->items[i];
+            const Fp8Weight *weight = layer->weight;
+            const Fp8Shape shape = layer->stack.projections
+                                       ? fp8_stack_slice_shape(weight, &layer->stack)
+                                       : weight->shape;
+            fitting += (layer->kind == FP8_LAYER_LINEAR || layer->is_expert ||
+                        weight->codes.tensor->file->lone) &&
+                       fp8_shape_cols(&shape) % group == 0;
+        }
+        if (fitting > most) {
+            most = fitting;
+            best = group;
+        }
+    }
+    return (Fp8Block){1, best};
+}
+
 // An input's own blocks are the default where its codes can then be kept.
 Fp8Recipe fp8_recipe_in(const Fp8Layout *layout, const Fp8Recipe *wanted,
                         const Fp8Descriptions *descriptions) {
@@ -25,7 +49,9 @@ Fp8Recipe fp8_recipe_in(const Fp8Layout *layout, const Fp8Recipe *wanted,
             fp8_layout_holds(layout, &recipe))
             return recipe;
     }
-    recipe.block = layout->usual_block;
+    recipe.block = recipe.scheme->element == FP8_INT4   ? int4_group_for(descriptions)
+                   : recipe.scheme->element == FP8_INT8 ? FP8_PER_ROW
+                                                        : layout->usual_block;
     // Engines take static activations for experts only with a scale per tensor.
     for (size_t i = 0; recipe.has_input_scale && i < descriptions->count; i++)
         if (descriptions->items[i].is_expert)

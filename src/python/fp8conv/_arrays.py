@@ -78,7 +78,9 @@ def quantize_array(
 def _evident_format(codes: Array, scales: Array, global_scale: Array) -> str:
     if global_scale.dtype:
         return "nvfp4"
-    if codes.dtype == b"u8":
+    if codes.dtype == b"i8" and scales.dtype not in (b"u8", b"e8m0"):
+        return "int8"
+    if codes.dtype in (b"u8", b"i8"):
         raise UsageError("codes that are bytes do not tell their format; give format=")
     return "mxfp8" if scales.dtype in (b"u8", b"e8m0") else str(codes.dtype.decode())
 

@@ -20,6 +20,7 @@ _TYPE_NAMES = {
     "e5m2fnuz": "float8_e5m2fnuz",
     "e8m0": "float8_e8m0fnu",
     "u8": "uint8",
+    "i8": "int8",
 }
 _OWN_NAMES = {theirs: ours for ours, theirs in _TYPE_NAMES.items()} | {"float4_e2m1fn_x2": "u8"}
 
