@@ -14,7 +14,7 @@ from tests.engines.diffusion.start import ENGINES, run_diffusion
 from tests.engines.folders import CACHE, ZOOS, in_zoo_process
 from tests.engines.pool import Answer, run_cases
 
-RECIPES = "row,tensor,block,group,mxfp8,nvfp4,mxfp4,fp8,gpt-oss"
+RECIPES = "row,tensor,block,group,mxfp8,nvfp4,mxfp4,int8,int4,fp8,gpt-oss,mixes"
 # Their faults are those of a size or a type, which src/arch/verdict.c knows for any architecture.
 ONLY_CHECKED = "served/llama+f16", "served/llama+ragged", "served/qwen3_moe+ragged"
 SAVE_EVERY = 20  # models, so that a run that is stopped keeps most of its work
@@ -28,7 +28,7 @@ def parse_arguments() -> argparse.Namespace:
         "--engine", action="append", choices=[*ZOOS, *ENGINES], help="may be repeated; default: all"
     )
     add("--case", action="append", metavar="GLOB", help="such as 'served/qwen3*'; default: all")
-    add("--recipes", default=RECIPES, help="to check; default: %(default)s")
+    add("--recipes", default=RECIPES, help="others stay as derived; default: %(default)s")
     add("--jobs", type=int, default=len(os.sched_getaffinity(0)), help="processes")
     add("--reuse", action="store_true", help="keep each load's outcome, and trust earlier ones")
     return parser.parse_args()

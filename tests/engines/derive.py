@@ -4,15 +4,21 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
+from tests.engines import catalog
 from tests.engines.catalog import Profile
 from tests.engines.model import Model, glob_for
 from tests.engines.naming import add_fused, add_names
-from tests.engines.trial import RECIPES, Outcome, Output, Trials
+from tests.engines.trial import MIXES, RECIPES, Outcome, Output, Trials
 
 FORMS = "/split", "/stacked", "/wide"
 # Wide layers are tried in one recipe of each family, since the ignore list works alike in all.
-FAMILIES = {"8-bit": ("row", "block", "tensor"), "4-bit": ("nvfp4", "mxfp4"), "fp8": ("fp8",)}
+FAMILIES = {
+    "8-bit": ("row", "block", "tensor"),
+    "4-bit": ("nvfp4", "mxfp4"),
+    **{recipe: (recipe,) for recipe in ("int8", "int4", "fp8")},
+}
 # With one block to a row, such scales pass for those of rows, which loaders handle otherwise.
 SMALLER_BLOCKS = {"block/split": "block:64x64", "group/split": "group:64"}
 LEAST_SHARE = 1 / 3  # of the quantized elements that a way round must leave quantized
@@ -35,6 +41,26 @@ def exclusions(model: Model, quantized: Sequence[str], of_experts: bool) -> Iter
     return ([f"--exclude={name}" for name in group] for group in groups if group)
 
 
+def mixtures(model: Model, names: Sequence[str], of_experts: bool) -> list[list[str]]:
+    """The layers to have a mix's second recipe: by their kind, and by their number."""
+    numbers = {name: re.findall(r"\.(\d+)\.", name)[:1] for name in names}
+    experts = [name for name in names if model.is_expert(name)]
+    if of_experts:
+        choices = [[name for name in experts if numbers[name] == numbers[experts[-1]]]]
+        return [chosen for chosen in choices if 0 < len(chosen) < len(experts)]
+    choices = [
+        experts or [name for name in names if re.search("mlp|feed_forward|ffn|fc[12]", name)],
+        [name for name in names if model.is_expert(name) or numbers[name] == ["0"]],
+    ]
+    return [chosen for chosen in choices if 0 < len(chosen) < len(names)]
+
+
+def kept(names: Sequence[str]) -> list[str]:
+    """Options that keep their codes. A stack of experts has become a module's many weights."""
+    globs = (re.sub(r"\.(experts\..*|\w+put_linear\.weight)$", ".experts.*", n) for n in names)
+    return [f"--exclude={glob}" for glob in dict.fromkeys(globs)]
+
+
 class Derivation:
     def __init__(self, engine: str, trials: Trials) -> None:
         self.trials, self.model = trials, trials.model
@@ -49,21 +75,25 @@ class Derivation:
         globs = {glob_for(pattern, self.linear - wide) for pattern in wide}
         return globs | self.settings
 
-    def quantize(self, key: str, wide: frozenset[str], more: Sequence[str] = ()) -> Output:
+    def arguments(self, key: str, wide: frozenset[str]) -> tuple[list[str], Path]:
         """As if the catalog said that this key, and no other form of experts, loads."""
         recipe = key.partition("/")[0]
         others = {recipe + form: "error" for form in ("", *FORMS) if recipe + form != key}
         profile = replace(self.profile, loads={key: self.globs(wide)}, fails=others)
-        catalog = self.trials.scratch / "catalog.jsonl"
-        catalog.write_text(profile.line() + "\n")
-        options = ["--for", profile.engine, *RECIPES[recipe].split(), *more]
+        path = self.trials.scratch / "catalog.jsonl"
+        path.write_text(profile.line() + "\n")
+        return ["--for", profile.engine, *RECIPES[recipe].split()], path
+
+    def quantize(self, key: str, wide: frozenset[str], more: Sequence[str] = ()) -> Output:
+        options, path = self.arguments(key, wide)
+        options += more
         if key in SMALLER_BLOCKS and self.model.has_narrow_experts:
             options += "--scale", SMALLER_BLOCKS[key]
-        output = self.trials.quantize(options, catalog)
+        output = self.trials.quantize(options, path)
         if "no multiple of the block" in output.messages:
             # That is a fault of the sizes. The other layers still tell of the architecture.
             excluded = [f"--exclude={name}" for name in self.model.ragged]
-            output = self.trials.quantize([*options, *excluded], catalog)
+            output = self.trials.quantize([*options, *excluded], path)
         return output
 
     def attempt(self, key: str, wide: frozenset[str]) -> tuple[Outcome, list[str]]:
@@ -221,25 +251,72 @@ class Derivation:
                 return
             self.profile.loads.setdefault(name, set()).update(culprits)
 
-    def run(self) -> Profile:
+    def derive_mix(self, mix: str, of_experts: bool) -> None:
+        """Only where each recipe loads alone, and with the layers wide that either needs so."""
+        first, second = mix.split("&")
+        loads = self.profile.loads
+        form = "/split" if any(map(self.model.is_expert, self.model.tensors)) else ""
+        forms = (form,) if of_experts else (form, "/wide")
+        first_key = next((first + f for f in forms if first + f in loads), None)
+        if not first_key or second + form not in loads:
+            return
+        name = mix + ("+experts" if of_experts else form)
+        wide = self.recall(first_key) | self.recall(second + form)
+        everything = self.quantize(second + form, wide).quantized
+        for chosen in mixtures(self.model, everything, of_experts):
+            output = self.quantize(second + form, wide)
+            options, path = self.arguments(first + form, wide)
+            output = self.trials.quantize_again(output, [*options, *kept(chosen)], path)
+            if output.status:
+                continue
+            if (outcome := self.trials.load(output)).failure:
+                loads.pop(name, None)
+                self.profile.fails[name], self.details[name] = outcome.failure, outcome.detail
+                return
+            loads[name] = set()
+
+    def resume(self, recipes: Sequence[str]) -> None:
+        """Takes over what the catalog has on the other recipes."""
+        engine, case = self.profile.engine, self.model.case
+        stored = next((p for p in catalog.read(engine) if case in p.cases), None)
+        assert stored, "it is not in the catalog, so derive all recipes"
+        assert catalog.version_of(engine) == self.trials.adapter.VERSION, "derive all recipes"
+
+        def stays(key: str) -> bool:
+            name = "mixes" if "&" in key else re.split("[/+]", key)[0]
+            return not {*FAMILIES.get(name, [name])} & {*recipes}
+
+        self.profile = replace(stored, cases=[case])
+        self.profile.loads = {key: wide for key, wide in stored.loads.items() if stays(key)}
+        self.profile.fails = {key: how for key, how in stored.fails.items() if stays(key)}
+
+    def run(self, recipes: Sequence[str]) -> Profile:
+        if is_partial := not {*RECIPES, "mixes"} <= {*recipes}:
+            self.resume(recipes)
         model, profile, provenance = self.model, self.profile, self.trials.provenance
         ranks = {v.ndim for k, v in model.tensors.items() if v.ndim > 1 and model.is_expert(k)}
         has_stacks = 3 in ranks
         forms = ("", *FORMS) if has_stacks else ("", "/split", "/wide") if ranks else ("",)
-        add_names(profile, model, provenance, self.trials.adapter.structure(model.folder))
+        if not is_partial:
+            add_names(profile, model, provenance, self.trials.adapter.structure(model.folder))
         for form in forms:
             output = self.quantize("row" + form, frozenset())
             self.linear.update(map(model.pattern_of, [] if output.status else output.quantized))
         add_fused(profile, model, provenance, self.linear)
-        for recipe in RECIPES if has_stacks else list(RECIPES)[:-1]:
+        for recipe in RECIPES:
+            if recipe not in recipes or (recipe == "gpt-oss" and not has_stacks):
+                continue
             for form in forms:
                 # Wide experts are tried where they are needed, and once in each family.
                 is_needed = has_stacks or recipe + "/split" not in profile.loads
-                if form != "/wide" or is_needed or recipe in ("row", "mxfp4", "fp8"):
+                if form != "/wide" or is_needed or recipe in ("row", "mxfp4", "int8", "int4", "fp8"):
                     self.derive_key(recipe + form)
             self.derive_head(recipe)
-        for family in FAMILIES:
-            for of_experts in (False, True):
-                self.derive_partly_wide(family, of_experts)
-        profile.linear = {glob_for(pattern) for pattern in self.linear}
+        for of_experts in (False, True):
+            for family, members in FAMILIES.items():
+                if {*members} & {*recipes}:
+                    self.derive_partly_wide(family, of_experts)
+            for mix in MIXES if "mixes" in recipes else ():
+                self.derive_mix(mix, of_experts)
+        profile.linear |= {glob_for(pattern) for pattern in self.linear}
         return profile

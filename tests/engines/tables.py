@@ -19,6 +19,12 @@ OPTIONS = {
     "mxfp8": "`--format mxfp8`",
     "nvfp4": "`--format nvfp4`",
     "mxfp4": "`--format mxfp4`",
+    "int8": "`--format int8`",
+    "int4": "`--format int4`",
+    "row&nvfp4": "NVFP4 beside FP8 per row",
+    "block&nvfp4": "NVFP4 beside FP8 in blocks",
+    "row&int4": "INT4 beside FP8 per row",
+    "int8&int4": "INT4 beside INT8",
 }
 
 

@@ -29,9 +29,12 @@ RECIPES = {
     "mxfp8": "--layout compressed-tensors --format mxfp8",
     "nvfp4": "--layout compressed-tensors --format nvfp4",
     "mxfp4": "--layout compressed-tensors --format mxfp4",
+    "int8": "--layout compressed-tensors --format int8",
+    "int4": "--layout compressed-tensors --format int4",
     "fp8": "--layout fp8",
     "gpt-oss": "--layout gpt-oss",
 }
+MIXES = "row&nvfp4", "block&nvfp4", "row&int4", "int8&int4"
 # SGLang cuts these from kv_b_proj and rounds them to FP8 once more.
 REQUANTIZED = ".w_kc", ".w_vc"
 FP8_ERROR = 0.04
@@ -115,13 +118,12 @@ class Trials:
         assert done.returncode in (0, 1, 2), done.stderr
         return Output(done.returncode, done.stderr, json.loads(done.stdout))
 
-    def quantize_again(self, first: Output, options: Sequence[str]) -> Output:
+    def quantize_again(self, first: Output, options: Sequence[str], catalog: Path | None = None) -> Output:
         """The last output, once more. Its rows still name the model's own tensors."""
         source = self.scratch / "first"
         shutil.rmtree(source, ignore_errors=True)
-        done = run(
-            "quantize", self.folder.rename(source), "-o", self.folder, "--report=-", *options
-        )
+        arguments = self.folder.rename(source), "-o", self.folder, "--report=-", *options
+        done = run("quantize", *arguments, catalog=catalog)
         report = json.loads(done.stdout) | {"tensors": first.report["tensors"]}
         return Output(done.returncode, done.stderr, report)
 

@@ -31,7 +31,7 @@ def answer(command: str, engine: str, trials: Trials, recipes: list[str]) -> dic
     except Exception as error:
         return {"skipped": f"the wide model does not load: {describe(error)}"}
     derivation = Derivation(engine, trials)
-    profile = derivation.run()
+    profile = derivation.run(recipes)
     if not profile.linear:
         return {"skipped": "fp8conv finds nothing to quantize"}
     return {"profile": profile.line(), "details": derivation.details}

@@ -5,6 +5,7 @@ import os
 import pytest
 
 from tests.engines import catalog
+from tests.engines.__main__ import RECIPES
 from tests.engines.folders import in_zoo_process
 from tests.engines.pool import run_cases
 
@@ -21,11 +22,11 @@ CASES = {
 }
 
 
-def answers_of(command, engine, cases, cache):
+def answers_of(command, engine, cases, cache, recipes="row,nvfp4,fp8"):
     answers = {}
     in_zoo_process("build", *cases)
     jobs = min(len(os.sched_getaffinity(0)), len(cases), 4)
-    run_cases((command, engine, cache, "row,nvfp4,fp8"), cases, jobs, answers.__setitem__)
+    run_cases((command, engine, cache, recipes), cases, jobs, answers.__setitem__)
     assert answers.keys() == set(cases)
     return answers
 
@@ -41,7 +42,7 @@ def test_nothing_loads_wrongly_unannounced(engine, tmp_path):
 def test_the_catalog_is_what_the_loader_does(engine, tmp_path):
     """Each engine fails on some form of this model, so this also shows that faults are seen."""
     case = "served/gemma4+moe"
-    answer = answers_of("derive", engine, [case], tmp_path)[case]
+    answer = answers_of("derive", engine, [case], tmp_path, RECIPES)[case]
     derived = catalog.Profile.parse(answer["profile"])
     (stored,) = (profile for profile in catalog.read(engine) if case in profile.cases)
     assert answer["version"] == catalog.version_of(engine)

@@ -16,17 +16,28 @@ _E2M1_PAIRS = torch.stack([_E2M1.repeat(16), _E2M1.repeat_interleave(16)], dim=1
 _E4M3 = torch.arange(256, dtype=torch.uint8).view(torch.float8_e4m3fn).float()
 _E8M0 = torch.arange(256, dtype=torch.uint8).view(torch.float8_e8m0fnu).float()
 
-_CODE_TYPES = (torch.float8_e4m3fn, torch.float8_e5m2, torch.uint8, torch.int8)
+_CODE_TYPES = (torch.float8_e4m3fn, torch.float8_e5m2, torch.uint8, torch.int8, torch.int32)
 
 
 def is_codes(tensor: Tensor) -> bool:
     return tensor.dtype in _CODE_TYPES
 
 
+def as_codes(name: str, held: Tensor, method: object) -> Tensor:
+    """Integers as floats, since `code_values` takes bytes for pairs of E2M1."""
+    if held.dtype == torch.int32 and name.endswith("_packed"):
+        nibbles = held.unsqueeze(-1) >> torch.arange(0, 32, 4, dtype=torch.int32) & 15
+        return nibbles.flatten(-2).float() - 8
+    is_int8 = held.dtype == torch.int8 and "Int8" in type(method).__name__
+    return held.float() if is_int8 else held
+
+
 def poison(tensor: Tensor) -> None:
     """Makes a parameter, or what it scales, decode to NaN unless a loader overwrites it."""
     if tensor.element_size() == 1 and tensor.dtype != torch.bool:
         tensor.data.view(torch.uint8).fill_(255)  # NaN in E4M3, E5M2 and E8M0.
+    elif tensor.dtype == torch.int32 and tensor.dim() > 1:
+        tensor.data.zero_()  # INT4 has no NaN, but no weight is all -8.
     elif tensor.is_floating_point():
         tensor.data.fill_(float("nan"))
 

@@ -5,8 +5,12 @@
 import deep_gemm
 import torch
 from sglang.kernels.ops.quantization import fp8_kernel
+from sglang.srt.hardware_backend.gpu.quantization import gptq_kernels
 from sglang.srt.layers.quantization import marlin_utils_fp4
-from sglang.srt.layers.quantization.compressed_tensors.schemes import compressed_tensors_w8a16_fp8
+from sglang.srt.layers.quantization.compressed_tensors.schemes import (
+    compressed_tensors_w8a16_fp8,
+    compressed_tensors_wNa16,
+)
 from sglang.srt.layers.rotary_embedding.yarn import YaRNScalingRotaryEmbedding
 from torch import Tensor
 
@@ -31,7 +35,8 @@ def marlin_repack(
 def install() -> None:
     deep_gemm.get_num_sms = lambda: torch.cuda.get_device_properties(0).multi_processor_count
     fp8_kernel.sgl_per_tensor_quant_fp8 = quantize_per_tensor
-    marlin_utils_fp4.gptq_marlin_repack = marlin_repack
+    for module in marlin_utils_fp4, compressed_tensors_wNa16, gptq_kernels:
+        module.gptq_marlin_repack = marlin_repack
     # Without its repacking, weight-only FP8 is laid out like any other.
     compressed_tensors_w8a16_fp8.prepare_fp8_layer_for_marlin = lambda layer, size_k_first: None
     # No weight depends on this table, which takes a CPU seconds.

@@ -57,9 +57,13 @@ def codes_of(layer: Any, weight: str) -> Tensor | None:
     return held if held is not None and decoding.is_codes(held) else None
 
 
+def is_int8(layer: Any) -> bool:
+    return "Int8" in type(getattr(layer, "scheme", None)).__name__
+
+
 def is_four_bit(layer: Any) -> bool:
     codes = codes_of(layer, weights_of(layer)[0])
-    return codes is not None and not codes.is_floating_point()
+    return codes is not None and not codes.is_floating_point() and not is_int8(layer)
 
 
 def scale_of(layer: Any, *names: str) -> Tensor | None:
@@ -73,6 +77,12 @@ def decode(layer: Any, weight: str, codes: Tensor) -> Tensor:
     scale = scale_of(layer, weight + "_scale_inv", weight + "_scale")
     if scale is None:
         return decoding.code_values(codes)
+    if codes.dtype == torch.int32:
+        if isinstance(layer, FusedMoE):  # It holds experts transposed.
+            codes, scale = codes.mT, scale.mT
+        return decoding.decode(decoding.as_codes("_packed", codes, None), scale)
+    if is_int8(layer):
+        codes = codes.float()
     if not codes.is_floating_point():
         # Marlin takes the first part's global scale, and no activation scale.
         first = scale_of(layer, weight + "_global_scale")

@@ -15,7 +15,7 @@ from transformers.core_model_loading import WeightConverter, WeightRenaming, ren
 from tests.engines.adapters.transformers_inputs import Inputs, candidates
 from tests.engines.adapters.transformers_values import shapes_of
 
-CODES = ("F8_E4M3", "F8_E5M2", "U8", "I8", "F4")
+CODES = ("F8_E4M3", "F8_E5M2", "U8", "I8", "I32", "F4")
 
 
 def call(model: Any, stage: str, inputs: Inputs) -> None:

@@ -12,7 +12,7 @@ from . import decoding
 _WEIGHT = re.compile(r"(|w13_|w2_)weight(?:_packed)?")
 # Scales of the KV cache have defaults, and exist only under a quantization config.
 _CACHE_SCALE = re.compile(r"([qkv]|prob)_(scale|zero_point)")
-_SCALE = re.compile(r"(|w13_|w2_)(weight|input)(_global)?_scale(_inv)?")
+_SCALE = re.compile(r"(|w13_|w2_)(weight|input)((_global)?_scale(_inv)?|_shape)")
 
 
 def _method(module: Any) -> Any:
@@ -97,7 +97,8 @@ def collect(model: Any, prefix: str, loaded: Loaded) -> None:
             wide_name = prefix + f"{path}.{name.removesuffix('_packed')}".lstrip(".")
             weight = _WEIGHT.fullmatch(name)
             if weight and decoding.is_codes(values):
-                values = _decoded(module, own, weight[1], values)
+                codes = decoding.as_codes(name, values, _method(module))
+                values = _decoded(module, own, weight[1], codes)
                 loaded.quantized.add(wide_name)
             if name.startswith(("w13_", "w2_")) and hasattr(module, "moe_config"):
                 values = _unpadded(module, name, values)

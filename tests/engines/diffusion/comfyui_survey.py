@@ -13,7 +13,7 @@ from tests.engines.diffusion.diffusers_survey import empty_models
 from tests.engines.diffusion.engine import pattern_of
 from tests.support.tool import Tool
 
-FORMATS = "e4m3", "e5m2", "mxfp8", "nvfp4"
+FORMATS = "e4m3", "e5m2", "mxfp8", "nvfp4", "int8"
 
 # ComfyUI builds these without the layers that take scales. The proof "clip" shows what follows.
 NEVER_SCALED = {
