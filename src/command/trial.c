@@ -41,10 +41,11 @@ bool fp8_trial_formats(const Fp8Invocation *invocation, const Fp8Input *input,
         recipe->has_input_scale = recipe->has_cache_scales = false; // they change no weight
         other.has_format = true;
         other.kept_wide = NULL;
+        other.target_bytes = 0;
         if (main_recipes[i].scale)
             (void)fp8_block_parse(&recipe->block, main_recipes[i].scale);
         const Fp8Recipe whole = fp8_recipe_in(&fp8_native, recipe, &own->layers);
-        if (fp8_recipes_alike(&whole, &own->choices.target.recipe))
+        if (!request->target_bytes && fp8_recipes_alike(&whole, &own->choices.target.recipe))
             continue;
         Fp8Arena trial = {.error = invocation->report->arena->error,
                           .cancel = invocation->runner.cancel};
