@@ -180,6 +180,13 @@ typedef struct {
     bool has_blocks, has_fp4_experts;
 } Spelling;
 
+// Integers of 8 bits may be packed into words too.
+static bool needs_packed_name(const Fp8Weight *weight) {
+    const Fp8Dtype *dtype = fp8_weight_dtype(weight);
+    return dtype->bits < 8 ||
+           (fp8_format_is_integer(dtype->format) && weight->codes.tensor->dtype->bits > 8);
+}
+
 // Each method's loaders know one spelling, and pass over any other.
 static bool is_misspelt(const Spelling *spelling, const Fp8Weight *weight) {
     const Fp8Layout *layout = spelling->layout;
@@ -189,7 +196,7 @@ static bool is_misspelt(const Spelling *spelling, const Fp8Weight *weight) {
         return spelling->has_blocks &&
                !(weight->codes.format == FP8_E2M1 && spelling->has_fp4_experts) &&
                fp8_ends_with(scales, fp8_compressed_tensors.scale_suffix);
-    const bool wants_packed = fp8_weight_dtype(weight)->bits < 8 && *layout->packed_suffix;
+    const bool wants_packed = needs_packed_name(weight) && *layout->packed_suffix;
     return !fp8_ends_with(scales, layout->scale_suffix) ||
            wants_packed != fp8_ends_with(weight->codes.tensor->name, FP8_PACKED_SUFFIX);
 }
@@ -197,7 +204,7 @@ static bool is_misspelt(const Spelling *spelling, const Fp8Weight *weight) {
 static const char *spelling_fault(const Spelling *spelling, const Fp8Weight *weight) {
     const char *format = spelling->format;
     if (fp8_matches_any(format, "*-quantized") &&
-        (fp8_weight_dtype(weight)->bits < 8) != !!strstr(format, "pack"))
+        needs_packed_name(weight) != !!strstr(format, "pack"))
         return "its width is not that of the config's format";
     return is_misspelt(spelling, weight)
                ? "its tensors are not named as the config's method names them, so loaders will "

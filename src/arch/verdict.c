@@ -302,6 +302,8 @@ static Fp8Verdict judge_by_catalog(const Fp8Usage *usage, Fp8Engine engine) {
 }
 
 Fp8Verdict fp8_judge(const Fp8Usage *usage, Fp8Engine engine) {
+    if (usage->has_foreign_packing)
+        return (Fp8Verdict){FP8_UNTESTED, {"went untested with integers packed in this way"}, NULL};
     if (engine == FP8_DIFFUSERS && usage->layout &&
         usage->layout->engines >> FP8_TRANSFORMERS & 1 &&
         fp8_is_transformers_model(usage->architecture->contents))

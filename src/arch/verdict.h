@@ -4,14 +4,15 @@
 #include "arch/architecture.h"
 #include "arch/roles.h"
 
-// What a checkpoint asks of its loaders. Set the first six, and add each of its layers.
+// What a checkpoint asks of its loaders. Set the first seven, and add each of its layers.
 typedef struct {
     const Fp8Architecture *architecture;
     const Fp8Layout *layout; // NULL if no config or marker declares one
     bool is_folder;
-    bool decompresses_early; // its config says so, where that is needed
-    bool has_foreign_scales; // for activations, from another tool
-    uint8_t *uses;           // zeroed, one for each type of layer
+    bool decompresses_early;  // its config says so, where that is needed
+    bool has_foreign_scales;  // for activations, from another tool
+    bool has_foreign_packing; // of integers, in a way that fp8conv does not write
+    uint8_t *uses;            // zeroed, one for each type of layer
 
     Fp8Recipe recipe; // the first quantized layer's; it has no scheme if there is none
     Fp8ExpertForm experts;

@@ -75,13 +75,28 @@ Fp8Shape fp8_weight_dense_shape(const Fp8Weight *weight) {
     return shape;
 }
 
+Fp8WeightTensors fp8_weight_tensors(const Fp8Weight *weight) {
+    Fp8WeightTensors all = {{weight->codes.tensor, weight->scales.tensor, weight->global.tensor,
+                             weight->extras[FP8_ZERO_POINTS], weight->extras[FP8_COLUMN_GROUPS],
+                             weight->extras[FP8_STATED_SHAPE]},
+                            0};
+    for (size_t i = 0; i < FP8_COUNT(all.items); i++)
+        if (all.items[i])
+            all.items[all.count++] = all.items[i];
+    return all;
+}
+
 uint64_t fp8_weight_bytes(const Fp8Weight *weight) {
-    return weight->codes.tensor->bytes +
-           (weight->scales.tensor ? weight->scales.tensor->bytes : 0) +
-           (weight->global.tensor ? weight->global.tensor->bytes : 0);
+    const Fp8WeightTensors tensors = fp8_weight_tensors(weight);
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < tensors.count; i++)
+        bytes += tensors.items[i]->bytes;
+    return bytes;
 }
 
 const Fp8Dtype *fp8_weight_dtype(const Fp8Weight *weight) {
+    if (weight->codes.packing)
+        return fp8_integer_dtype(weight->codes.packing->codes.bits);
     return weight->codes.format ? fp8_dtype_of(weight->codes.format) : weight->codes.tensor->dtype;
 }
 

@@ -1,8 +1,7 @@
-// A weight: the values that a model means, and the one to three tensors that store them.
+// A weight: the values that a model means, and the tensors that store them.
 #pragma once
 
-#include "core/recipe.h"
-#include "core/tensor.h"
+#include "core/packing.h"
 
 // A tensor's bytes seen as a matrix. Each row is padded to a whole byte.
 typedef struct {
@@ -12,14 +11,17 @@ typedef struct {
     uint64_t transposed_rows; // if not 0, each run of this many rows is stored transposed
     bool high_first;          // the even element of a 4-bit pair is the upper nibble
     bool tiled;               // bytes in tiles of FP8_TILE_ROWS x FP8_TILE_COLS, as cuBLAS has them
+    const Fp8Packing *packing; // if not NULL, reading gives f32 values, with their scales applied
 } Fp8Plane;
 
 enum { FP8_TILE_ROWS = 128, FP8_TILE_COLS = 4 };
+enum { FP8_ZERO_POINTS, FP8_COLUMN_GROUPS, FP8_STATED_SHAPE, FP8_EXTRAS };
 
 typedef struct {
     const char *name;
     Fp8Shape shape; // in elements, as the codes are stored
     Fp8Plane codes, scales, global;
+    const Fp8Tensor *extras[FP8_EXTRAS]; // of other tools' integers; each may be NULL
     // Blocks start afresh in each matrix of a stack. Both are clipped to the weight, and never 0.
     Fp8Block block;
     uint64_t matrix_rows;
@@ -57,6 +59,18 @@ uint64_t fp8_weight_scale_rows(const Fp8Weight *weight);
 
 // The shape of the scale tensor: [1] for one scale per tensor, else the weight's, in blocks.
 Fp8Shape fp8_weight_scale_shape(const Fp8Weight *weight);
+
+typedef struct {
+    const Fp8Tensor *items[3 + FP8_EXTRAS];
+    size_t count;
+} Fp8WeightTensors;
+
+Fp8WeightTensors fp8_weight_tensors(const Fp8Weight *weight); // its codes first
+
+// Whether its codes come to a kernel with scales.
+static inline bool fp8_weight_needs_scales(const Fp8Weight *weight) {
+    return weight->scales.tensor && !weight->codes.packing;
+}
 
 Fp8Shape fp8_weight_dense_shape(const Fp8Weight *weight);
 uint64_t fp8_weight_bytes(const Fp8Weight *weight);

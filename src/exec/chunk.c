@@ -41,7 +41,7 @@ static Fp8Region codes_region(const Fp8Operand *operand, Fp8Position at, uint32_
 
 static Fp8Region scales_region(const Fp8Operand *operand, const Fp8Chunk *chunk) {
     const Fp8Weight *weight = operand->weight;
-    if (!weight->scales.tensor)
+    if (!fp8_weight_needs_scales(weight))
         return (Fp8Region){0};
     const uint64_t row = operand->row + chunk->at.row;
     const uint64_t col = operand->col + chunk->at.col;
@@ -99,7 +99,7 @@ static double bytes_per_element(const Fp8Chunk *chunk) {
         const Fp8Weight *weight = weights[i];
         if (weight)
             bytes += (double)fp8_packed_bytes(weight->codes.format, FP8_UNIT) / FP8_UNIT;
-        if (weight && weight->scales.tensor)
+        if (weight && fp8_weight_needs_scales(weight))
             bytes += (double)fp8_packed_bytes(weight->scales.format, 1) /
                      ((double)weight->block.rows * (double)weight->block.cols);
     }
@@ -127,7 +127,8 @@ static Fp8Block granule(const Fp8Chunk *chunk) {
 // Blocks and transposition start afresh in each matrix of a stack, which a kernel cannot follow.
 static uint64_t rows_in_matrix(const Fp8Operand *operand, uint64_t row) {
     const Fp8Weight *weight = operand->weight;
-    const bool ragged = weight && weight->scales.tensor && weight->matrix_rows % weight->block.rows;
+    const bool ragged =
+        weight && fp8_weight_needs_scales(weight) && weight->matrix_rows % weight->block.rows;
     const uint64_t period = ragged   ? weight->matrix_rows
                             : weight ? weight->codes.transposed_rows
                                      : 0;

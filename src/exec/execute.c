@@ -37,7 +37,9 @@ typedef struct {
 } Worker;
 
 static uint64_t input_bytes(const Fp8Task *task, uint64_t elements) {
-    return fp8_packed_bytes(task->operands[0].weight->codes.format, elements)
+    const Fp8Plane *codes = &task->operands[0].weight->codes;
+    return (codes->packing ? elements * codes->packing->codes.bits / 8
+                           : fp8_packed_bytes(codes->format, elements))
            << (task->output.weight && task->operands[1].weight);
 }
 
@@ -234,10 +236,10 @@ static bool run_workers(Executor *executor, size_t count) {
 static bool release_dropped(const Fp8Decisions *decisions, Fp8Error *error) {
     for (size_t k = 0; k < decisions->count; k++) {
         const Fp8Decision *at = &decisions->items[k];
-        const Fp8Tensor *tensors[] = {at->weight->codes.tensor, at->weight->scales.tensor,
-                                      at->weight->global.tensor};
+        const Fp8WeightTensors all = fp8_weight_tensors(at->weight);
+        const Fp8Tensor *const *tensors = all.items;
         const bool unread = at->action == FP8_DROPPED && at->reason != FP8_REASON_SECOND_OPERAND;
-        for (size_t i = 0; unread && i < FP8_COUNT(tensors) && tensors[i]; i++)
+        for (size_t i = 0; unread && i < all.count; i++)
             if (!fp8_source_will_not_read(
                     tensors[i]->file->source,
                     (Fp8Range){tensors[i]->offset, tensors[i]->offset + tensors[i]->bytes}, error))

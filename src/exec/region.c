@@ -1,6 +1,7 @@
 #include "exec/region.h"
 
 #include "base/checked.h"
+#include "exec/unpack.h"
 #include "io/source.h"
 
 enum { TILE_BYTES = FP8_TILE_ROWS * FP8_TILE_COLS };
@@ -48,7 +49,13 @@ static bool is_reordered(const Fp8Region *region) {
     return region->plane->tiled || region->plane->transposed_rows;
 }
 
+static Fp8Rectangle rectangle_of(const Fp8Region *region) {
+    return (Fp8Rectangle){region->row, region->col, region->rows, region->cols};
+}
+
 size_t fp8_region_scratch_bytes(const Fp8Region *region) {
+    if (region->plane->packing)
+        return fp8_unpack_scratch_bytes(region->plane->packing, rectangle_of(region));
     if (!is_reordered(region))
         return 0;
     const Runs runs = runs_of(region);
@@ -92,6 +99,9 @@ static void reorder(const Fp8Region *region, uint8_t *stored, bool reading) {
 }
 
 bool fp8_region_read(const Fp8Region *region, uint8_t *scratch, bool keep, Fp8Error *error) {
+    if (region->plane->packing)
+        return fp8_unpack((float *)region->data, region->plane->packing, rectangle_of(region),
+                          scratch, error);
     const Runs runs = runs_of(region);
     uint8_t *bytes = is_reordered(region) ? scratch : region->data;
     for (size_t i = 0; i < runs.count; i++)

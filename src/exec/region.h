@@ -14,7 +14,7 @@ typedef struct {
 } Fp8Region;
 
 size_t fp8_region_pitch(const Fp8Region *region);
-size_t fp8_region_scratch_bytes(const Fp8Region *region); // to reorder a tiled or transposed plane
+size_t fp8_region_scratch_bytes(const Fp8Region *region); // to reorder or unpack a plane
 
 // `keep` as in fp8_source_read.
 bool fp8_region_read(const Fp8Region *region, uint8_t *scratch, bool keep, Fp8Error *error);

@@ -7,6 +7,11 @@
 enum { AHEAD_OF_STREAM = 1 << 20, AHEAD_OF_FILE = 1 << 27, AHEAD_OF_GPU = 1 << 30 };
 
 // Returns the chunk, or NULL if the unit is full.
+static bool is_transposed(const Fp8Weight *weight) {
+    return weight && (weight->codes.transposed_rows ||
+                      (weight->codes.packing && weight->codes.packing->codes.weave.transposed));
+}
+
 static const Fp8Chunk *add_chunk(const Fp8Schedule *schedule, Fp8WorkUnit *unit,
                                  const Fp8Task *task, Fp8Position at) {
     const size_t room = fp8_pool_room(schedule->pool);
@@ -16,7 +21,9 @@ static const Fp8Chunk *add_chunk(const Fp8Schedule *schedule, Fp8WorkUnit *unit,
     *chunk = fp8_scale_pass_chunk(schedule->scale_passes[task->index], task, at);
     const size_t wanted = fp8_pool_chunk_bytes(schedule->pool, fp8_chunk_is_for_device(chunk));
     // A transposed operand takes a read for each column, so its chunks are as tall as can be.
-    fp8_chunk_cut(chunk, task->operands[0].weight->codes.transposed_rows ? room : wanted, room);
+    const bool is_tall =
+        is_transposed(task->operands[0].weight) || is_transposed(task->operands[1].weight);
+    fp8_chunk_cut(chunk, is_tall ? room : wanted, room);
     const Fp8Moments *moments = fp8_chunk_moments(chunk);
     if (moments && unit->moments && moments != unit->moments)
         return NULL;

@@ -19,13 +19,13 @@ static void write_config(Fp8JsonWriter *json, const Fp8ConfigGroups *groups,
 static bool read_blocks(Fp8Config *config, Fp8Arena *arena) {
     const Fp8Block block =
         fp8_config_block(fp8_json_get(config->quantization, "weight_block_size"));
-    return !block.rows || FP8_APPEND(arena, config->declared, (Fp8Declared){block, 8});
+    return !block.rows || FP8_APPEND(arena, config->declared, (Fp8Declared){block, .bits = 8});
 }
 
 static bool read_config(Fp8Config *config, Fp8Arena *arena) {
     return read_blocks(config, arena) &&
            (config->declared.count ||
-            FP8_APPEND(arena, config->declared, (Fp8Declared){FP8_PER_TENSOR, 8}));
+            FP8_APPEND(arena, config->declared, (Fp8Declared){FP8_PER_TENSOR, .bits = 8}));
 }
 
 const Fp8Layout fp8_block_fp8 = {

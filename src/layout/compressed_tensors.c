@@ -133,19 +133,24 @@ static bool check_format(const cJSON *section, Fp8Error *error) {
                     format);
 }
 
-// Each weight is held against all of these, and a config may have a group for each layer.
-static bool declare(Fp8Config *config, Fp8Arena *arena, Fp8Declared declared) {
-    enum { MOST_DECLARED = 256 };
-    for (size_t i = 0; i < config->declared.count; i++)
-        if (config->declared.items[i].bits == declared.bits &&
-            fp8_block_equal(config->declared.items[i].block, declared.block))
-            return true;
-    if (config->declared.count == MOST_DECLARED)
-        return FP8_FAIL(arena->error,
-                        "its config_groups are over the limit of %d different widths and block "
-                        "shapes; remove those that no weight has",
-                        MOST_DECLARED);
-    return FP8_APPEND(arena, config->declared, declared);
+// Without a strategy, group_size tells it.
+static bool read_integers(Fp8Declared *declared, const cJSON *weights, Fp8Error *error) {
+    const char *strategy = fp8_json_get_string(weights, "strategy");
+    const cJSON *order = fp8_json_get(weights, "actorder");
+    const bool is_reordered =
+        cJSON_IsTrue(order) ||
+        fp8_matches_any(fp8_json_get_string(weights, "actorder"), "group dynamic");
+    if (!*strategy && !declared->block.rows)
+        declared->block =
+            cJSON_IsNumber(fp8_json_get(weights, "group_size")) ? FP8_PER_ROW : FP8_PER_TENSOR;
+    declared->is_integer = true;
+    declared->order = is_reordered ? FP8_REORDERED : FP8_IN_ORDER;
+    return (declared->block.rows && declared->bits >= 1 && declared->bits <= 8 &&
+            (!*strategy || fp8_matches_any(strategy, "tensor channel group block"))) ||
+           FP8_FAIL(error,
+                    "the weights are quantized with \"compressed-tensors\" to integers of %u bits "
+                    "by the strategy \"%.200s\"%s" FP8_CANNOT_UNDO,
+                    declared->bits, strategy, declared->block.rows ? "" : " with no size");
 }
 
 static bool read_config(Fp8Config *config, Fp8Arena *arena) {
@@ -153,9 +158,6 @@ static bool read_config(Fp8Config *config, Fp8Arena *arena) {
         const cJSON *weights = fp8_json_get(group, "weights");
         if (!cJSON_IsObject(weights))
             continue;
-        if (cJSON_IsFalse(fp8_json_get(weights, "symmetric")))
-            return FP8_FAIL(arena->error, "the weights are quantized with \"compressed-tensors\" "
-                                          "to integers with zero points" FP8_CANNOT_UNDO);
         if (!check_format(group, arena->error))
             return false;
         const char *strategy = fp8_json_get_string(weights, "strategy");
@@ -167,7 +169,14 @@ static bool read_config(Fp8Config *config, Fp8Arena *arena) {
             block = (Fp8Block){1, size};
         if (!fp8_json_size(&size, fp8_json_get(weights, "num_bits")))
             size = 8;
-        if (!declare(config, arena, (Fp8Declared){block, (uint32_t)size}))
+        Fp8Declared declared = {block, (uint32_t)size,
+                                .has_zeros = cJSON_IsFalse(fp8_json_get(weights, "symmetric"))};
+        const bool is_integer = fp8_equal(fp8_json_get_string(weights, "type"), "int");
+        if (declared.has_zeros && !is_integer)
+            return FP8_FAIL(arena->error, "the weights are quantized with \"compressed-tensors\" "
+                                          "to floats with zero points" FP8_CANNOT_UNDO);
+        if ((is_integer && !read_integers(&declared, weights, arena->error)) ||
+            !fp8_config_declare(config, arena, declared))
             return false;
     }
     return check_format(config->quantization, arena->error);

@@ -36,6 +36,26 @@ Fp8Block fp8_config_block(const cJSON *pair) {
     return valid && block.rows && block.cols ? block : (Fp8Block){0, 0};
 }
 
+static bool declare_alike(const Fp8Declared *a, const Fp8Declared *b) {
+    return a->bits == b->bits && fp8_block_equal(a->block, b->block) &&
+           a->is_integer == b->is_integer && a->has_zeros == b->has_zeros && a->order == b->order;
+}
+
+// Each weight is held against all of these, and a config may have a group for each layer.
+bool fp8_config_declare(Fp8Config *config, Fp8Arena *arena, Fp8Declared declared) {
+    enum { MOST_DECLARED = 256 };
+    for (size_t i = 0; i < config->declared.count; i++)
+        if (declare_alike(&config->declared.items[i], &declared))
+            return true;
+    if (config->declared.count == MOST_DECLARED)
+        return FP8_FAIL(arena->error,
+                        "its %s are over the limit of %d different widths and block "
+                        "shapes; remove those that no weight has",
+                        config->layout->has_groups ? "config_groups" : "dynamic entries",
+                        MOST_DECLARED);
+    return FP8_APPEND(arena, config->declared, declared);
+}
+
 static const Fp8Layout *layout_of_method(const char *method) {
     const Fp8Layout *found = NULL;
     for (const Fp8Layout *const *layout = fp8_layouts; *layout; layout++)
@@ -73,6 +93,29 @@ static bool may_hold_codes(const Fp8Checkpoint *checkpoint) {
     return false;
 }
 
+static bool has_qweight(const Fp8Checkpoint *checkpoint) {
+    for (size_t i = 0; i < checkpoint->files.count; i++)
+        for (size_t k = 0; k < checkpoint->files.items[i]->tensors.count; k++)
+            if (fp8_ends_with(checkpoint->files.items[i]->tensors.items[k]->name, FP8_QWEIGHT))
+                return true;
+    return false;
+}
+
+// AutoGPTQ and AutoAWQ wrote files of their own, at first with no quant_method. NULL for others.
+static const char *method_of_file(const Fp8Document *document, const Fp8Checkpoint *checkpoint) {
+    if (!document->json || !document->json->child ||
+        (!checkpoint->component && strchr(document->name, '/')))
+        return NULL;
+    const char *name = fp8_base_name(document->name);
+    const char *method = fp8_json_get_string(document->json, "quant_method");
+    if (!fp8_matches_any(name, "quantize_config.json quant_config.json"))
+        return NULL;
+    return *method                                   ? method
+           : fp8_json_get(document->json, "w_bit")   ? fp8_awq.name
+           : fp8_equal(name, "quantize_config.json") ? fp8_gptq.name
+                                                     : NULL;
+}
+
 // Elsewhere a section may be left over, or be about another model. So it counts only if it can
 // explain something.
 static void look_elsewhere(Fp8Config *config, const Fp8Checkpoint *checkpoint) {
@@ -95,6 +138,10 @@ static void look_elsewhere(Fp8Config *config, const Fp8Checkpoint *checkpoint) {
             config->quantization = map->json;
             config->method = fp8_quanto.name;
             config->path = map->path;
+        } else if (method_of_file(map, checkpoint) && has_qweight(checkpoint)) {
+            config->quantization = map->json;
+            config->method = method_of_file(map, checkpoint);
+            config->path = map->path;
         }
     }
 }
@@ -110,7 +157,7 @@ static bool fail_unknown(const Fp8Config *config, Fp8Error *error) {
                                      "quant_method" FP8_CANNOT_UNDO);
 }
 
-static bool read_method(Fp8Config *config, Fp8Arena *arena) {
+static bool read_method(Fp8Config *config, Fp8Arena *arena, const Fp8Checkpoint *checkpoint) {
     if (fp8_json_get(config->quantization, "quant_algo") ||
         fp8_starts_with(config->method, "modelopt"))
         config->method = "modelopt";
@@ -123,7 +170,13 @@ static bool read_method(Fp8Config *config, Fp8Arena *arena) {
                         "the weights were rotated (transform_config)" FP8_CANNOT_UNDO);
     if (!config->layout)
         return fail_unknown(config, arena->error);
-    return !config->layout->read_config || config->layout->read_config(config, arena);
+    if (config->layout->read_config && !config->layout->read_config(config, arena))
+        return false;
+    return !config->layout->has_qweights || has_qweight(checkpoint) ||
+           FP8_FAIL(arena->error,
+                    "it says that the weights are quantized with \"%s\", but none is named "
+                    "qweight; " FP8_IF_ONE_SHARD,
+                    config->method);
 }
 
 static const Fp8Dtype *stated_dtype(const cJSON *json) {
@@ -153,10 +206,38 @@ static bool check_remarks(Fp8Config *config, Fp8Arena *arena, const Fp8Checkpoin
         else if (!i || document == fp8_mistral_params(checkpoint))
             fp8_json_walk(document->json, note_any_section, (void *)&other.quantization);
         other.method = fp8_json_get_string(other.quantization, "quant_method");
-        if (other.quantization && may_hold_codes(checkpoint) && !read_method(&other, arena)) {
+        if (other.quantization && may_hold_codes(checkpoint) &&
+            !read_method(&other, arena, checkpoint)) {
             config->path = document->path;
             return false;
         }
+    }
+    return true;
+}
+
+// Some loaders go by config.json, and some by the file beside it.
+static bool check_agreement(Fp8Config *config, Fp8Arena *arena, const Fp8Checkpoint *checkpoint) {
+    for (size_t i = 0; config->layout->has_qweights && i < checkpoint->side_configs.count; i++) {
+        const Fp8Document *document = &checkpoint->side_configs.items[i];
+        Fp8Config other = {document->json, .method = method_of_file(document, checkpoint)};
+        if (!other.method || other.quantization == config->quantization)
+            continue;
+        if (!fp8_json_get(document->json, "quant_method"))
+            other.method = config->method;
+        if (!read_method(&other, arena, checkpoint)) {
+            config->path = document->path;
+            return false;
+        }
+        if (other.layout != config->layout ||
+            !other.declared.items[0].zero_rule != !config->declared.items[0].zero_rule)
+            return FP8_FAIL(
+                arena->error,
+                "it and %s name different methods or formats; correct the one that is wrong",
+                document->name);
+        // Only the file beside it may tell which tool wrote the zeros, or have the dynamic entries.
+        if (other.declared.items[0].zero_rule > config->declared.items[0].zero_rule ||
+            other.declared.count > config->declared.count)
+            config->declared = other.declared;
     }
     return true;
 }
@@ -180,7 +261,8 @@ static bool read_config(Fp8Config *config, Fp8Arena *arena, const Fp8Checkpoint 
         config->path = checkpoint->modelopt_config.path;
     }
     look_elsewhere(config, checkpoint);
-    return config->quantization ? read_method(config, arena)
+    return config->quantization ? read_method(config, arena, checkpoint) &&
+                                      check_agreement(config, arena, checkpoint)
                                 : check_remarks(config, arena, checkpoint);
 }
 

@@ -18,6 +18,9 @@ const char *fp8_config_write(Fp8Arena *arena, const Fp8Layout *layout,
 const char *fp8_config_rewrite(Fp8Arena *arena, const Fp8Document *config,
                                const char *quantization);
 
+// Adds a kind of weight, unless the config has it already.
+bool fp8_config_declare(Fp8Config *config, Fp8Arena *arena, Fp8Declared declared);
+
 Fp8Block fp8_config_block(const cJSON *pair); // {0, 0} unless it is valid
 
 #define FP8_START_OVER "start from the original model, or export it with the tool that made it"

@@ -3,6 +3,7 @@
 #include "base/checked.h"
 #include "layout/activations.h"
 #include "layout/geometry.h"
+#include "layout/integers.h"
 #include "layout/leftovers.h"
 #include "layout/scale_names.h"
 #include "layout/torchao.h"
@@ -16,6 +17,7 @@ typedef struct {
     Fp8Contents *contents;
     Fp8Findings *findings;
     Fp8Arena *arena;
+    Fp8TensorReader *read;
     Fp8Names owners; // from a tensor's name to its weight
     Fp8ComfyLayers comfy;
     Fp8Tensors tensors;
@@ -49,6 +51,10 @@ static bool claim(Detector *self, Fp8Weight *weight) {
             return false;
         }
     }
+    for (size_t i = 0; i < FP8_EXTRAS; i++)
+        if (weight->extras[i] &&
+            !fp8_names_put(&self->owners, self->arena, weight->extras[i]->name, weight))
+            return false;
     self->has_scaled |= weight->scales.tensor != NULL;
     return true;
 }
@@ -93,14 +99,20 @@ static bool read_metadata(Detector *self, const Fp8File *file) {
 
 static bool find_scales(Detector *self, const Fp8Tensor *tensor) {
     const bool may_be_codes =
-        tensor->dtype->bits <= 8 || fp8_ends_with(tensor->name, FP8_PACKED_SUFFIX);
+        tensor->dtype->bits <= 8 || fp8_ends_with(tensor->name, FP8_PACKED_SUFFIX) ||
+        (self->contents->config.layout && self->contents->config.layout->has_qweights &&
+         fp8_ends_with(tensor->name, FP8_QWEIGHT));
     if (!may_be_codes || !tensor->bytes || fp8_names_get(&self->owners, tensor->name))
         return true;
     Fp8Weight *weight = fp8_weight_of_plane(self->arena, fp8_plane_of(tensor));
-    if (!weight ||
-        (!fp8_find_foreign_scales(weight, self->arena, &self->contents->checkpoint->tensors,
-                                  &self->contents->config, &self->comfy) &&
-         !obscure(self, weight)))
+    if (!weight)
+        return false;
+    const Fp8Names *tensors = &self->contents->checkpoint->tensors;
+    const Fp8Config *config = &self->contents->config;
+    const bool is_known = fp8_find_integers(weight, self->arena, tensors, config, self->read) &&
+                          (weight->layout || fp8_find_foreign_scales(weight, self->arena, tensors,
+                                                                     config, &self->comfy));
+    if (!is_known && !obscure(self, weight))
         return false;
     return !weight->layout || claim(self, weight);
 }
@@ -239,7 +251,7 @@ static bool finish(Detector *self) {
     return true;
 }
 
-static bool gather(Detector *self, Fp8TensorReader *read) {
+static bool gather(Detector *self) {
     const Fp8Checkpoint *checkpoint = self->contents->checkpoint;
     for (size_t i = 0; i < checkpoint->files.count; i++) {
         const Fp8File *file = checkpoint->files.items[i];
@@ -250,7 +262,7 @@ static bool gather(Detector *self, Fp8TensorReader *read) {
             if (tensor->is_duplicate)
                 continue;
             if (!FP8_APPEND(self->arena, self->tensors, tensor) ||
-                (!fp8_comfy_read_marker(&self->comfy, self->arena, tensor, read) &&
+                (!fp8_comfy_read_marker(&self->comfy, self->arena, tensor, self->read) &&
                  !note_file_error(self, file, tensor->name)))
                 return false;
         }
@@ -265,13 +277,13 @@ bool fp8_detect(Fp8Contents *contents, Fp8Findings *findings, Fp8Arena *arena,
     *contents = (Fp8Contents){.checkpoint = checkpoint};
     Fp8Findings of_method = {0};
     Fp8Findings of_weights = {0};
-    Detector self = {.contents = contents, .findings = &of_method, .arena = arena};
+    Detector self = {.contents = contents, .findings = &of_method, .arena = arena, .read = read};
     if (!fp8_config_read(&contents->config, &of_method, arena, checkpoint))
         return false;
     contents->is_foreign = contents->config.is_refused;
     self.has_input_scales = fp8_config_input_scale(&contents->config);
     self.has_cache_scales = fp8_config_has_cache_scales(&contents->config);
-    if (!gather(&self, read))
+    if (!gather(&self))
         return false;
     self.findings = &of_weights;
     for (size_t i = 0; i < self.tensors.count; i++)

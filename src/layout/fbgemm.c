@@ -2,7 +2,7 @@
 #include "layout/layout.h"
 
 static bool read_config(Fp8Config *config, Fp8Arena *arena) {
-    return FP8_APPEND(arena, config->declared, (Fp8Declared){FP8_PER_ROW, 8});
+    return FP8_APPEND(arena, config->declared, (Fp8Declared){FP8_PER_ROW, .bits = 8});
 }
 
 const Fp8Layout fp8_fbgemm = {.name = "fbgemm_fp8",

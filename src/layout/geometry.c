@@ -67,7 +67,7 @@ bool fp8_geometry_infer(Fp8Weight *weight, const Fp8Config *config, Fp8Error *er
     Fp8Block stated = {0, 0};
     for (size_t i = 0; i < config->declared.count; i++) {
         const Fp8Declared *declared = &config->declared.items[i];
-        if (!declared->block.rows || declared->bits != 8)
+        if (!declared->block.rows || declared->bits != 8 || declared->is_integer)
             continue;
         if (declared->block.cols != FP8_ALL)
             stated = declared->block;
@@ -129,7 +129,9 @@ bool fp8_geometry_is_declared(const Fp8Weight *weight, const Fp8Config *config) 
         return true;
     for (size_t i = 0; i < config->declared.count; i++) {
         const Fp8Declared *declared = &config->declared.items[i];
-        if (declared->bits != bits)
+        // Narrower integers may have a byte each.
+        if (declared->is_integer != fp8_format_is_integer(fp8_weight_dtype(weight)->format) ||
+            (declared->bits != bits && !(declared->is_integer && bits == 8)))
             continue;
         if (!declared->block.rows)
             return true;

@@ -18,6 +18,8 @@ const Fp8Layout *const fp8_layouts[] = {&fp8_block_fp8,
                                         &fp8_bfl,
                                         &fp8_quanto,
                                         &fp8_torchao,
+                                        &fp8_gptq,
+                                        &fp8_awq,
                                         NULL};
 
 const Fp8Layout *fp8_layout_named(const char *name) {

@@ -7,6 +7,11 @@
 
 #define FP8_PACKED_SUFFIX "_packed" // of 4-bit codes in compressed-tensors
 #define FP8_SHAPE_SUFFIX "_shape"
+#define FP8_QWEIGHT ".qweight" // the codes of GPTQ and AWQ
+
+// Layers whose weights have a row for each input.
+#define FP8_CONV1D_LAYERS "*.c_attn.* *.c_proj.* *.c_fc.* *.q_attn.*"
+#define FP8_CONV1D_MODELS "gpt2 openai-gpt imagegpt decision_transformer"
 
 // The entries of a file's metadata that explain its weights without a config.
 #define FP8_OWN_KEY "fp8conv"
@@ -14,10 +19,16 @@
 
 typedef struct Fp8Layout Fp8Layout;
 
+// Whether columns are assigned to groups by a tensor.
+typedef enum { FP8_ORDER_UNSTATED, FP8_IN_ORDER, FP8_REORDERED } Fp8Ordering;
+
 // One kind of quantized weight that a config declares.
 typedef struct {
     Fp8Block block; // {0, 0} if it does not say
     uint32_t bits;
+    bool is_integer, has_zeros;
+    Fp8ZeroRule zero_rule;
+    Fp8Ordering order;
 } Fp8Declared;
 
 // What a checkpoint's config files say.
@@ -90,6 +101,7 @@ struct Fp8Layout {
     bool checks_suffixes;    // they pass over any other spelling
 
     // Reading. An error from `read_config` says why the weights cannot be known.
+    bool has_qweights;
     const char *methods; // globs on the config's quant_method
     bool (*read_config)(Fp8Config *config, Fp8Arena *arena);
     Fp8Spelling spellings[FP8_MAX_SPELLINGS];
@@ -102,7 +114,8 @@ struct Fp8Layout {
 };
 
 extern const Fp8Layout fp8_compressed_tensors, fp8_block_fp8, fp8_comfyui, fp8_native, fp8_mxfp8,
-    fp8_fbgemm, fp8_modelopt, fp8_gpt_oss, fp8_sdnq, fp8_bfl, fp8_quanto, fp8_torchao;
+    fp8_fbgemm, fp8_modelopt, fp8_gpt_oss, fp8_sdnq, fp8_bfl, fp8_quanto, fp8_torchao, fp8_gptq,
+    fp8_awq;
 extern const Fp8Layout *const fp8_layouts[]; // ends with NULL
 
 const Fp8Layout *fp8_layout_named(const char *name); // NULL unless fp8conv writes such a layout

@@ -33,7 +33,7 @@ static const struct {
     {"*.bitmask", "", "are stored sparse"},
     {"*.quant_state.bitsandbytes__* *.SCB", "*.absmax *.quant_map",
      "are quantized with bitsandbytes"},
-    {"*.qweight *.qzeros", "", "are quantized to integers, as by GPTQ or AWQ"},
+    {"*.qweight *.qzeros", "", "are GPTQ's or AWQ's without their config or other tensors"},
     {"*.weight_g_idx", "", "are quantized in another order, as by GPTQ"},
     {"*.q_invperm *.q_scale_max", "", "are quantized with EXL2"},
     {"*.sign_mantissa", "", "are compressed with DFloat11"},
@@ -223,11 +223,22 @@ static bool check_names(Checker *self) {
     return true;
 }
 
+// For some architectures AWQ scales a layer's columns, and adds a module that undoes it.
+static bool check_scaled_activations(Checker *self) {
+    const Fp8Weights *weights = &self->contents->weights;
+    for (size_t i = 0; self->contents->config.layout == &fp8_awq && i < weights->count; i++)
+        if (fp8_ends_with(weights->items[i]->name, ".scales"))
+            return note_method(self, weights->items[i]->codes.tensor,
+                               "go with activations that AWQ scales");
+    return true;
+}
+
 bool fp8_check_leftovers(Fp8Contents *contents, Fp8Findings *findings, Fp8Arena *arena,
                          Fp8TensorReader *read) {
     Checker self = {contents, findings, arena, .read = read};
     const Fp8Weights *weights = &contents->weights;
-    bool ok = contents->is_foreign || check_names(&self);
+    bool ok = contents->is_foreign ||
+              (check_names(&self) && (contents->is_foreign || check_scaled_activations(&self)));
     if (contents->is_foreign)
         return ok;
     for (size_t i = 0; ok && i < weights->count; i++)

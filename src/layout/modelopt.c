@@ -13,7 +13,7 @@ static bool read_config(Fp8Config *config, Fp8Arena *arena) {
                         algorithm);
     return !*algorithm || strcasestr(algorithm, "mixed") ||
            FP8_APPEND(arena, config->declared,
-                      (Fp8Declared){{0, 0}, strcasestr(algorithm, "fp4") ? 4 : 8});
+                      (Fp8Declared){{0, 0}, .bits = strcasestr(algorithm, "fp4") ? 4 : 8});
 }
 
 const Fp8Layout fp8_modelopt = {

@@ -55,7 +55,7 @@ static bool read_config(Fp8Config *config, Fp8Arena *arena) {
         return FP8_FAIL(arena->error,
                         "the weights are quantized with \"sdnq\" and a %s" FP8_CANNOT_UNDO,
                         obstacle);
-    return FP8_APPEND(arena, config->declared, (Fp8Declared){FP8_PER_ROW, 8});
+    return FP8_APPEND(arena, config->declared, (Fp8Declared){FP8_PER_ROW, .bits = 8});
 }
 
 const Fp8Layout fp8_sdnq = {

@@ -25,6 +25,19 @@ static uint64_t hash_source(uint64_t hash, const Fp8Source *source) {
     return fp8_hash(hash, identity, sizeof identity);
 }
 
+// The config decides some of this, and it is no source.
+static uint64_t hash_packing(uint64_t hash, const Fp8Packing *packing) {
+    const uint64_t rules[] = {packing->codes.bits, packing->codes.weave.axis, packing->zero_rule,
+                              packing->may_reorder};
+    hash = fp8_hash(hash, rules, sizeof rules);
+    const Fp8Tensor *tensors[] = {packing->zeros.tensor, packing->order};
+    for (size_t i = 0; i < FP8_COUNT(tensors); i++)
+        if (tensors[i])
+            hash = hash_source(fp8_hash(hash, &tensors[i]->offset, sizeof tensors[i]->offset),
+                               tensors[i]->file->source);
+    return hash;
+}
+
 static uint64_t hash_operand(uint64_t hash, const Fp8Operand *operand) {
     const Fp8Weight *weight = operand->weight;
     if (!weight)
@@ -41,7 +54,7 @@ static uint64_t hash_operand(uint64_t hash, const Fp8Operand *operand) {
         if (plane->tensor->file->source)
             hash = hash_source(hash, plane->tensor->file->source);
     }
-    return hash;
+    return weight->codes.packing ? hash_packing(hash, weight->codes.packing) : hash;
 }
 
 static uint64_t hash_inputs(uint64_t hash, const Fp8Task *task) {

@@ -38,7 +38,8 @@ static bool has_tensor_like(const Fp8Input *input, const char *name) {
     for (size_t i = 0; i < input->model.checkpoints.count; i++) {
         const Fp8Names *tensors = &input->contents[i].checkpoint->tensors;
         found |= fp8_names_get(tensors, name) ||
-                 fp8_names_get_joined(tensors, name, strlen(name), FP8_PACKED_SUFFIX);
+                 fp8_names_get_joined(tensors, name, strlen(name), FP8_PACKED_SUFFIX) ||
+                 fp8_names_get_joined(tensors, name, fp8_module_length(name), FP8_QWEIGHT);
     }
     return found;
 }

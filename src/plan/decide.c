@@ -47,7 +47,7 @@ static bool engine_needs_wide(const Decider *self, const Fp8Description *layer) 
     FP8_EACH_ENGINE (engine, layer->type ? target->engines & target->layout->engines : 0)
         needed |= fp8_engine_needs_wide(architecture, engine, self->key.text, layer->type) ||
                   fp8_diffusion_needs_wide(architecture, engine, layer->weight->name,
-self->recipe.scheme);
+                                           self->recipe.scheme);
     return needed;
 }
 
@@ -67,9 +67,12 @@ static bool decide_quantize(const Decider *self, Fp8Decision *decision, const Fp
     const Fp8Layout *layout = self->choices->target.layout;
     const Fp8Names *kept_wide = self->request->kept_wide;
     if (weight->restores_transposed)
-        return FP8_FAIL(self->arena->error,
-                        "it is MXFP4 already, in the only quantized form of these experts that a "
-                        "loader takes; to quantize it otherwise, run fp8conv dequantize first");
+        return FP8_FAIL(
+            self->arena->error, "%s; to quantize it otherwise, run fp8conv dequantize first",
+            weight->codes.packing
+                ? "it is a Conv1D layer, whose codes are transposed"
+                : "it is MXFP4 already, in the only quantized form of these experts that a "
+                  "loader takes");
     if (!weight->layout && !fp8_dtype_is_wide(weight->codes.tensor->dtype)) {
         decision->reason = FP8_REASON_NOT_FLOAT;
         return true;
@@ -95,9 +98,12 @@ static bool decide_quantize(const Decider *self, Fp8Decision *decision, const Fp
     const Fp8Override *override = fp8_override_for(layer, &self->choices->target);
     const bool keeps = override && !override->scheme;
     // A weight that stays wide in any case keeps its own reason.
-    const bool is_kept_by_user = keeps && layer->pattern && (weight->layout || selection.included || decision->kind == FP8_LAYER_LINEAR);
+    const bool is_kept_by_user =
+        keeps && layer->pattern &&
+        (weight->layout || selection.included || decision->kind == FP8_LAYER_LINEAR);
     if (selection.excluded || is_kept_by_user)
-        fp8_keep_codes(decision, &self->choices->target, selection.excluded ? FP8_REASON_EXCLUDED : FP8_REASON_KEPT);
+        fp8_keep_codes(decision, &self->choices->target,
+                       selection.excluded ? FP8_REASON_EXCLUDED : FP8_REASON_KEPT);
     else if (!selection.included && decision->kind != FP8_LAYER_LINEAR)
         fp8_leave_wide(decision, FP8_REASON_LAYER_KIND);
     else if (!selection.included && layer->tied)
@@ -156,7 +162,7 @@ static bool decide_convert(const Decider *self, Fp8Decision *decision, Fp8Select
         decision->reason = FP8_REASON_NOT_FLOAT;
     else if (weight->companion)
         decision->reason = FP8_REASON_COMPANION;
-    else if (weight->codes.format == to->format)
+    else if (fp8_weight_dtype(weight) == to)
         decision->reason = FP8_REASON_SAME_TYPE;
     else if (weight->scales.tensor)
         return FP8_FAIL(
@@ -209,7 +215,8 @@ static void take_recipe(Decider *self, const Fp8Description *layer, bool is_firs
     const Fp8Target *target = &self->choices->target;
     const Fp8Override *override = fp8_override_for(layer, target);
     const Fp8Recipe recipe = override && override->scheme
-                                 ? fp8_complete_override(&self->overridden, override, target, self->request, self->descriptions)
+                                 ? fp8_complete_override(&self->overridden, override, target,
+                                                         self->request, self->descriptions)
                                  : target->recipe;
     if (is_first || !fp8_recipes_alike(&recipe, &self->recipe))
         self->key = fp8_trial_key(

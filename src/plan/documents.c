@@ -85,7 +85,8 @@ static bool write_mistral_quantization(const char **text, const Writer *self,
         const Fp8Label module = fp8_mistral_module(decision->name);
         if (decision->recipe.scheme) {
             loads = *module.text &&
-                    (!all.weights.count || fp8_recipes_alike(&decision->recipe, all.weights.items[0]->recipe)) &&
+                    (!all.weights.count ||
+                     fp8_recipes_alike(&decision->recipe, all.weights.items[0]->recipe)) &&
                     fp8_mistral_takes(self->checkpoint, &decision->recipe);
             ok = fp8_weights_extend(&all.weights, self->arena, &plan->products.items[i].quantized);
         } else if (*module.text) {
@@ -158,6 +159,22 @@ static bool add_side_config(const Writer *self, const Fp8Document *document) {
     return supersede(self, document, text);
 }
 
+// Loaders of GPTQ and AWQ do not agree on a way to name the layers that are wide.
+static bool check_whole(const Writer *self) {
+    const Fp8Layout *layout = self->restating.config->layout;
+    const Fp8Decisions *decisions = &self->plan->choices.decisions;
+    if (!layout || !layout->has_qweights || !fp8_any_stays_quantized(decisions, self->index))
+        return true;
+    for (const Fp8Decision *at = decisions->items; at < decisions->items + decisions->count; at++)
+        if (at->checkpoint == self->index && at->action == FP8_DEQUANTIZED)
+            return FP8_FAIL_USAGE(self->arena->error,
+                                  "it would be wide beside layers that stay in %s, and loaders "
+                                  "would miss it; drop --exclude, or pick tensors with --only",
+                                  layout->name) ||
+                   FP8_LOCATE_WEIGHT(self->arena->error, at->weight);
+    return true;
+}
+
 bool fp8_plan_documents(Fp8Pairs *documents, Fp8Plan *plan, const Fp8Planning *planning,
                         size_t checkpoint, bool keeps) {
     const Writer self = {documents,
@@ -166,7 +183,8 @@ bool fp8_plan_documents(Fp8Pairs *documents, Fp8Plan *plan, const Fp8Planning *p
                          checkpoint,
                          planning->input->contents[checkpoint].checkpoint,
                          fp8_restating_for(plan, planning, checkpoint, keeps)};
-    bool ok = add_modelopt_config(&self) && (!self.checkpoint->config.json || add_config(&self));
+    bool ok = check_whole(&self) && add_modelopt_config(&self) &&
+              (!self.checkpoint->config.json || add_config(&self));
     for (size_t i = 0; ok && i < self.checkpoint->side_configs.count; i++)
         ok = add_side_config(&self, &self.checkpoint->side_configs.items[i]);
     return ok;

@@ -16,10 +16,7 @@ static void set_noise(Fp8Transform *transform, const Fp8Recipe *recipe, const ch
     transform->noise_key = key ^ key >> 31;
 }
 
-// Accepts NULL for a plane that a weight lacks.
 static bool emit_copy(const Fp8Emitter *emitter, const Fp8Tensor *tensor) {
-    if (!tensor)
-        return true;
     const bool endless = tensor->file->endless;
     const Fp8Weight *out = fp8_weight_of_bytes(emitter->arena, fp8_emit_tensor(emitter, tensor));
     return out && fp8_emit_task(emitter, &(Fp8Task){.transform = {.kind = FP8_TRANSFORM_COPY},
@@ -29,6 +26,14 @@ static bool emit_copy(const Fp8Emitter *emitter, const Fp8Tensor *tensor) {
                                                                       emitter->arena, tensor)}},
                                                     .output = {.weight = out},
                                                     .endless = endless});
+}
+
+static bool emit_copies(const Fp8Emitter *emitter, const Fp8Weight *weight) {
+    const Fp8WeightTensors tensors = fp8_weight_tensors(weight);
+    bool ok = true;
+    for (size_t i = 0; ok && i < tensors.count; i++)
+        ok = emit_copy(emitter, tensors.items[i]);
+    return ok;
 }
 
 static Fp8Task start_task(const Fp8Decision *decision, Fp8TransformKind kind,
@@ -203,9 +208,7 @@ bool fp8_emit(Fp8Products *products, const Fp8Planning *planning, const Fp8Choic
                                 leader ? &by_leader[leader - decisions->items] : NULL,
                                 choices->target.layout, request);
         else if (decision->action == FP8_COPIED)
-            ok = emit_copy(&emitter, weight->codes.tensor) &&
-                 emit_copy(&emitter, weight->scales.tensor) &&
-                 emit_copy(&emitter, weight->global.tensor);
+            ok = emit_copies(&emitter, weight);
         else if (decision->action != FP8_DROPPED)
             ok = emit_wide(&emitter, decision, request);
         ok = ok && fp8_emit_activation_scales(&emitter, decision);

@@ -7,7 +7,8 @@ const Fp8Layout *fp8_layout_for(const Fp8Request *request) {
     const Fp8Recipe *recipe = &request->recipe;
     if (!recipe->scheme || recipe->layout)
         return recipe->scheme ? fp8_layout_named(recipe->layout) : NULL;
-    return fp8_layout_holds_mix(&fp8_compressed_tensors, request, recipe) && request->container != &fp8_npz
+    return fp8_layout_holds_mix(&fp8_compressed_tensors, request, recipe) &&
+                   request->container != &fp8_npz
                ? &fp8_compressed_tensors
                : &fp8_native;
 }
@@ -61,7 +62,7 @@ Fp8Recipe fp8_recipe_in(const Fp8Layout *layout, const Fp8Recipe *wanted,
 }
 
 Fp8Recipe fp8_recipe_of(const Fp8Weight *weight) {
-    if (!weight->scales.tensor || weight->obscured)
+    if (!fp8_weight_needs_scales(weight) || weight->obscured)
         return (Fp8Recipe){0};
     const Fp8Scheme *fixed =
         fp8_scheme_fixing(weight->codes.format, weight->stated_block, weight->scales.format);

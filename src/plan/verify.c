@@ -3,6 +3,8 @@
 #include "arch/audit.h"
 #include "arch/fusion.h"
 #include "arch/statement_audit.h"
+#include "base/checked.h"
+#include "io/source.h"
 #include "plan/checks.h"
 #include "plan/diffusion_advice.h"
 #include "plan/engine_advice.h"
@@ -74,6 +76,30 @@ bool fp8_plan_verify(Fp8Plan *plan, const Fp8Planning *planning) {
     return fp8_plan_gather_tasks(plan, arena);
 }
 
+static bool check_order(const Fp8Packing *packing, Fp8Error *error) {
+    uint32_t groups[4096];
+    const Fp8Tensor *order = packing->order;
+    for (uint64_t col = 0; order && col < packing->codes.cols; col += FP8_COUNT(groups)) {
+        const size_t count = fp8_min(FP8_COUNT(groups), packing->codes.cols - col);
+        if (!fp8_source_read(order->file->source, groups, count * sizeof *groups,
+                             order->offset + col * sizeof *groups, true, error) ||
+            !fp8_packing_check_order(packing, groups, col, count, error))
+            return false;
+    }
+    return true;
+}
+
+bool fp8_verify_orders(Fp8Findings *findings, Fp8Arena *arena, const Fp8Plan *plan) {
+    bool ok = true;
+    for (size_t i = 0; ok && i < plan->choices.decisions.count; i++) {
+        const Fp8Packing *packing = plan->choices.decisions.items[i].weight->codes.packing;
+        ok = fp8_keep_going(arena->cancel, arena->error) &&
+             (!packing || check_order(packing, arena->error) ||
+              fp8_findings_add_error(findings, arena, FP8_OBSCURED));
+    }
+    return ok;
+}
+
 static bool judge_values(Fp8Findings *findings, Fp8Arena *arena, const Fp8Task *task,
                          const Fp8TaskResult *result) {
     const Fp8Weight *weight = task->subject;
@@ -93,9 +119,12 @@ static bool judge_values(Fp8Findings *findings, Fp8Arena *arena, const Fp8Task *
                                 " of its %s are NaN or Inf; download or quantize it again",
                                 nonfinite, weight->layout ? "codes" : "values");
     }
-    // ComfyUI gives a group of zeros a scale of zero.
-    const uint64_t nonpositive =
-        plane->tiled ? result->elements - result->flagged - nonfinite : result->flagged;
+    // ComfyUI gives a group of zeros a scale of zero, and AutoRound gives integers negative ones.
+    const bool has_any_sign =
+        !weight->is_own && fp8_format_is_integer(fp8_weight_dtype(weight)->format);
+    const uint64_t nonpositive = has_any_sign   ? 0
+                                 : plane->tiled ? result->elements - result->flagged - nonfinite
+                                                : result->flagged;
     return (!nonfinite ||
             fp8_findings_add(
                 findings, arena, FP8_FAULT, tensor->file->path, tensor->name,

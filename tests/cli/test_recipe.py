@@ -94,8 +94,10 @@ def test_it_says_how_and_other_options_say_whether(tool):
 @pytest.mark.parametrize("recipe", ["nvfp4", "keep"])
 @pytest.mark.parametrize(
     ("pattern", "together", "others"),
-    [(K, (".0.self_attn.q", ".0.self_attn.k", ".0.self_attn.v"), 2),
-     ("*.0.mlp.experts.1.down*", (".0.mlp.experts.",), 8)],
+    [
+        (K, (".0.self_attn.q", ".0.self_attn.k", ".0.self_attn.v"), 2),
+        ("*.0.mlp.experts.1.down*", (".0.mlp.experts.",), 8),
+    ],
 )
 def test_a_pattern_cannot_split_what_engines_join(tool, pattern, together, others, recipe):
     output = tool.quantize(mixture_of_experts(tool), f"--recipe={pattern}={recipe}")

@@ -15,7 +15,9 @@ BETWEEN = "--target-size=400K"  # NVFP4's size and FP8's
 
 
 def smallest(tool, model, *options):
-    message = tool.refuse("quantize", model, "--dry-run", "--target-size=1", *options, status=MISUSE)
+    message = tool.refuse(
+        "quantize", model, "--dry-run", "--target-size=1", *options, status=MISUSE
+    )
     return int(re.search(r"--target-size (\d+)", message)[1])
 
 
@@ -39,7 +41,9 @@ def test_the_files_fit_and_leave_little_room(tool, options, to):
     calibration(tool, Q)
     options = [*options.split(), "--force", "--no-report"]
     least = smallest(tool, TINY_LLAMA, "-o", to, *options)
-    tool.run("quantize", TINY_LLAMA, "-o", to, f"--target-size={least - 1}", *options, status=MISUSE)
+    tool.run(
+        "quantize", TINY_LLAMA, "-o", to, f"--target-size={least - 1}", *options, status=MISUSE
+    )
     largest_step = 2 * 256 * 128  # of a gate and an up, from 8 bits to 16
     for limit in range(least, weight_file_bytes(TINY_LLAMA), 61_003):
         output = tool.quantize(TINY_LLAMA, f"--target-size={limit}", *options, to=to)

@@ -3,7 +3,7 @@
 #include "harness.h"
 
 // seeds.py has these in the same order.
-static const char *const fixtures[] = {"wide", "row", "block", "nvfp4"};
+static const char *const fixtures[] = {"wide", "row", "block", "nvfp4", "gptq", "awq", "packed"};
 static const char *const files[] = {
     "in/config.json",
     "in/model.safetensors.index.json",

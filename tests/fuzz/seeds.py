@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tests.support.integers import Layer
 from tests.support.llama import random_tensors, random_weights
 from tests.support.model_folder import INDEX, write_folder
 from tests.support.safetensors_file import read_file, write_file
@@ -19,6 +20,11 @@ CONFIG = {"model_type": "llama", "torch_dtype": "bfloat16", "rope": {"factor": [
 
 # In the order of fuzz_folder.c.
 FOLDERS = {"wide": "", "row": "--scale row", "block": "--layout fp8", "nvfp4": "--format nvfp4"}
+INTEGERS = {
+    "gptq": Layer(shape=(8, 64), reordered=True).gptq("gptqmodel"),
+    "awq": Layer(shape=(8, 64)).awq(),
+    "packed": Layer(shape=(5, 43), reordered=True).compressed_tensors(),
+}
 JSON_FILES = "config.json", INDEX, "hf_quant_config.json"
 MODELOPT = {"producer": {"name": "modelopt"}, "quantization": {"quant_algo": "NVFP4"}}
 
@@ -62,6 +68,10 @@ def write_fixtures(tool: Tool) -> None:
     for name, options in FOLDERS.items():
         if options:
             tool.quantize(wide, *options.split(), to=name)
+    for name, checkpoint in INTEGERS.items():
+        tensors = list(checkpoint.tensors.items())
+        config = CONFIG | {"quantization_config": checkpoint.config}
+        write_folder(tool.cwd / name, [dict(tensors[:2]), dict(tensors[2:])], config)
     np.arange(64, dtype="<f4").tofile(tool.cwd / "values.raw")
 
 
@@ -97,11 +107,12 @@ def write_file_seeds(tool: Tool, folder: Path) -> None:
 
 
 def write_folder_seeds(fixtures: Path, folder: Path) -> None:
+    names = [*FOLDERS, *INTEGERS]
     for row, file in enumerate(JSON_FILES):
-        for column, name in enumerate(FOLDERS):
+        for column, name in enumerate(names):
             path = fixtures / name / file
             text = path.read_bytes() if path.exists() else json.dumps(MODELOPT).encode()
-            (folder / f"{name}-{file}").write_bytes(bytes([row * len(FOLDERS) + column]) + text)
+            (folder / f"{name}-{file}").write_bytes(bytes([row * len(names) + column]) + text)
 
 
 def write_calibration_seeds(fixtures: Path, folder: Path) -> None:
