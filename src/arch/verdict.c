@@ -18,7 +18,13 @@ enum {
     STORED_SCALES = 1 << 7, // for inputs or the cache
     STATIC_EXPERTS = 1 << 8,
     STATIC_ROW_EXPERTS = 1 << 9,
+    THREE_RECIPES = 1 << 10,
+    NO_MARLIN_TILE = 1 << 11,
+    ODD_SIZES = 1 << 12, // for which no integer kernel is known to exist
+    ANY_SIZES = 1 << 13,
 };
+
+enum { MARLIN_TILE = 64, MARLIN_LONG_TILE = 128, CUTLASS_ALIGNMENT = 16 };
 
 enum { TRANSFORMERS = 1 << FP8_TRANSFORMERS, VLLM = 1 << FP8_VLLM, GPUS_IN_A_HOST = 8 };
 
@@ -42,11 +48,20 @@ static const struct {
      "dtype=bfloat16"},
     {1 << FP8_SGLANG, "mxfp4", NOT_BF16, FP8_RAISES,
      "will refuse MXFP4 unless the model is loaded as bfloat16"},
+    {1 << FP8_SGLANG, "int4*", NO_MARLIN_TILE, FP8_RAISES,
+     "will refuse INT4 unless each layer's width is a multiple of 64, and its width or height one "
+     "of 128"},
+    {FP8_SERVING_ENGINES, "int4 int8", ODD_SIZES, FP8_UNTESTED,
+     "went untested with integers in layers of these sizes"},
+    {1 << FP8_SGLANG, "int4-group", ANY_SIZES, FP8_RAISES_IN_FORWARD,
+     "will fail to run INT4 in groups other than 32, 64 and 128"},
+    {1 << FP8_SGLANG, "int8-tensor", ANY_SIZES, FP8_MISREADS,
+     "will take INT8 with a scale per tensor for FP8"},
     {FP8_SERVING_ENGINES, "*", STATIC_ROW_EXPERTS, FP8_RAISES,
      "will refuse static activations for experts that have a scale per row"},
     {TRANSFORMERS, "*", STATIC_EXPERTS, FP8_LOADS,
      "passes over the experts' input scales, and leaves their inputs wide"},
-    {TRANSFORMERS, "row tensor block group", OTHER_SCALE_TYPE, FP8_LOADS,
+    {TRANSFORMERS, "row tensor block group int*", OTHER_SCALE_TYPE, FP8_LOADS,
      "rounds these scales to the model's type, which adds a little error; give that type as "
      "--scale-type"},
 };
@@ -55,6 +70,29 @@ static const struct {
 #define TYPES_WITH_SCALES "llama qwen3 mixtral qwen3_moe"
 #define KEYS_WITH_SCALES "row tensor nvfp4 row/split tensor/split nvfp4/split"
 #define UNSCALED_CACHE_IN_SGLANG "qwen3 mixtral qwen3_moe"
+
+// Marlin pads the rows to its tile. Keys and values, and gates and ups, are fused in pairs.
+static unsigned integer_facts(const Fp8LayerUse *layer, uint64_t rows, uint64_t cols) {
+    if (layer->recipe->scheme->element == FP8_INT8)
+        return rows % CUTLASS_ALIGNMENT || cols % CUTLASS_ALIGNMENT ? ODD_SIZES : 0;
+    if (layer->recipe->scheme->element != FP8_INT4)
+        return 0;
+    if (cols % MARLIN_TILE)
+        return NO_MARLIN_TILE | ODD_SIZES;
+    if (layer->is_expert)
+        return rows % MARLIN_TILE || (cols % MARLIN_LONG_TILE && rows % MARLIN_LONG_TILE)
+                   ? ODD_SIZES
+                   : 0;
+    if (cols % MARLIN_LONG_TILE == 0)
+        return 0;
+    if (layer->is_fused && rows % MARLIN_TILE)
+        return ODD_SIZES;
+    const bool is_paired =
+        layer->is_fused &&
+        fp8_matches_any(layer->name,
+                        "*.k_proj.* *.v_proj.* *.gate_proj.* *.up_proj.* *.w1.* *.w3.*");
+    return !is_paired && fp8_round_up(rows, MARLIN_TILE) % MARLIN_LONG_TILE ? NO_MARLIN_TILE : 0;
+}
 
 static unsigned facts_of(const Fp8LayerUse *layer) {
     const Fp8Recipe *recipe = layer->recipe;
@@ -82,7 +120,8 @@ static unsigned facts_of(const Fp8LayerUse *layer) {
            (fp8_recipe_calibrated_option(recipe) ? STORED_SCALES : 0) |
            (layer->is_expert && recipe->has_input_scale ? STATIC_EXPERTS : 0) |
            (inexact_scales ? OTHER_SCALE_TYPE : 0) |
-           (layer->role == FP8_ROLE_NOT_LINEAR ? FORCED : 0);
+           (layer->role == FP8_ROLE_NOT_LINEAR ? FORCED : 0) | integer_facts(layer, rows, cols) |
+           ANY_SIZES;
 }
 
 // Tensor parallelism cuts the layers that end a block along their columns, and the others along
@@ -107,6 +146,20 @@ static void limit_gpus(Fp8Usage *usage, const Fp8LayerUse *layer) {
     }
 }
 
+static void note_recipe(Fp8Usage *usage, const Fp8LayerUse *layer) {
+    const Fp8Recipe *recipe = layer->recipe;
+    if (!usage->recipe.scheme)
+        usage->recipe = *recipe;
+    const bool is_first = fp8_recipes_alike(recipe, &usage->recipe);
+    if (!is_first && !usage->second.scheme)
+        usage->second = *recipe;
+    if (!is_first || recipe->has_input_scale != usage->recipe.has_input_scale)
+        usage->facts |= MIXED_RECIPES;
+    if (!is_first && !fp8_recipes_alike(recipe, &usage->second))
+        usage->facts |= THREE_RECIPES;
+    *(is_first ? &usage->experts_in_first : &usage->experts_in_second) |= layer->is_expert;
+}
+
 void fp8_usage_add(Fp8Usage *usage, const Fp8LayerUse *layer) {
     const Fp8Recipe *recipe = layer->recipe;
     if (layer->type)
@@ -118,11 +171,7 @@ void fp8_usage_add(Fp8Usage *usage, const Fp8LayerUse *layer) {
                                                   : FP8_EXPERTS_SPLIT;
     if (!recipe)
         return;
-    if (!usage->recipe.scheme)
-        usage->recipe = *recipe;
-    if (!fp8_recipes_alike(recipe, &usage->recipe) ||
-        recipe->has_input_scale != usage->recipe.has_input_scale)
-        usage->facts |= MIXED_RECIPES;
+    note_recipe(usage, layer);
     usage->facts |= facts_of(layer);
     if (layer->role == FP8_ROLE_NOT_LINEAR)
         usage->forced_name = layer->name;
@@ -205,7 +254,9 @@ static Fp8Verdict judge_partly_wide(const Fp8Usage *usage, Fp8Engine engine,
                                     const Fp8LayerType *type) {
     const bool experts = usage->uses[type->index] & USED_BY_EXPERTS;
     const Fp8Layout *layout = usage->layout;
-    const char *family = !layout->has_groups                         ? layout->name
+    const char *family = !layout->has_groups ? layout->name
+                         : fp8_format_is_integer(usage->recipe.scheme->element)
+                             ? usage->recipe.scheme->name
                          : usage->recipe.scheme->element == FP8_E2M1 ? "4-bit"
                                                                      : "8-bit";
     const Fp8RecipeTrial *trial =
@@ -229,16 +280,37 @@ static Fp8Verdict worse_of(Fp8Verdict a, Fp8Verdict b) {
     return b.loading > a.loading ? b : a;
 }
 
+// Mixes are tried in pairs. Their keys name the experts' recipe last, if there is just one.
+static const Fp8RecipeTrial *trial_of_mix(const Fp8Usage *usage, Fp8Engine engine) {
+    if (!usage->second.scheme || usage->facts & THREE_RECIPES ||
+        (usage->experts && usage->experts != FP8_EXPERTS_SPLIT))
+        return NULL;
+    const Fp8Label keys[] = {fp8_recipe_key(usage->layout, &usage->recipe),
+                             fp8_recipe_key(usage->layout, &usage->second)};
+    const bool has_experts[] = {usage->experts_in_first, usage->experts_in_second};
+    const char *form = has_experts[0] && has_experts[1] ? "+experts"
+                       : usage->experts                 ? "/split"
+                                                        : "";
+    const Fp8RecipeTrial *trial = NULL;
+    for (int last = 0; !trial && last < 2; last++)
+        if (has_experts[last] || !usage->experts)
+            trial = fp8_architecture_trial(
+                usage->architecture, engine,
+                fp8_label("%.64s&%.64s%s", keys[!last].text, keys[last].text, form).text);
+    return trial && trial->loading == FP8_LOADS && usage->facts & STORED_SCALES ? NULL : trial;
+}
+
 static Fp8Verdict judge_by_catalog(const Fp8Usage *usage, Fp8Engine engine) {
     const Fp8Architecture *architecture = usage->architecture;
     const Fp8Profile *own = architecture->profiles[engine][FP8_OWN_PROFILE];
     const Fp8Label key = fp8_trial_key(usage->layout, &usage->recipe, usage->experts);
     const Fp8RecipeTrial *trial = usage->facts & MIXED_RECIPES
-                                      ? NULL
+                                      ? trial_of_mix(usage, engine)
                                       : fp8_architecture_trial(architecture, engine, key.text);
     if (trial && trial->loading != FP8_LOADS)
         return failure_in(
-            trial, usage->experts == FP8_EXPERTS_WIDE ? "this recipe with wide experts"
+            trial, usage->facts & MIXED_RECIPES         ? "this mix of recipes"
+                   : usage->experts == FP8_EXPERTS_WIDE ? "this recipe with wide experts"
                    : trial == fp8_profile_trial(architecture->profiles[engine][FP8_GENERAL_PROFILE],
                                                 key.text)
                        ? "most models in this recipe"

@@ -14,6 +14,8 @@ typedef struct {
     uint8_t *uses;           // zeroed, one for each type of layer
 
     Fp8Recipe recipe; // the first quantized layer's; it has no scheme if there is none
+    Fp8Recipe second; // likewise, the first that differs from it
+    bool experts_in_first, experts_in_second;
     Fp8ExpertForm experts;
     unsigned facts;
     const char *forced_name;          // something quantized that is no linear layer

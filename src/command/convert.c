@@ -81,7 +81,9 @@ static bool make_plan(Conversion *self) {
         return FP8_FAIL_USAGE(self->arena.error, "--part shares out the shards of a model folder, "
                                                  "and this output is one file; leave it out");
     if (request->target_bytes && request->gzip)
-        return FP8_FAIL_USAGE(self->arena.error, "--target-size cannot foresee a compressed size; write the output without gzip");
+        return FP8_FAIL_USAGE(
+            self->arena.error,
+            "--target-size cannot foresee a compressed size; write the output without gzip");
     if (!fp8_invocation_open_calibration(&self->calibration, request, invocation, &self->arena,
                                          &self->input))
         return false;
@@ -94,7 +96,8 @@ static bool make_plan(Conversion *self) {
         return FP8_LOCATE(self->arena.error, self->entry->output, NULL);
     invocation->report->recipe = self->entry->recipe = self->plan.choices.target.recipe;
     self->entry->is_planned = true;
-    return fp8_report_add_mix(invocation->report, self->entry, &self->plan, request) && fp8_report_add_verdicts(invocation->report, self->entry, &self->plan,
+    return fp8_report_add_mix(invocation->report, self->entry, &self->plan, request) &&
+           fp8_report_add_verdicts(invocation->report, self->entry, &self->plan,
                                    &(Fp8Planning){&self->arena, &self->input, request}) &&
            fp8_results_start(&self->results, &self->arena, &self->plan);
 }

@@ -140,15 +140,18 @@ SETTER(set_to) {
 }
 
 SETTER(add_include) {
-    return FP8_APPEND(arena, settings->request.patterns, (Fp8Pattern){.kind = FP8_INCLUDE, .glob = value});
+    return FP8_APPEND(arena, settings->request.patterns,
+                      (Fp8Pattern){.kind = FP8_INCLUDE, .glob = value});
 }
 
 SETTER(add_exclude) {
-    return FP8_APPEND(arena, settings->request.patterns, (Fp8Pattern){.kind = FP8_EXCLUDE, .glob = value});
+    return FP8_APPEND(arena, settings->request.patterns,
+                      (Fp8Pattern){.kind = FP8_EXCLUDE, .glob = value});
 }
 
 SETTER(add_only) {
-    return FP8_APPEND(arena, settings->request.patterns, (Fp8Pattern){.kind = FP8_ONLY, .glob = value});
+    return FP8_APPEND(arena, settings->request.patterns,
+                      (Fp8Pattern){.kind = FP8_ONLY, .glob = value});
 }
 
 // A name may hold "=", and a format never does.
@@ -158,14 +161,18 @@ SETTER(add_recipe) {
         return false;
     const char *comma = strchrnul(equals, ',');
     const char *format = fp8_arena_copy(arena, equals + 1, (size_t)(comma - equals - 1));
-    Fp8Pattern pattern = {.kind = FP8_RECIPE, .glob = fp8_arena_copy(arena, value, (size_t)(equals - value))};
+    Fp8Pattern pattern = {.kind = FP8_RECIPE,
+                          .glob = fp8_arena_copy(arena, value, (size_t)(equals - value))};
     Fp8Override *override = &pattern.override;
     if (!format || !pattern.glob)
         return false;
     if (!is(equals + 1, "keep") && !(override->scheme = fp8_scheme_named(format)))
-        return FP8_FAIL_USAGE(arena->error, "--recipe '%s' names no known format; it takes keep alone, or one of: " FORMATS, value);
+        return FP8_FAIL_USAGE(
+            arena->error,
+            "--recipe '%s' names no known format; it takes keep alone, or one of: " FORMATS, value);
     if (*comma && !fp8_block_parse(&override->block, comma + 1))
-        return FP8_FAIL_USAGE(arena->error, "--recipe '%s' names no known scale; it takes: " SCALES, value);
+        return FP8_FAIL_USAGE(arena->error, "--recipe '%s' names no known scale; it takes: " SCALES,
+                              value);
     return FP8_APPEND(arena, settings->request.patterns, pattern);
 }
 
@@ -285,7 +292,8 @@ SETTER(set_memory) {
 }
 
 SETTER(set_target_size) {
-    return size_in_bytes(&settings->request.target_bytes, value, floor) && settings->request.target_bytes;
+    return size_in_bytes(&settings->request.target_bytes, value, floor) &&
+           settings->request.target_bytes;
 }
 
 enum {

@@ -8,7 +8,8 @@
 #include "layout/layout.h"
 #include "plan/overrides.h"
 
-static bool validate_calibrated_scales(const Fp8Settings *settings, const Fp8Recipe *recipe, Fp8Error *error) {
+static bool validate_calibrated_scales(const Fp8Settings *settings, const Fp8Recipe *recipe,
+                                       Fp8Error *error) {
     const char *option = fp8_recipe_calibrated_option(recipe);
     const Fp8Layout *usual = &fp8_compressed_tensors;
     if (!option)
@@ -32,7 +33,8 @@ static bool validate_calibrated_scales(const Fp8Settings *settings, const Fp8Rec
                           option, usual->name, usual->holds);
 }
 
-static bool validate_holding(const Fp8Settings *settings, const Fp8Recipe *recipe, Fp8Error *error) {
+static bool validate_holding(const Fp8Settings *settings, const Fp8Recipe *recipe,
+                             Fp8Error *error) {
     const Fp8Layout *layout = recipe->layout ? fp8_layout_named(recipe->layout) : NULL;
     if (!validate_calibrated_scales(settings, recipe, error))
         return false;
@@ -86,7 +88,9 @@ static bool add_override(Fp8Request *request, Fp8Arena *arena, Fp8Pattern *patte
         if (fp8_overrides_equal(&request->overrides.items[i], override))
             return true;
     if (request->overrides.count == FP8_MOST_OVERRIDES)
-        return FP8_FAIL_USAGE(arena->error, "--recipe names more different recipes than the limit of %d; use fewer", FP8_MOST_OVERRIDES);
+        return FP8_FAIL_USAGE(
+            arena->error, "--recipe names more different recipes than the limit of %d; use fewer",
+            FP8_MOST_OVERRIDES);
     return FP8_APPEND(arena, request->overrides, *override);
 }
 
@@ -103,7 +107,8 @@ static bool validate_mix(Fp8Settings *settings, Fp8Arena *arena) {
                               "them; use --layout compressed-tensors, comfyui or native",
                               layout, request->target_bytes ? "--target-size" : "--recipe");
     for (size_t i = 0; i < request->overrides.count; i++) {
-        const Fp8Recipe recipe = fp8_recipe_overridden(request->recipe, &request->overrides.items[i]);
+        const Fp8Recipe recipe =
+            fp8_recipe_overridden(request->recipe, &request->overrides.items[i]);
         if (!validate_holding(settings, &recipe, arena->error))
             return false;
     }
@@ -198,7 +203,8 @@ bool fp8_validate_options(Fp8Settings *settings, Fp8Arena *arena) {
     settings->pool.holds_rows = settings->calibration;
     settings->output.calibration = settings->calibration;
     if (!read_catalog(&settings->request.catalog, arena) ||
-        !validate_recipe(settings, arena->error) || !validate_mix(settings, arena) || !validate_inputs(settings, arena))
+        !validate_recipe(settings, arena->error) || !validate_mix(settings, arena) ||
+        !validate_inputs(settings, arena))
         return false;
     settings->output.is_batch = settings->inputs.count > 1;
     settings->output.has_report =

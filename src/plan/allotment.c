@@ -17,12 +17,14 @@ static size_t smallest_of(const Fp8Item *item, size_t count) {
 }
 
 // Its gain is 0 if there is none.
-static Upgrade best_upgrade(const Fp8Allotment *self, size_t item, size_t from, uint64_t spare_bytes) {
+static Upgrade best_upgrade(const Fp8Allotment *self, size_t item, size_t from,
+                            uint64_t spare_bytes) {
     const Fp8Offer *offers = self->items[item].offers;
     Upgrade best = {item, from, self->upgrades.count, 0};
     for (size_t to = 0; to < self->offer_count; to++) {
         const uint64_t bytes = offers[to].bytes - offers[from].bytes;
-        if (offers[to].is_ruled_out || offers[to].bytes <= offers[from].bytes || bytes > spare_bytes)
+        if (offers[to].is_ruled_out || offers[to].bytes <= offers[from].bytes ||
+            bytes > spare_bytes)
             continue;
         const double gain = (offers[from].damage - offers[to].damage) / (double)bytes;
         if (gain > best.gain) {
@@ -36,15 +38,16 @@ static Upgrade best_upgrade(const Fp8Allotment *self, size_t item, size_t from, 
 static int best_first(const void *a, const void *b) {
     const Upgrade *x = a;
     const Upgrade *y = b;
-    return x->gain != y->gain ? (x->gain > y->gain ? -1 : 1) : (x->index > y->index) - (x->index < y->index);
+    return x->gain != y->gain ? (x->gain > y->gain ? -1 : 1)
+                              : (x->index > y->index) - (x->index < y->index);
 }
 
 bool fp8_allotment_rank(Fp8Allotment *self, Fp8Arena *arena) {
     self->upgrades.count = 0;
     for (size_t i = 0; i < self->count; i++) {
         self->items[i].smallest = smallest_of(&self->items[i], self->offer_count);
-        for (Upgrade step = best_upgrade(self, i, self->items[i].smallest, UINT64_MAX); step.gain > 0;
-             step = best_upgrade(self, i, step.to, UINT64_MAX))
+        for (Upgrade step = best_upgrade(self, i, self->items[i].smallest, UINT64_MAX);
+             step.gain > 0; step = best_upgrade(self, i, step.to, UINT64_MAX))
             if (!FP8_APPEND(arena, self->upgrades, step))
                 return false;
     }

@@ -6,7 +6,7 @@
 // The floats' are ratios of the divergences in docs/accuracy.md. INT8's weights lose far less than
 // FP8's, but engines round its activations too, and those lose more.
 const Fp8RatedFormat fp8_rated_formats[] = {
-    {"e4m7", 0.004}, {"e4m3", 1}, {"int8", 1.5}, {"mxfp6", 1.7},
+    {"e4m7", 0.004}, {"e4m3", 1},  {"int8", 1.5}, {"mxfp6", 1.7},
     {"nvfp4", 14},   {"int4", 24}, {"mxfp4", 26}, {0},
 };
 
@@ -16,7 +16,9 @@ double fp8_recipe_damage(const Fp8Recipe *recipe) {
             return format->damage;
     // Any other is the user's own --format, which only has to rank below the wider ones.
     const unsigned bits = fp8_dtype_of(recipe->scheme->element)->bits;
-    return recipe->scheme->element == FP8_E4M3 || recipe->scheme->element == FP8_E4M3FNUZ ? 1 : bits > 4 ? 4 : 30;
+    return recipe->scheme->element == FP8_E4M3 || recipe->scheme->element == FP8_E4M3FNUZ ? 1
+           : bits > 4                                                                     ? 4
+                                                                                          : 30;
 }
 
 // A whole weight's, whatever its size. The first match holds.
@@ -42,7 +44,8 @@ static double prior_of(const char *name) {
 
 // 0 if the statistics do not tell.
 static double measured(const Fp8Calibration *calibration, const Fp8Weight *weight) {
-    const Fp8LayerStatistics *layer = calibration ? fp8_names_get(&calibration->layers, weight->name) : NULL;
+    const Fp8LayerStatistics *layer =
+        calibration ? fp8_names_get(&calibration->layers, weight->name) : NULL;
     return layer ? layer->sensitivity * layer->output_mean_square : 0;
 }
 
@@ -60,13 +63,16 @@ const double *fp8_sensitivities(const Fp8Planning *planning, const Fp8Descriptio
     if (!all || !experts)
         return NULL;
     for (size_t i = 0; i < layers->count; i++)
-        experts[layers->items[i].uniform_set] += layers->items[i].kind == FP8_LAYER_LINEAR && layers->items[i].is_expert;
+        experts[layers->items[i].uniform_set] +=
+            layers->items[i].kind == FP8_LAYER_LINEAR && layers->items[i].is_expert;
     double known = 0;
     double expected = 0;
     for (size_t i = 0; i < layers->count; i++) {
         const Fp8Description *layer = &layers->items[i];
         // A layer's experts together count as the three weights of one MLP.
-        all[i] = !layer->type ? 1 : prior_of(layer->weight->name) * 3 / (double)fp8_max(experts[layer->uniform_set], 3);
+        all[i] = !layer->type ? 1
+                              : prior_of(layer->weight->name) * 3 /
+                                    (double)fp8_max(experts[layer->uniform_set], 3);
         const double figure = measured(calibration, layer->weight);
         known += figure;
         expected += figure > 0 ? all[i] : 0;

@@ -47,7 +47,7 @@ static bool engine_needs_wide(const Decider *self, const Fp8Description *layer) 
     FP8_EACH_ENGINE (engine, layer->type ? target->engines & target->layout->engines : 0)
         needed |= fp8_engine_needs_wide(architecture, engine, self->key.text, layer->type) ||
                   fp8_diffusion_needs_wide(architecture, engine, layer->weight->name,
-self->recipe.scheme);
+                                           self->recipe.scheme);
     return needed;
 }
 
@@ -95,9 +95,12 @@ static bool decide_quantize(const Decider *self, Fp8Decision *decision, const Fp
     const Fp8Override *override = fp8_override_for(layer, &self->choices->target);
     const bool keeps = override && !override->scheme;
     // A weight that stays wide in any case keeps its own reason.
-    const bool is_kept_by_user = keeps && layer->pattern && (weight->layout || selection.included || decision->kind == FP8_LAYER_LINEAR);
+    const bool is_kept_by_user =
+        keeps && layer->pattern &&
+        (weight->layout || selection.included || decision->kind == FP8_LAYER_LINEAR);
     if (selection.excluded || is_kept_by_user)
-        fp8_keep_codes(decision, &self->choices->target, selection.excluded ? FP8_REASON_EXCLUDED : FP8_REASON_KEPT);
+        fp8_keep_codes(decision, &self->choices->target,
+                       selection.excluded ? FP8_REASON_EXCLUDED : FP8_REASON_KEPT);
     else if (!selection.included && decision->kind != FP8_LAYER_LINEAR)
         fp8_leave_wide(decision, FP8_REASON_LAYER_KIND);
     else if (!selection.included && layer->tied)
@@ -209,7 +212,8 @@ static void take_recipe(Decider *self, const Fp8Description *layer, bool is_firs
     const Fp8Target *target = &self->choices->target;
     const Fp8Override *override = fp8_override_for(layer, target);
     const Fp8Recipe recipe = override && override->scheme
-                                 ? fp8_complete_override(&self->overridden, override, target, self->request, self->descriptions)
+                                 ? fp8_complete_override(&self->overridden, override, target,
+                                                         self->request, self->descriptions)
                                  : target->recipe;
     if (is_first || !fp8_recipes_alike(&recipe, &self->recipe))
         self->key = fp8_trial_key(

@@ -29,8 +29,8 @@ typedef enum {
 
 #define FP8_REASON_LIST(X)                                      \
     X(EXCLUDED, "--exclude")                                    \
-    X(KEPT, "--recipe keeps it") \
-    X(HAS_ROOM, "--target-size has room for it") \
+    X(KEPT, "--recipe keeps it")                                \
+    X(HAS_ROOM, "--target-size has room for it")                \
     X(NOT_LISTED, "--only")                                     \
     X(NOT_FLOAT, "not a float")                                 \
     X(TIED, "tied to another tensor")                           \

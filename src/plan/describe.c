@@ -68,10 +68,12 @@ static bool find_sets(const Fp8Descriptions *all, size_t first, const Fp8Archite
     const Fp8Request *request = planning->request;
     const Fp8Recipe *recipe = &request->recipe;
     const bool for_engines =
-        !recipe->scheme || (recipe->layout ? fp8_layout_named(recipe->layout)->for_engines
-                                           : fp8_layout_holds_mix(&fp8_compressed_tensors, request, recipe));
+        !recipe->scheme ||
+        (recipe->layout ? fp8_layout_named(recipe->layout)->for_engines
+                        : fp8_layout_holds_mix(&fp8_compressed_tensors, request, recipe));
     const bool compares_scales =
-        recipe->scheme && (recipe->scheme->has_global || request->patterns.count || request->target_bytes);
+        recipe->scheme &&
+        (recipe->scheme->has_global || request->patterns.count || request->target_bytes);
     // What is only stored does not change with what engines fuse.
     Fp8Strings usual = {0};
     const Fp8Strings *fused_sets = for_engines ? &architecture->fused_sets : &usual;

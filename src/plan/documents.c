@@ -85,7 +85,8 @@ static bool write_mistral_quantization(const char **text, const Writer *self,
         const Fp8Label module = fp8_mistral_module(decision->name);
         if (decision->recipe.scheme) {
             loads = *module.text &&
-                    (!all.weights.count || fp8_recipes_alike(&decision->recipe, all.weights.items[0]->recipe)) &&
+                    (!all.weights.count ||
+                     fp8_recipes_alike(&decision->recipe, all.weights.items[0]->recipe)) &&
                     fp8_mistral_takes(self->checkpoint, &decision->recipe);
             ok = fp8_weights_extend(&all.weights, self->arena, &plan->products.items[i].quantized);
         } else if (*module.text) {

@@ -39,7 +39,8 @@ static bool note_failure(Fp8Plan *plan, const Fp8Planning *planning, const Fp8Ve
         : verdicts->usage.forced_name ? fp8_label("leave it wide, or use --layout native")
         : fp8_loses_cache_scales(&verdicts->usage, engines)
             ? fp8_label("for that engine leave out --kv-cache")
-        : planning->request->overrides.count ? fp8_label("give --recipe another format, or leave it out")
+        : planning->request->overrides.count
+            ? fp8_label("give --recipe another format, or leave it out")
         : engines & (engines - 1)
             ? fp8_label("--for with one of them tells whether another recipe would do")
             : fp8_label("no other recipe would do better");

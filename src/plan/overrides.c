@@ -21,7 +21,8 @@ bool fp8_layout_holds_mix(const Fp8Layout *layout, const Fp8Request *request,
     bool holds =
         fp8_layout_holds(layout, recipe) && (layout->mixes_recipes || !fp8_request_mixes(request));
     for (size_t i = 0; holds && i < request->overrides.count; i++) {
-        const Fp8Recipe other = fp8_recipe_overridden(request->recipe, &request->overrides.items[i]);
+        const Fp8Recipe other =
+            fp8_recipe_overridden(request->recipe, &request->overrides.items[i]);
         holds = fp8_layout_holds(layout, &other);
     }
     return holds;
@@ -105,15 +106,17 @@ bool fp8_note_overrides(Fp8Choices *choices, const Fp8Planning *planning,
     for (size_t i = 0; ok && i < count; i++) {
         const Reach *reach = &reaches[i];
         if (reach->joined)
-            ok = fp8_findings_add(&choices->notes, planning->arena, FP8_NOTE, NULL, reach->joined->name,
+            ok = fp8_findings_add(&choices->notes, planning->arena, FP8_NOTE, NULL,
+                                  reach->joined->name,
                                   "--recipe '%s' covers it too (%zu such weights), since fused "
                                   "layers and a layer's experts need one recipe",
                                   patterns[i].glob, reach->joined_count);
         else if (patterns[i].override.scheme && reach->wide && !reach->quantizes)
-            ok = fp8_findings_add(&choices->notes, planning->arena, FP8_NOTE, NULL, reach->wide->name,
-                                  "--recipe '%s' quantizes nothing; this tensor stays wide because: %s%s",
-                                  patterns[i].glob, fp8_reason_text(reach->wide),
-                                  reach->wide->reason == FP8_REASON_LAYER_KIND ? ". --include overrides that" : "");
+            ok = fp8_findings_add(
+                &choices->notes, planning->arena, FP8_NOTE, NULL, reach->wide->name,
+                "--recipe '%s' quantizes nothing; this tensor stays wide because: %s%s",
+                patterns[i].glob, fp8_reason_text(reach->wide),
+                reach->wide->reason == FP8_REASON_LAYER_KIND ? ". --include overrides that" : "");
     }
     return ok;
 }

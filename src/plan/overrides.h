@@ -20,7 +20,8 @@ bool fp8_share_patterns(Fp8Descriptions *layers, Fp8Arena *arena);
 
 // These may be NULL.
 const Fp8Override *fp8_override_for(const Fp8Description *layer, const Fp8Target *target);
-const Fp8Override *fp8_override_of_experts(const Fp8Descriptions *layers); // the first with a format
+const Fp8Override *
+fp8_override_of_experts(const Fp8Descriptions *layers); // the first with a format
 
 // Finding a format's default blocks takes a pass over the model. Empty when zeroed.
 typedef struct {

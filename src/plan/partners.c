@@ -103,7 +103,8 @@ static bool note_lost_codes(Fp8Choices *choices, Fp8Arena *arena) {
     size_t count = 0;
     for (size_t i = 0; i < choices->decisions.count; i++) {
         const Fp8Decision *decision = &choices->decisions.items[i];
-        if (decision->action == FP8_DEQUANTIZED && (decision->reason == FP8_REASON_EXCLUDED || decision->reason == FP8_REASON_KEPT) &&
+        if (decision->action == FP8_DEQUANTIZED &&
+            (decision->reason == FP8_REASON_EXCLUDED || decision->reason == FP8_REASON_KEPT) &&
             !count++)
             first = decision;
     }
@@ -112,7 +113,8 @@ static bool note_lost_codes(Fp8Choices *choices, Fp8Arena *arena) {
                             "the layout %s cannot hold its codes beside %s, so %s writes it "
                             "wide (%zu such weights); try --layout native",
                             choices->target.layout->name,
-                            fp8_recipe_label(&choices->target.recipe).text, first->reason == FP8_REASON_KEPT ? "--recipe" : "--exclude", count);
+                            fp8_recipe_label(&choices->target.recipe).text,
+                            first->reason == FP8_REASON_KEPT ? "--recipe" : "--exclude", count);
 }
 
 bool fp8_align_partners(Fp8Choices *choices, Fp8Arena *arena, const Fp8Descriptions *layers) {

@@ -12,7 +12,8 @@ bool fp8_plan_conversion(Fp8Plan *plan, Fp8Arena *arena, const Fp8Input *input,
     *plan = (Fp8Plan){0};
     return fp8_describe(&plan->layers, &planning) &&
            fp8_choose_target(&target, &planning, &plan->layers) &&
-           (!request->target_bytes || (fp8_fit_target(&target, &planning, &plan->layers) && fp8_check_target(&target, &planning, &plan->layers))) &&
+           (!request->target_bytes || (fp8_fit_target(&target, &planning, &plan->layers) &&
+                                       fp8_check_target(&target, &planning, &plan->layers))) &&
            fp8_plan_for_target(plan, &planning, &target) &&
            (request->command != FP8_QUANTIZE || fp8_advise_on_engines(plan, &planning)) &&
            fp8_advise(plan, &planning);

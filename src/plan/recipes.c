@@ -7,7 +7,8 @@ const Fp8Layout *fp8_layout_for(const Fp8Request *request) {
     const Fp8Recipe *recipe = &request->recipe;
     if (!recipe->scheme || recipe->layout)
         return recipe->scheme ? fp8_layout_named(recipe->layout) : NULL;
-    return fp8_layout_holds_mix(&fp8_compressed_tensors, request, recipe) && request->container != &fp8_npz
+    return fp8_layout_holds_mix(&fp8_compressed_tensors, request, recipe) &&
+                   request->container != &fp8_npz
                ? &fp8_compressed_tensors
                : &fp8_native;
 }

@@ -14,8 +14,8 @@ Fp8Recipe fp8_recipe_in(const Fp8Layout *layout, const Fp8Recipe *wanted,
 Fp8Recipe fp8_recipe_of(const Fp8Weight *weight);
 
 // Gives each weight that is to be quantized a complete recipe, and finds which can keep their codes
-// and which share a scale. The type of scales can vary by weight; `recipe`, which is for those that have
-// none yet, gets that of the last one like it.
+// and which share a scale. The type of scales can vary by weight; `recipe`, which is for those that
+// have none yet, gets that of the last one like it.
 bool fp8_assign_recipes(Fp8Decisions *decisions, Fp8Arena *arena,
                         const Fp8Descriptions *descriptions, const Fp8Layout *layout,
                         Fp8Recipe *recipe);

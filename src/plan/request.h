@@ -35,7 +35,7 @@ enum { FP8_MOST_OVERRIDES = 16 }; // that differ
 typedef struct {
     Fp8PatternKind kind;
     const char *glob;
-    bool matched; // by any input so far
+    bool matched;         // by any input so far
     Fp8Override override; // of --recipe
 } Fp8Pattern;
 
@@ -63,7 +63,7 @@ typedef struct {
     bool has_only;
     FP8_LIST(Fp8Override) overrides; // the different ones that --recipe names, but for keep
     uint64_t target_bytes;           // --target-size; else 0
-    Fp8IndexRanges selected; // along dimension 0
+    Fp8IndexRanges selected;         // along dimension 0
     Fp8SwigluRequest swiglu;
 
     const Fp8Container *container; // of an output that is one file; NULL for a folder

@@ -80,11 +80,12 @@ static bool is_candidate(const Sizer *self, const Fp8Scheme *scheme) {
     const bool is_integer = fp8_format_is_integer(scheme->element);
     const Fp8Request *request = self->planning->request;
     const Fp8Scheme *own = request->recipe.scheme;
-    const Fp8Recipe recipe = fp8_recipe_overridden(request->recipe, &(Fp8Override){.scheme = scheme});
+    const Fp8Recipe recipe =
+        fp8_recipe_overridden(request->recipe, &(Fp8Override){.scheme = scheme});
     return scheme != own && fp8_layout_holds(self->target->layout, &recipe) &&
-           (request->has_format
-                ? bits_of(scheme) > bits_of(own) && is_integer == fp8_format_is_integer(own->element)
-                : !is_integer || request->engines);
+           (request->has_format ? bits_of(scheme) > bits_of(own) &&
+                                      is_integer == fp8_format_is_integer(own->element)
+                                : !is_integer || request->engines);
 }
 
 static bool try_candidates(Sizer *self) {
@@ -110,7 +111,8 @@ static Fp8Recipe usual_recipe(const Sizer *self, const Fp8Decisions *decisions) 
     for (size_t k = 0; k < self->allotment.offer_count; k++) {
         const Fp8Decision *last = NULL;
         uint64_t elements = 0;
-        for (const Fp8Decision *at = decisions->items; at < decisions->items + decisions->count; at++)
+        for (const Fp8Decision *at = decisions->items; at < decisions->items + decisions->count;
+             at++)
             if (at->recipe.scheme && at->recipe.scheme == self->candidates[k].scheme) {
                 elements += fp8_shape_elements(&at->shape);
                 last = at;
@@ -151,7 +153,8 @@ static bool fit(Outcome *outcome, Sizer *self) {
     const uint64_t least = outcome->file_bytes;
     if (least > limit)
         return FP8_FAIL_USAGE(arena->error,
-                              "its weight files cannot fit %" PRIu64 " bytes; the smallest possible "
+                              "its weight files cannot fit %" PRIu64
+                              " bytes; the smallest possible "
                               "with these options is --target-size %" PRIu64 " (%s)",
                               limit, least, fp8_size_label(least).text) ||
                FP8_LOCATE(arena->error, self->planning->input->model.path, NULL);
@@ -172,7 +175,8 @@ static void rule_out_wide(Sizer *self, bool only_experts) {
     for (size_t i = 0; i < self->layers->count; i++) {
         const Fp8Description *layer = &self->layers->items[i];
         Fp8Item *item = &self->allotment.items[self->item_of[layer->uniform_set]];
-        item->offers[self->allotment.offer_count - 1].is_ruled_out |= layer->is_expert || !only_experts;
+        item->offers[self->allotment.offer_count - 1].is_ruled_out |=
+            layer->is_expert || !only_experts;
     }
 }
 

@@ -52,9 +52,11 @@ static void add_candidates(Search *self, const Fp8Layout *layout, Fp8Recipe reci
     const Fp8Override *of_experts = fp8_override_of_experts(self->layers);
     Fp8Target scored = target;
     if (of_experts)
-        scored.recipe = fp8_complete_override(&(Fp8RecipeCache){0}, of_experts, &target, self->planning->request, self->layers);
+        scored.recipe = fp8_complete_override(&(Fp8RecipeCache){0}, of_experts, &target,
+                                              self->planning->request, self->layers);
     const Fp8ExpertForm last = of_experts ? FP8_EXPERTS_STACKED : FP8_EXPERTS_WIDE;
-    for (target.experts = FP8_EXPERTS_SPLIT; (scored.experts = target.experts) <= last; target.experts++)
+    for (target.experts = FP8_EXPERTS_SPLIT; (scored.experts = target.experts) <= last;
+         target.experts++)
         if (self->count < MOST_CANDIDATES &&
             !(recipe.has_input_scale && target.experts == FP8_EXPERTS_STACKED) &&
             (!layout->only_stacks || target.experts == FP8_EXPERTS_STACKED))
@@ -192,7 +194,8 @@ static bool refuse(const Fp8Planning *planning, const Fp8Descriptions *layers, F
     Fp8Error *error = planning->arena->error;
     for (const Fp8Layout *const *layout = fp8_layouts; !target->recipe.layout && *layout; layout++)
         if ((*layout)->formats && !(target->layout->engines & engines) &&
-            (*layout)->engines & engines && fp8_layout_holds_mix(*layout, planning->request, &target->recipe))
+            (*layout)->engines & engines &&
+            fp8_layout_holds_mix(*layout, planning->request, &target->recipe))
             target->layout = *layout;
     Fp8Choices choices;
     Fp8Proposal other;
@@ -210,7 +213,8 @@ static bool refuse(const Fp8Planning *planning, const Fp8Descriptions *layers, F
                        verdicts[i].by_engine[engine].reason.text,
                        other.target.layout ? (other.is_tested ? "use " : "try ")
                        : cure              ? cure
-                       : planning->request->overrides.count ? "give --recipe another format, or leave it out"
+                       : planning->request->overrides.count
+                           ? "give --recipe another format, or leave it out"
                        : like == engines
                            ? "no other recipe would do better"
                            : "no one recipe suits all of these engines, so write for one at a time",
@@ -243,6 +247,7 @@ bool fp8_choose_target(Fp8Target *target, const Fp8Planning *planning,
     return !request->kept_wide || refuse(planning, layers, target);
 }
 
-bool fp8_check_target(Fp8Target *target, const Fp8Planning *planning, const Fp8Descriptions *layers) {
+bool fp8_check_target(Fp8Target *target, const Fp8Planning *planning,
+                      const Fp8Descriptions *layers) {
     return !planning->request->engines || refuse(planning, layers, target);
 }

@@ -23,4 +23,5 @@ bool fp8_choose_target(Fp8Target *target, const Fp8Planning *planning,
                        const Fp8Descriptions *layers);
 
 // Likewise for one that has changed since.
-bool fp8_check_target(Fp8Target *target, const Fp8Planning *planning, const Fp8Descriptions *layers);
+bool fp8_check_target(Fp8Target *target, const Fp8Planning *planning,
+                      const Fp8Descriptions *layers);

@@ -58,7 +58,8 @@ static Fp8Usage usage_in(const Fp8Usage *whole, const Fp8Recipe *recipe, const U
                      .uses = uses->by_type};
     memset(part.uses, 0, whole->architecture->types.count);
     for (size_t i = 0; i < uses->layers.count; i++)
-        if (!uses->layers.items[i].recipe || fp8_recipes_alike(uses->layers.items[i].recipe, recipe))
+        if (!uses->layers.items[i].recipe ||
+            fp8_recipes_alike(uses->layers.items[i].recipe, recipe))
             fp8_usage_add(&part, &uses->layers.items[i]);
     return part;
 }
@@ -97,7 +98,12 @@ static bool judge_recipes(Fp8Verdicts *verdicts, Fp8Arena *arena, Uses *uses) {
             const Fp8Verdict own = judge_part(part, verdicts->usage.experts, engine);
             Fp8Verdict *whole = &verdicts->by_engine[engine];
             if (fp8_loading_fails(own.loading))
-                *whole = (Fp8Verdict){own.loading, fp8_label("%.200s (%.40s)", own.reason.text, fp8_recipe_label(recipes[i]).text), NULL};
+                *whole = (Fp8Verdict){
+                    own.loading,
+                    fp8_label("%.200s (%.40s)", own.reason.text, fp8_recipe_label(recipes[i]).text),
+                    NULL};
+            else if (own.loading > whole->loading)
+                *whole = own;
             else if (!whole->caveat)
                 whole->caveat = own.caveat;
         }
@@ -133,7 +139,8 @@ Fp8Verdicts *fp8_verdicts_on(const Fp8Planning *planning, const Fp8Descriptions 
         // A bare array is no model.
         if (decision->action != FP8_DROPPED &&
             (engines || !decision->weight->codes.tensor->file->lone) &&
-            !add_use(&all[decision->checkpoint].usage, &uses[decision->checkpoint], planning->arena, &use))
+            !add_use(&all[decision->checkpoint].usage, &uses[decision->checkpoint], planning->arena,
+                     &use))
             return NULL;
     }
     for (size_t i = 0; all && i < planning->input->model.checkpoints.count; i++) {

@@ -87,7 +87,8 @@ static void add_totals(Fp8Text *page, const Fp8Report *report, const Fp8Totals *
     if (report->inputs.count > 3)
         fp8_text_print(page, "<br>and %zu more", report->inputs.count - 3);
     if (!differ && report->recipe.layout && report->recipe.block.rows)
-        fp8_text_print(page, "</p><p>%s, layout %s%s", report->mix ? report->mix : fp8_recipe_label(&report->recipe).text,
+        fp8_text_print(page, "</p><p>%s, layout %s%s",
+                       report->mix ? report->mix : fp8_recipe_label(&report->recipe).text,
                        report->recipe.layout,
                        report->calibration     ? ", calibrated"
                        : report->recipe.search ? ", searched scales"

@@ -24,7 +24,8 @@ static Fp8Label spell_shares(const Fp8Decisions *decisions) {
         if (!at->recipe.scheme)
             continue;
         size_t k = 0;
-        while (k < SHARES_SHOWN && shares[k].recipe && !fp8_recipes_alike(shares[k].recipe, &at->recipe))
+        while (k < SHARES_SHOWN && shares[k].recipe &&
+               !fp8_recipes_alike(shares[k].recipe, &at->recipe))
             k++;
         shares[k].recipe = k < SHARES_SHOWN ? &at->recipe : NULL;
         shares[k].elements += (double)fp8_shape_elements(&at->shape);
@@ -32,8 +33,9 @@ static Fp8Label spell_shares(const Fp8Decisions *decisions) {
     }
     Fp8Label text = {""};
     for (size_t k = 0; shares[1].recipe && k <= SHARES_SHOWN && shares[k].elements > 0; k++)
-        text = fp8_label("%s%s%.3g%% %s", text.text, k ? " + " : "", 100 * shares[k].elements / total,
-                         shares[k].recipe ? fp8_recipe_label(shares[k].recipe).text : "others");
+        text =
+            fp8_label("%s%s%.3g%% %s", text.text, k ? " + " : "", 100 * shares[k].elements / total,
+                      shares[k].recipe ? fp8_recipe_label(shares[k].recipe).text : "others");
     return text;
 }
 
@@ -73,7 +75,8 @@ static bool add_to_kind(Kind *kind, Fp8Arena *arena, const Fp8Row *row) {
         return false;
     uint64_t layer;
     kind->bytes += row->bytes_out;
-    return !fp8_layer_of(&layer, row->name) || FP8_APPEND(arena, kind->cells.items[k].layers, layer);
+    return !fp8_layer_of(&layer, row->name) ||
+           FP8_APPEND(arena, kind->cells.items[k].layers, layer);
 }
 
 static bool sort_by_kind(Kinds *kinds, Fp8Arena *arena, const Fp8Report *report) {
@@ -84,8 +87,9 @@ static bool sort_by_kind(Kinds *kinds, Fp8Arena *arena, const Fp8Report *report)
             continue;
         const char *name = fp8_kind_of(arena, row->name);
         Kind *kind = name ? fp8_names_get(&by_name, name) : NULL;
-        if (!kind && !(name && (kind = FP8_NEW(arena, Kind, 1)) &&
-                       fp8_names_put(&by_name, arena, name, kind) && FP8_APPEND(arena, *kinds, kind)))
+        if (!kind &&
+            !(name && (kind = FP8_NEW(arena, Kind, 1)) &&
+              fp8_names_put(&by_name, arena, name, kind) && FP8_APPEND(arena, *kinds, kind)))
             return false;
         kind->name = name;
         if (!add_to_kind(kind, arena, row))

@@ -164,7 +164,9 @@ bool fp8_report_check_budget(Fp8Report *report, size_t first, double limit, bool
 }
 
 Fp8Label fp8_row_recipe_label(const Fp8Row *row) {
-    return row->scheme_out ? fp8_recipe_label(&(Fp8Recipe){.scheme = row->scheme_out, .block = row->block_out}) : (Fp8Label){"wide"};
+    return row->scheme_out
+               ? fp8_recipe_label(&(Fp8Recipe){.scheme = row->scheme_out, .block = row->block_out})
+               : (Fp8Label){"wide"};
 }
 
 Fp8Label fp8_report_recipe_label(const Fp8Recipe *recipe, const char *mix) {
@@ -179,9 +181,11 @@ bool fp8_report_recipes_differ(const Fp8Report *report) {
     const Fp8Label last = fp8_report_recipe_label(&report->recipe, report->mix);
     bool differ = false;
     for (size_t i = 0; i < report->inputs.count; i++)
-        differ |=
-            report->inputs.items[i]->is_planned &&
-            !fp8_equal(fp8_report_recipe_label(&report->inputs.items[i]->recipe, report->inputs.items[i]->mix).text, last.text);
+        differ |= report->inputs.items[i]->is_planned &&
+                  !fp8_equal(fp8_report_recipe_label(&report->inputs.items[i]->recipe,
+                                                     report->inputs.items[i]->mix)
+                                 .text,
+                             last.text);
     return differ;
 }
 

@@ -21,7 +21,7 @@ typedef enum {
 
 typedef struct {
     const char *name, *file, *reason, *layout, *scale; // the last three may be NULL
-    const Fp8Scheme *scheme; // of an input in an MX format or NVFP4; else NULL
+    const Fp8Scheme *scheme;     // of an input in an MX format or NVFP4; else NULL
     const Fp8Scheme *scheme_out; // NULL unless the result is quantized
     Fp8Block block_out;
     Fp8Action action;
@@ -48,9 +48,9 @@ typedef struct {
     Fp8Strings layouts;
     bool is_planned; // so that it has a recipe
     Fp8Recipe recipe;
-    const char *mix;            // each recipe's share of the weights, if there are several; else NULL
+    const char *mix; // each recipe's share of the weights, if there are several; else NULL
     uint64_t weight_file_bytes; // with --target-size; else 0
-    bool has_sensitivities; // likewise: the choice rests on statistics
+    bool has_sensitivities;     // likewise: the choice rests on statistics
     FP8_LIST(Fp8EngineReport) engines;
     Fp8Strings advice;
     size_t shards, shards_resumed;
@@ -111,7 +111,7 @@ bool fp8_report_check_budget(Fp8Report *report, size_t first, double limit, bool
 
 // As in "e4m3 per row, compressed-tensors"; empty if nothing is quantized.
 Fp8Label fp8_report_recipe_label(const Fp8Recipe *recipe, const char *mix);
-Fp8Label fp8_row_recipe_label(const Fp8Row *row); // of the result
+Fp8Label fp8_row_recipe_label(const Fp8Row *row);        // of the result
 bool fp8_report_recipes_differ(const Fp8Report *report); // in that label, among the inputs
 
 Fp8Totals fp8_report_totals(const Fp8Report *report);

@@ -58,7 +58,8 @@ static void display_actions(Fp8Text *text, const Fp8Report *report) {
     for (size_t i = 0; i < report->rows.count; i++) {
         const Fp8Row *row = report->rows.items[i];
         add_row_start(text, row, width);
-        fp8_text_print(text, "%9s  %s", fp8_size_label(row->bytes_out).text, fp8_action_name(row->action));
+        fp8_text_print(text, "%9s  %s", fp8_size_label(row->bytes_out).text,
+                       fp8_action_name(row->action));
         if (report->mix && row->scheme_out)
             fp8_text_print(text, " (%s)", fp8_row_recipe_label(row).text);
         fp8_text_print(text, "%s%s\n", row->reason ? ": " : "", row->reason ? row->reason : "");
@@ -91,8 +92,8 @@ static void display_measurements(Fp8Text *text, const Fp8Report *report) {
     for (size_t i = 0; i < report->measurements.count; i++) {
         const Fp8Measurement *row = &report->measurements.items[i];
         fp8_text_print(text, "%-24s  %-18s  %9s  %7.1f%%  %11.4g  %12.4g\n",
-                       !i && report->mix ? "this mix" : fp8_recipe_label(&row->recipe).text, row->recipe.layout,
-                       fp8_size_label(row->bytes_out).text,
+                       !i && report->mix ? "this mix" : fp8_recipe_label(&row->recipe).text,
+                       row->recipe.layout, fp8_size_label(row->bytes_out).text,
                        100 * (double)row->bytes_out / (double)fp8_max(bytes_in, 1), row->rel_l2,
                        row->worst_rel_l2);
     }
