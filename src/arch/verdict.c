@@ -22,6 +22,7 @@ enum {
     NO_MARLIN_TILE = 1 << 11,
     ODD_SIZES = 1 << 12, // for which no integer kernel is known to exist
     ANY_SIZES = 1 << 13,
+    MIXED_EXPERTS = 1 << 14,
 };
 
 enum { MARLIN_TILE = 64, MARLIN_LONG_TILE = 128, CUTLASS_ALIGNMENT = 16 };
@@ -59,6 +60,8 @@ static const struct {
      "will take INT8 with a scale per tensor for FP8"},
     {FP8_SERVING_ENGINES, "*", STATIC_ROW_EXPERTS, FP8_RAISES,
      "will refuse static activations for experts that have a scale per row"},
+    {TRANSFORMERS, "*", MIXED_EXPERTS, FP8_MISREADS,
+     "will refuse or misread experts whose recipe differs from layer to layer"},
     {TRANSFORMERS, "*", STATIC_EXPERTS, FP8_LOADS,
      "passes over the experts' input scales, and leaves their inputs wide"},
     {TRANSFORMERS, "row tensor block group int*", OTHER_SCALE_TYPE, FP8_LOADS,
@@ -157,7 +160,10 @@ static void note_recipe(Fp8Usage *usage, const Fp8LayerUse *layer) {
         usage->facts |= MIXED_RECIPES;
     if (!is_first && !fp8_recipes_alike(recipe, &usage->second))
         usage->facts |= THREE_RECIPES;
-    *(is_first ? &usage->experts_in_first : &usage->experts_in_second) |= layer->is_expert;
+    if (layer->is_expert && !usage->expert_recipe.scheme)
+        usage->expert_recipe = *recipe;
+    if (layer->is_expert && !fp8_recipes_alike(recipe, &usage->expert_recipe))
+        usage->facts |= MIXED_EXPERTS;
 }
 
 void fp8_usage_add(Fp8Usage *usage, const Fp8LayerUse *layer) {
@@ -287,13 +293,12 @@ static const Fp8RecipeTrial *trial_of_mix(const Fp8Usage *usage, Fp8Engine engin
         return NULL;
     const Fp8Label keys[] = {fp8_recipe_key(usage->layout, &usage->recipe),
                              fp8_recipe_key(usage->layout, &usage->second)};
-    const bool has_experts[] = {usage->experts_in_first, usage->experts_in_second};
-    const char *form = has_experts[0] && has_experts[1] ? "+experts"
-                       : usage->experts                 ? "/split"
-                                                        : "";
+    const bool in_both = usage->facts & MIXED_EXPERTS;
+    const int of_experts = !fp8_recipes_alike(&usage->expert_recipe, &usage->recipe);
+    const char *form = in_both ? "+experts" : usage->experts ? "/split" : "";
     const Fp8RecipeTrial *trial = NULL;
     for (int last = 0; !trial && last < 2; last++)
-        if (has_experts[last] || !usage->experts)
+        if (last == of_experts || in_both || !usage->experts)
             trial = fp8_architecture_trial(
                 usage->architecture, engine,
                 fp8_label("%.64s&%.64s%s", keys[!last].text, keys[last].text, form).text);

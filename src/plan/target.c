@@ -68,8 +68,10 @@ static void add_candidates(Search *self, const Fp8Layout *layout, Fp8Recipe reci
 static void list_candidates(Search *self, Fp8Recipe recipe, bool has_format) {
     const Fp8Layout *named = recipe.layout ? fp8_layout_named(recipe.layout) : NULL;
     const Fp8Block blocks[] = {recipe.block, FP8_PER_ROW, FP8_USUAL_BLOCK, FP8_PER_TENSOR};
+    // Engines' integer kernels are made for the usual scales.
+    const bool is_fixed = blocks[0].rows || fp8_format_is_integer(recipe.scheme->element);
     self->count = 0;
-    for (size_t i = 0; i < (blocks[0].rows ? 1 : FP8_COUNT(blocks)); i++) {
+    for (size_t i = 0; i < (is_fixed ? 1 : FP8_COUNT(blocks)); i++) {
         recipe.block = blocks[i];
         add_candidates(self, named ? named : &fp8_compressed_tensors, recipe, false);
         for (const Fp8Layout *const *layout = fp8_layouts; !named && *layout; layout++)
@@ -154,8 +156,9 @@ bool fp8_propose(Fp8Proposal *proposal, const Fp8Planning *planning, const Fp8De
 
 bool fp8_propose_any(Fp8Proposal *proposal, const Fp8Planning *planning,
                      const Fp8Descriptions *layers, Fp8Engines engines) {
-    static const char *const formats[2][4] = {{"e4m3", "mxfp8", "nvfp4", "mxfp4"},
-                                              {"nvfp4", "mxfp4", "e4m3", "mxfp8"}};
+    static const char *const formats[2][6] = {
+        {"e4m3", "mxfp8", "nvfp4", "mxfp4", "int8", "int4"},
+        {"nvfp4", "mxfp4", "e4m3", "mxfp8", "int4", "int8"}};
     const Fp8Recipe *recipe = &planning->request->recipe;
     const bool is_small = fp8_dtype_of(recipe->scheme->element)->bits < 6;
     Search self = {planning, layers, engines, .count = 0};
@@ -169,7 +172,10 @@ bool fp8_propose_any(Fp8Proposal *proposal, const Fp8Planning *planning,
          i++) {
         Fp8Proposal other = {0};
         ok = search(&other, &self, fp8_recipe_with_format(*recipe, formats[is_small][i]), true);
-        if (other.target.layout && (!proposal->target.layout || other.quantizes_experts))
+        // Integers were tried in fewer models, which must not make them look better.
+        if (other.target.layout &&
+            (other.is_tested || !fp8_format_is_integer(other.target.recipe.scheme->element)) &&
+            (!proposal->target.layout || other.quantizes_experts))
             *proposal = other;
     }
     spell_options(proposal);

@@ -1,6 +1,7 @@
 #include "plan/verdicts.h"
 
 #include "arch/diffusion.h"
+#include "base/checked.h"
 #include "layout/activations.h"
 #include "plan/recipes.h"
 
@@ -58,20 +59,26 @@ static Fp8Usage usage_in(const Fp8Usage *whole, const Fp8Recipe *recipe, const U
                      .uses = uses->by_type};
     memset(part.uses, 0, whole->architecture->types.count);
     for (size_t i = 0; i < uses->layers.count; i++)
-        if (!uses->layers.items[i].recipe ||
-            fp8_recipes_alike(uses->layers.items[i].recipe, recipe))
+        if (!uses->layers.items[i].recipe || fp8_recipes_alike(uses->layers.items[i].recipe, recipe))
             fp8_usage_add(&part, &uses->layers.items[i]);
     return part;
 }
 
-// The catalog's trials quantize all layers alike. Where the experts have another recipe, this one
-// is at fault only if it fails whatever becomes of them.
+static bool failed_trial(const Fp8Usage *usage, Fp8Engine engine) {
+    const Fp8RecipeTrial *trial = fp8_architecture_trial(
+        usage->architecture, engine, fp8_trial_key(usage->layout, &usage->recipe, usage->experts).text);
+    return trial && trial->loading != FP8_LOADS;
+}
+
+// The catalog's trials quantize all layers alike. Where the experts have another recipe, a trial
+// counts against this one only if it fails with wide experts too, and in models that have none.
 static Fp8Verdict judge_part(Fp8Usage part, Fp8ExpertForm experts, Fp8Engine engine) {
-    if (part.experts != experts) {
-        part.experts = FP8_EXPERTS_WIDE;
-        if (!fp8_loading_fails(fp8_judge(&part, engine).loading))
-            return (Fp8Verdict){0};
-        part.experts = experts;
+    const Fp8ExpertForm forms[] = {experts, FP8_EXPERTS_WIDE, FP8_NO_EXPERTS};
+    const bool has_experts = part.experts == experts;
+    for (size_t i = 0; part.layout && !has_experts && i < FP8_COUNT(forms); i++) {
+        part.experts = forms[i];
+        if (!failed_trial(&part, engine))
+            break;
     }
     return fp8_judge(&part, engine);
 }
@@ -98,10 +105,7 @@ static bool judge_recipes(Fp8Verdicts *verdicts, Fp8Arena *arena, Uses *uses) {
             const Fp8Verdict own = judge_part(part, verdicts->usage.experts, engine);
             Fp8Verdict *whole = &verdicts->by_engine[engine];
             if (fp8_loading_fails(own.loading))
-                *whole = (Fp8Verdict){
-                    own.loading,
-                    fp8_label("%.200s (%.40s)", own.reason.text, fp8_recipe_label(recipes[i]).text),
-                    NULL};
+                *whole = (Fp8Verdict){own.loading, fp8_label("%.200s (%.40s)", own.reason.text, fp8_recipe_label(recipes[i]).text), NULL};
             else if (own.loading > whole->loading)
                 *whole = own;
             else if (!whole->caveat)
@@ -139,8 +143,7 @@ Fp8Verdicts *fp8_verdicts_on(const Fp8Planning *planning, const Fp8Descriptions 
         // A bare array is no model.
         if (decision->action != FP8_DROPPED &&
             (engines || !decision->weight->codes.tensor->file->lone) &&
-            !add_use(&all[decision->checkpoint].usage, &uses[decision->checkpoint], planning->arena,
-                     &use))
+            !add_use(&all[decision->checkpoint].usage, &uses[decision->checkpoint], planning->arena, &use))
             return NULL;
     }
     for (size_t i = 0; all && i < planning->input->model.checkpoints.count; i++) {

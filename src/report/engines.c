@@ -12,9 +12,12 @@ static bool add_advice(Fp8Report *report, Fp8InputReport *entry, const Fp8Verdic
     const char *advice =
         fp8_arena_print(report->arena,
                         "tensor parallelism in %s can use at most %u GPU%s, since each one's share "
-                        "of %s must be whole blocks; --scale row has no such limit",
+                        "of %s must be whole blocks; %s",
                         fp8_engines_label(serving).text, usage->most_gpus,
-                        usage->most_gpus > 1 ? "s" : "", usage->limiting_name);
+                        usage->most_gpus > 1 ? "s" : "", usage->limiting_name,
+                        usage->recipe.scheme->element == FP8_INT4
+                            ? "smaller groups, down to --scale group:32, allow more"
+                            : "--scale row has no such limit");
     return advice && FP8_APPEND(report->arena, entry->advice, advice);
 }
 
