@@ -185,6 +185,9 @@ static bool execute(Conversion *self, Fp8Invocation *invocation, size_t first) {
 }
 
 static bool quantize(Conversion *self, Fp8Invocation *invocation, Fp8InputReport *entry) {
+    // Bytes, as for the other narrow formats, and not the words of compressed-tensors.
+    if (self->request.recipe.scheme->element == FP8_INT4)
+        self->request.recipe.layout = fp8_native.name;
     if (!weigh_values(self) || !make_plan(self))
         return false;
     invocation->report->recipe = entry->recipe = self->plan.choices.target.recipe;

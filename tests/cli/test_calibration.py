@@ -6,7 +6,7 @@ import pytest
 from tests.support import oracle
 from tests.support.llama import random_tensors
 from tests.support.model_folder import fingerprint, read_folder, read_model, write_folder
-from tests.support.oracle import COMFYUI_RECIPES, PRESET_RECIPES, RECIPES, Recipe
+from tests.support.oracle import COMFYUI_RECIPES, INTEGER_RECIPES, PRESET_RECIPES, RECIPES, Recipe
 from tests.support.report import assert_follows_schema
 from tests.support.safetensors_file import read_file
 from tests.support.samples import RAGGED_SHAPES, linear_layers
@@ -26,6 +26,7 @@ ALL_RECIPES = [
     *RECIPES,
     *PRESET_RECIPES,
     *COMFYUI_RECIPES,
+    *INTEGER_RECIPES,
     *(
         Recipe("native", "group:13", form)
         for form in ("e4m3fnuz", "e5m2fnuz", "e4m7", "e3m2", "e2m3", "e2m1")

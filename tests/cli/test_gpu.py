@@ -55,6 +55,12 @@ OTHER_RECIPES = [
     "--format nvfp4 --search",
     "--format e4m7 --round stochastic",
     "--format nvfp4 --round stochastic --seed 7",
+    "--format int8",
+    "--format int8 --layout comfyui --scale tensor",
+    "--format int8 --scale block:7x9 --search",
+    "--format int4",
+    "--format int4 --scale group:32 --search",
+    "--format int4 --scale group:13 --round stochastic",
 ]
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("gpu")]

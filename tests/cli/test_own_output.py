@@ -11,7 +11,7 @@ from tests.support.tensor import Tensor
 from tests.support.tool import CHECK_FAILED, FAILED, MISUSE, assert_mentions, read_report
 
 LAYOUTS = "compressed-tensors", "fp8", "gpt-oss", "comfyui", "sdnq", "bfl", "native"
-SCALED = "e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz", "e4m7", "e3m2", "e2m3", "e2m1"
+SCALED = "e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz", "e4m7", "e3m2", "e2m3", "e2m1", "int8", "int4"
 SCALES = "row", "tensor", "group:32", "block", "block:32x32"
 RECIPES = [f"--format={name} --scale={scale}" for name in SCALED for scale in SCALES] + [
     f"--format={name}" for name in ("mxfp8", "mxfp6", "mxfp4", "nvfp4")

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support import oracle
 from tests.support.llama import random_tensors, random_weights
-from tests.support.oracle import COMFYUI_RECIPES, PRESET_RECIPES, RECIPES, Recipe
+from tests.support.oracle import COMFYUI_RECIPES, INTEGER_RECIPES, PRESET_RECIPES, RECIPES, Recipe
 from tests.support.safetensors_file import read_file, read_header, read_metadata
 from tests.support.samples import RAGGED_SHAPES, WHOLE_GROUP_SHAPES, awkward_weight, linear_layers
 from tests.support.tensor import WIDE_TYPES, Tensor, assert_same_tensor, assert_same_tensors
@@ -62,14 +62,21 @@ def test_formats_that_fix_their_scales(tool, recipe, dtype):
     check_both_ways(tool, linear_layers(shapes, dtype), recipe)
 
 
+@pytest.mark.parametrize("dtype", WIDE_TYPES)
+@pytest.mark.parametrize("recipe", INTEGER_RECIPES, ids=str)
+def test_integers(tool, recipe, dtype):
+    shapes = WHOLE_GROUP_SHAPES if recipe.packs_words else RAGGED_SHAPES
+    check_both_ways(tool, linear_layers(shapes, dtype), recipe)
+
+
 @pytest.mark.parametrize("dtype", ["F32", "F16", "BF16"])
-@pytest.mark.parametrize("recipe", RECIPES[:4] + PRESET_RECIPES[:3] + PACKED_RECIPES[8::5], ids=str)
+@pytest.mark.parametrize("recipe", INTEGER_RECIPES + RECIPES[:4] + PRESET_RECIPES[:3] + PACKED_RECIPES[8::5], ids=str)
 def test_zero_subnormal_and_huge_blocks(tool, recipe, dtype):
     zeros = Tensor.of(dtype, np.zeros((32, 32)))
     check_both_ways(tool, {"odd.weight": awkward_weight(dtype), "zero.weight": zeros}, recipe)
 
 
-@pytest.mark.parametrize("options", ["--search", "--scale-type=pow2", "--format=mxfp4"])
+@pytest.mark.parametrize("options", ["--search", "--scale-type=pow2", "--format=mxfp4", "--format=int8", "--format=int4"])
 @pytest.mark.parametrize(("dtype", "largest"), [("F16", 65504), ("BF16", 3.39e38), ("F32", 3.4e38)])
 def test_the_largest_value_comes_back_finite(tool, options, dtype, largest):
     source = tool.write({"w.weight": Tensor.of(dtype, [[largest, -largest] + [1] * 30])})

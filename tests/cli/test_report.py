@@ -5,7 +5,7 @@ import pytest
 
 from tests.support import oracle
 from tests.support.model_folder import read_folder
-from tests.support.oracle import COMFYUI_RECIPES, PRESET_RECIPES, RECIPES, Recipe
+from tests.support.oracle import COMFYUI_RECIPES, INTEGER_RECIPES, PRESET_RECIPES, RECIPES, Recipe
 from tests.support.report import assert_figures, assert_follows_schema
 from tests.support.safetensors_file import read_file
 from tests.support.samples import WHOLE_GROUP_SHAPES, awkward_weight, linear_layers
@@ -43,7 +43,7 @@ def check_figures(tool, tensors, recipe, *options):
 
 @pytest.mark.parametrize("options", [[], ["--search"]], ids=str)
 @pytest.mark.parametrize(
-    "recipe", RECIPES[:6] + PRESET_RECIPES + COMFYUI_RECIPES + NARROW_RECIPES, ids=str
+    "recipe", RECIPES[:6] + PRESET_RECIPES + COMFYUI_RECIPES + INTEGER_RECIPES + NARROW_RECIPES, ids=str
 )
 def test_figures(tool, recipe, options):
     check_figures(tool, linear_layers(WHOLE_GROUP_SHAPES), recipe, *options)

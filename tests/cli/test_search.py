@@ -5,7 +5,7 @@ import pytest
 
 from tests.support import oracle
 from tests.support.model_folder import read_folder
-from tests.support.oracle import COMFYUI_RECIPES, PRESET_RECIPES, RECIPES, Recipe
+from tests.support.oracle import COMFYUI_RECIPES, INTEGER_RECIPES, PRESET_RECIPES, RECIPES, Recipe
 from tests.support.safetensors_file import read_file
 from tests.support.samples import awkward_weight, linear_layers
 from tests.support.tiny_llama import TINY_LLAMA
@@ -24,7 +24,7 @@ def block_errors(quantized, weight):
 
 
 @pytest.mark.parametrize(
-    "recipe", RECIPES[:4] + PRESET_RECIPES + COMFYUI_RECIPES + OTHER_RECIPES, ids=str
+    "recipe", RECIPES[:4] + PRESET_RECIPES + COMFYUI_RECIPES + INTEGER_RECIPES + OTHER_RECIPES, ids=str
 )
 def test_no_block_gets_worse(tool, recipe):
     tensors = linear_layers([(160, 288)]) | {"odd.weight": awkward_weight("BF16")}

@@ -17,7 +17,7 @@ from tests.support.model_folder import (
     write_folder,
     write_json,
 )
-from tests.support.oracle import COMFYUI_RECIPES, PRESET_RECIPES, RECIPES, Recipe
+from tests.support.oracle import COMFYUI_RECIPES, INTEGER_RECIPES, PRESET_RECIPES, RECIPES, Recipe
 from tests.support.report import assert_follows_schema
 from tests.support.samples import awkward_weight
 from tests.support.tensor import Tensor
@@ -34,7 +34,7 @@ def test_passes_other_writers(tool, name):
     assert tool.json("verify", DIALECTS[name].write(tool.cwd / "model"))["errors"] == []
 
 
-@pytest.mark.parametrize("recipe", RECIPES[:5] + PRESET_RECIPES + COMFYUI_RECIPES, ids=str)
+@pytest.mark.parametrize("recipe", RECIPES[:5] + PRESET_RECIPES + COMFYUI_RECIPES + INTEGER_RECIPES, ids=str)
 def test_passes_our_own(tool, recipe):
     tool.run("verify", tool.quantize(TINY_LLAMA, *recipe.options))
     source = tool.write({"odd.weight": awkward_weight("BF16")})

@@ -30,6 +30,8 @@ FILE_RECIPES = (
     "--layout fp8",
     "--format mxfp4",
     "--format nvfp4",
+    "--format int4 --scale group:8",
+    "--format int8 --layout comfyui",
     "--format e4m7 --scale group:5",
     "--format e3m2 --scale block:3x7 --scale-type pow2",
     "--container npz",

@@ -27,6 +27,7 @@ FORMATS = {
     "float8_e5m2": ("TensorCoreFP8Layout", "e5m2", 2 * FP8_ERROR),
     "mxfp8": ("TensorCoreMXFP8Layout", "mxfp8", FP8_ERROR),
     "nvfp4": ("TensorCoreNVFP4Layout", "nvfp4", FP4_ERROR),
+    "int8_tensorwise": ("TensorWiseINT8Layout", "int8", FP8_ERROR),
 }
 # Scales are tiled 128 by 4: one tile's rows, several tiles, and tiles that need padding.
 SHAPES = {
@@ -75,10 +76,10 @@ def load_as_comfyui(path, shapes):
     return weights
 
 
-def quantize_as_comfyui(weights, form):
+def quantize_as_comfyui(weights, form, **options):
     """The tensors to store, and the values that they stand for."""
     stored, values = dict(weights), dict(weights)
-    options = {"dtype": getattr(torch, form)} if form.startswith("float8") else {}
+    options |= {"dtype": getattr(torch, form)} if form.startswith("float8") else {}
     for layer in SHAPES:
         name = f"{layer}.weight"
         coded = QuantizedTensor.from_float(weights[name].float(), FORMATS[form][0], **options)
@@ -139,6 +140,14 @@ def test_fp8_codes_that_are_stored_as_bytes(tool, form):
     as_bytes[names[0]][0, 0] = 0x7F
     spoilt = save_as_comfyui(tool.cwd / "spoilt.safetensors", as_bytes, form, "tensors")
     assert "NaN" in tool.run("verify", spoilt, status=CHECK_FAILED).stdout
+
+
+def test_int8_with_a_scale_per_row_is_read(tool):
+    stored, values = quantize_as_comfyui(diffusion_weights(), "int8_tensorwise", per_channel=True)
+    theirs = save_as_comfyui(tool.cwd / "theirs.safetensors", stored, "int8_tensorwise", "tensors")
+    tool.run("verify", theirs)
+    assert_same_weights(read_weights(tool.dequantize(theirs, "--to", "f32")), values)
+    tool.run("compare", theirs, tool.quantize(theirs, "--format", "int8"), "--max-error", 0)
 
 
 @pytest.mark.parametrize("marker_size", [0, 2])

@@ -13,7 +13,7 @@ from tests.support.safetensors_file import read_file
 pytestmark = pytest.mark.usefixtures("python_library")
 
 RECIPES = [
-    *({"format": name} for name in (*FORMATS, "mxfp8", "mxfp6", "mxfp4", "nvfp4")),
+    *({"format": name} for name in (*FORMATS, "int8", "int4", "mxfp8", "mxfp6", "mxfp4", "nvfp4")),
     *({"scale": scale} for scale in ("tensor", "group:32", "block", "block:3x5")),
     {"format": "e2m1", "scale": "group:7", "scale_type": "f16"},
     {"scale_type": "pow2"},
@@ -41,6 +41,7 @@ def assert_as_the_command(tool, values, recipe):
     options = [
         f"--{k.replace('_', '-')}" + ("" if v is True else f"={v}") for k, v in recipe.items()
     ]
+    options += ["--layout=native"] * (recipe.get("format") == "int4")
     stored = tool.quantize(tool.cwd / "x.npy", *options)
     tensors = read_file(stored)
     names = sorted(tensors, key=lambda name: ("scale" in name, "global" in name))
@@ -85,7 +86,7 @@ def test_the_order_in_memory_does_not_matter(view):
 
 @pytest.mark.parametrize(
     "recipe",
-    [{"format": name} for name in ("e5m2", "e3m2", "mxfp8", "mxfp4", "nvfp4")]
+    [{"format": name} for name in ("e5m2", "e3m2", "int8", "int4", "mxfp8", "mxfp4", "nvfp4")]
     + [{"format": "e4m3", "scale": scale} for scale in ("tensor", "group:16")],
 )
 def test_codes_and_scales_are_all_that_is_needed(recipe):

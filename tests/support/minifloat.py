@@ -85,6 +85,26 @@ class Minifloat:
         return np.asarray(bits @ (1 << np.arange(self.bits)), np.min_scalar_type(self.sign_bit))
 
 
+@dataclass(frozen=True)
+class Integer(Minifloat):
+    """Its bits are the sign and the mantissa's, and `bias` is the code of zero."""
+
+    @property
+    def maximum(self) -> float:
+        """What a plain scale takes the largest value to."""
+        return self.sign_bit - 0.5
+
+    def encode(self, values: NDArray[Any]) -> NDArray[Any]:
+        whole = np.clip(np.rint(values), -self.sign_bit, self.sign_bit - 1)
+        return np.asarray(whole + self.bias, np.int8 if self.dtype == "I8" else np.uint8)
+
+    def overflows(self, values: NDArray[Any]) -> NDArray[np.bool_]:
+        return np.asarray(np.abs(values) > self.sign_bit)
+
+    def decode(self, codes: NDArray[Any]) -> NDArray[np.float32]:
+        return np.asarray(codes.astype(np.float32) - self.bias, np.float32)
+
+
 E4M3 = Minifloat("e4m3", "F8_E4M3", 4, 3, bias=7, max_code=0x7E)
 E5M2 = Minifloat("e5m2", "F8_E5M2", 5, 2, bias=15, max_code=0x7B, has_infinity=True)
 E4M3FNUZ = Minifloat("e4m3fnuz", "F8_E4M3FNUZ", 4, 3, 8, max_code=0x7F, has_negative_zero=False)
@@ -94,4 +114,8 @@ E3M2 = Minifloat("e3m2", "U8", 3, 2, bias=3, max_code=0x1F)
 E2M3 = Minifloat("e2m3", "U8", 2, 3, bias=1, max_code=0x1F)
 E2M1 = Minifloat("e2m1", "U8", 2, 1, bias=1, max_code=0x7)
 FORMATS = {form.name: form for form in (E4M3, E5M2, E4M3FNUZ, E5M2FNUZ, E4M7, E3M2, E2M3, E2M1)}
+INTEGERS = {
+    "int8": Integer("int8", "I8", 0, 7, bias=0, max_code=127),
+    "int4": Integer("int4", "U8", 0, 3, bias=8, max_code=7),
+}
 BY_DTYPE = {form.dtype: form for form in FORMATS.values() if form.bits == 8}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tests.support.minifloat import BY_DTYPE, FORMATS, Minifloat
+from tests.support.minifloat import BY_DTYPE, FORMATS, INTEGERS, Minifloat
 from tests.support.tensor import Tensor
 
 # Rows and columns that share a scale; None is the whole dimension.
@@ -48,7 +48,8 @@ class Recipe:
 
     @property
     def form(self) -> Minifloat:
-        return FORMATS[PRESETS[self.format][0] if self.format in PRESETS else self.format]
+        name = PRESETS[self.format][0] if self.format in PRESETS else self.format
+        return (FORMATS | INTEGERS)[name]
 
     @property
     def region(self) -> str:
@@ -57,6 +58,10 @@ class Recipe:
     @property
     def is_microscaled(self) -> bool:
         return self.format.startswith("mx")
+
+    @property
+    def packs_words(self) -> bool:
+        return self.layout == "compressed-tensors" and self.format == "int4"
 
     def codes_name(self, weight_name: str) -> str:
         packed = self.layout == "compressed-tensors" and self.form.bits == 4
@@ -89,6 +94,13 @@ PRESET_RECIPES = [
 COMFYUI_RECIPES = [
     *(Recipe("comfyui", "tensor", form) for form in ("e4m3", "e5m2")),
     *(Recipe("comfyui", format=name) for name in ("mxfp8", "nvfp4")),
+]
+INTEGER_RECIPES = [
+    Recipe("compressed-tensors", "row", "int8"),
+    Recipe("compressed-tensors", "group:32", "int4"),
+    Recipe("comfyui", "row", "int8"),
+    Recipe("native", "group:13", "int4"),
+    Recipe("native", "block:7x9", "int8"),
 ]
 
 
@@ -241,6 +253,9 @@ def store(name: str, quantized: Quantized, recipe: Recipe) -> dict[str, Tensor]:
         recipe.codes_name(name): Tensor(quantized.form.dtype, packed),
         recipe.scale_name(name): scales,
     }
+    if recipe.packs_words:
+        tensors[recipe.codes_name(name)] = Tensor("I32", packed.view("<i4"))
+        tensors[name + "_shape"] = Tensor.of("I64", quantized.codes.shape)
     if quantized.divisor is not None:
         tensors[recipe.outer_name(name)] = Tensor.of("F32", [quantized.divisor])
     if quantized.multiplier is not None:
@@ -251,6 +266,8 @@ def store(name: str, quantized: Quantized, recipe: Recipe) -> dict[str, Tensor]:
 def load(tensors: dict[str, Tensor], name: str, recipe: Recipe, columns: int) -> Quantized:
     """The inverse of store."""
     packed, scales = tensors[recipe.codes_name(name)].stored, tensors[recipe.scale_name(name)]
+    if recipe.packs_words:
+        packed = packed.view(np.uint8)
     if recipe.is_microscaled:
         scales = Tensor("F8_E8M0", scales.stored)
     if recipe.layout == "comfyui" and recipe.format in PRESETS:

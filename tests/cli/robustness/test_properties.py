@@ -13,7 +13,7 @@ from tests.support.safetensors_file import read_file, write_file
 from tests.support.tensor import WIDE_TYPES, Tensor
 from tests.support.tool import HANG_SECONDS, read_report
 
-SCALED = "e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz", "e4m7", "e3m2", "e2m3", "e2m1"
+SCALED = "e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz", "e4m7", "e3m2", "e2m3", "e2m1", "int8", "int4"
 SELF_SCALED = "mxfp8", "mxfp6", "mxfp4", "nvfp4"
 SIDES = 1, 2, 3, 15, 16, 31, 32, 33, 127, 128, 129, 300, 1024
 PARTS = "self_attn.q_proj", "self_attn.k_proj", "mlp.up_proj", "mlp.gate_proj", "mlp.down_proj"
