@@ -18,8 +18,21 @@ const Fp8Dtype *fp8_integer_dtype(uint32_t bits) {
     return bits == 8 ? fp8_dtype_of(FP8_INT8) : bits == 4 ? fp8_dtype_of(FP8_INT4) : &others[bits];
 }
 
+bool fp8_packing_keeps_order(const Fp8Packing *packing, const uint32_t *groups, uint64_t col,
+                             size_t count) {
+    uint64_t group = col / packing->block.cols;
+    for (size_t i = 0; i < count; i++) {
+        group += col + i == (group + 1) * packing->block.cols;
+        if (groups[i] != group)
+            return false;
+    }
+    return true;
+}
+
 bool fp8_packing_check_order(const Fp8Packing *packing, const uint32_t *groups, uint64_t col,
                              size_t count, Fp8Error *error) {
+    if (fp8_packing_keeps_order(packing, groups, col, count))
+        return true;
     for (size_t i = 0; i < count; i++) {
         const bool exists = groups[i] < packing->scales.cols;
         if (exists && (packing->may_reorder || groups[i] == (col + i) / packing->block.cols))

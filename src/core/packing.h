@@ -11,7 +11,7 @@ typedef enum { FP8_UNPACKED, FP8_PACKS_ROWS, FP8_PACKS_COLS } Fp8PackedAxis;
 typedef struct {
     Fp8PackedAxis axis;
     bool transposed;
-    bool evens_first; // a word holds its elements 0, 2, 4, 6, 1, 3, 5, 7
+    bool evens_first; // a word holds its rows 0, 2, 4, 6, 1, 3, 5, 7
 } Fp8Weave;
 
 typedef struct {
@@ -42,6 +42,8 @@ Fp8Shape fp8_grid_shape(const Fp8Grid *grid);
 // The type by which codes of 1 to 8 bits are reported.
 const Fp8Dtype *fp8_integer_dtype(uint32_t bits);
 
-// Checks the entries of `order` from `col` on.
+// Both take the entries of `order` from `col` on.
+bool fp8_packing_keeps_order(const Fp8Packing *packing, const uint32_t *groups, uint64_t col,
+                             size_t count);
 bool fp8_packing_check_order(const Fp8Packing *packing, const uint32_t *groups, uint64_t col,
                              size_t count, Fp8Error *error);

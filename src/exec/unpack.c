@@ -6,6 +6,7 @@
 
 enum {
     RUN = 32,                 // so many elements fill whole words at any width
+    MOST_WORDS = 8,           // in a run
     TILE_COLS = 512,          // RUN rows of these are unpacked at a time
     LARGEST_GAP_BYTES = 2048, // cheaper to read than to pass over with another system call
     SMALLEST_BOUNCE_BYTES = 16 << 10,
@@ -121,39 +122,67 @@ static bool load(const Patch *patch, uint8_t *bounce, size_t bounce_bytes, Fp8Er
     return true;
 }
 
-FP8_INLINE void unpack_run(uint8_t *restrict to, size_t to_step, const uint8_t *restrict from,
-                           size_t from_step, uint32_t bits, bool evens_first) {
-    uint32_t words[9] = {0};
+// The lowest 32 bits, in eight fields of 4, as eight bytes.
+static uint64_t spread_nibbles(uint64_t word) {
+    word = (word | word << 16) & UINT64_C(0x0000FFFF0000FFFF);
+    word = (word | word << 8) & UINT64_C(0x00FF00FF00FF00FF);
+    return (word | word << 4) & UINT64_C(0x0F0F0F0F0F0F0F0F);
+}
+
+// `next` is the word after the one in which the field starts.
+FP8_INLINE uint8_t field_of(uint32_t word, uint32_t next, uint32_t bit, uint32_t bits) {
+    const uint32_t rest = bit % 32 + bits > 32 ? next << (32 - bit % 32) : 0;
+    return (uint8_t)((word >> bit % 32 | rest) & ((1U << bits) - 1));
+}
+
+FP8_INLINE void unpack_run(uint8_t *restrict to, const uint8_t *restrict from, size_t step,
+                           uint32_t bits) {
+    uint32_t words[MOST_WORDS + 1] = {0};
     for (uint32_t i = 0; i < bits; i++)
-        memcpy(&words[i], from + i * from_step, sizeof *words);
+        memcpy(&words[i], from + i * step, sizeof *words);
+    if (bits == 8) {
+        memcpy(to, words, RUN);
+    } else if (bits == 4) {
+        for (size_t i = 0; i < 4; i++)
+            memcpy(to + 8 * i, (const uint64_t[]){spread_nibbles(words[i])}, 8);
+    } else {
 #pragma GCC unroll 32
-    for (uint32_t i = 0; i < RUN; i++) {
-        const uint32_t bit = (evens_first ? i / 8 * 8 + i % 8 / 2 + i % 2 * 4 : i) * bits;
-        uint32_t field = words[bit / 32] >> bit % 32;
-        if (bit % 32 + bits > 32)
-            field |= words[bit / 32 + 1] << (32 - bit % 32);
-        to[i * to_step] = (uint8_t)(field & ((1U << bits) - 1));
+        for (uint32_t i = 0; i < RUN; i++)
+            to[i] = field_of(words[i * bits / 32], words[i * bits / 32 + 1], i * bits, bits);
     }
 }
 
-FP8_INLINE void unpack_words(Tile tile, const Patch *patch, Fp8Rectangle part, uint32_t bits,
-                             bool evens_first) {
+FP8_INLINE void unpack_cols(Tile tile, const Patch *patch, Fp8Rectangle part, uint32_t bits) {
     const size_t row_step = patch->row_step;
     const size_t col_step = patch->col_step;
-    if (patch->grid->weave.axis == FP8_PACKS_ROWS) {
-        const uint8_t *from = patch->bytes + (part.row / RUN * bits - patch->units.row) * row_step +
-                              (part.col - patch->units.col) * col_step;
-        for (size_t col = 0; col < part.cols; col++)
-            unpack_run(&tile[0][0] + part.col % TILE_COLS + col, TILE_COLS, from + col * col_step,
-                       row_step, bits, evens_first);
-        return;
-    }
     for (uint64_t run = part.col / RUN; run * RUN < part.col + part.cols; run++) {
         const uint8_t *from = patch->bytes + (part.row - patch->units.row) * row_step +
                               (run * bits - patch->units.col) * col_step;
         for (size_t row = 0; row < part.rows; row++)
-            unpack_run(&tile[part.row % RUN + row][run * RUN % TILE_COLS], 1, from + row * row_step,
-                       col_step, bits, evens_first);
+            unpack_run(&tile[part.row % RUN + row][run * RUN % TILE_COLS], from + row * row_step,
+                       col_step, bits);
+    }
+}
+
+// With the words of neighbouring columns side by side, each row is one shift of them all.
+static void unpack_rows(Tile tile, const Patch *patch, Fp8Rectangle part) {
+    const uint32_t bits = patch->grid->bits;
+    const uint8_t *from = patch->bytes +
+                          (part.row / RUN * bits - patch->units.row) * patch->row_step +
+                          (part.col - patch->units.col) * patch->col_step;
+    uint32_t words[MOST_WORDS][TILE_COLS];
+    for (uint32_t i = 0; i < bits; i++)
+        for (size_t col = 0; col < part.cols; col++)
+            memcpy(&words[i][col], from + i * patch->row_step + col * patch->col_step,
+                   sizeof **words);
+    for (uint32_t row = part.row % RUN; row < part.row % RUN + part.rows; row++) {
+        const uint32_t place =
+            patch->grid->weave.evens_first ? row / 8 * 8 + row % 8 / 2 + row % 2 * 4 : row;
+        const uint32_t *first = words[place * bits / 32];
+        const uint32_t *last = words[(place * bits + bits - 1) / 32];
+        uint8_t *to = &tile[row][part.col % TILE_COLS];
+        for (size_t col = 0; col < part.cols; col++)
+            to[col] = field_of(first[col], last[col], place * bits, bits);
     }
 }
 
@@ -169,18 +198,18 @@ static void unpack_tile(Tile tile, const Patch *patch, Fp8Rectangle part) {
         for (uint64_t row = part.row; row < part.row + part.rows; row++)
             for (uint64_t col = part.col; col < part.col + part.cols; col++)
                 tile[row % RUN][col % TILE_COLS] = *unit_at(patch, row, col) ^ 0x80;
-    } else if (grid->weave.evens_first) { // constant widths make constant shifts
-        unpack_words(tile, patch, part, 4, true);
-    } else if (grid->bits == 4) {
-        unpack_words(tile, patch, part, 4, false);
+    } else if (grid->weave.axis == FP8_PACKS_ROWS) {
+        unpack_rows(tile, patch, part);
+    } else if (grid->bits == 4) { // constant widths make constant shifts
+        unpack_cols(tile, patch, part, 4);
     } else if (grid->bits == 8) {
-        unpack_words(tile, patch, part, 8, false);
+        unpack_cols(tile, patch, part, 8);
     } else if (grid->bits == 3) {
-        unpack_words(tile, patch, part, 3, false);
+        unpack_cols(tile, patch, part, 3);
     } else if (grid->bits == 2) {
-        unpack_words(tile, patch, part, 2, false);
+        unpack_cols(tile, patch, part, 2);
     } else {
-        unpack_words(tile, patch, part, grid->bits, false);
+        unpack_cols(tile, patch, part, grid->bits);
     }
 }
 
@@ -282,9 +311,8 @@ bool fp8_unpack(float *values, const Fp8Packing *packing, Fp8Rectangle whole, ui
         !load(&codes, scratch + job.bounce, job.bounce_bytes, error))
         return false;
     // Looking up each column's group is slow, and most orders change nothing.
-    bool is_reordered = false;
-    for (size_t i = 0; order && !is_reordered && i < whole.cols; i++)
-        is_reordered = groups[i] != (whole.col + i) / packing->block.cols;
+    const bool is_reordered =
+        order && !fp8_packing_keeps_order(packing, groups, whole.col, whole.cols);
 
     Table table = {job.blocks, (float *)(scratch + job.scales), (float *)(scratch + job.zeros)};
     Tile tile;

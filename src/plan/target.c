@@ -52,9 +52,11 @@ static void add_candidates(Search *self, const Fp8Layout *layout, Fp8Recipe reci
     const Fp8Override *of_experts = fp8_override_of_experts(self->layers);
     Fp8Target scored = target;
     if (of_experts)
-        scored.recipe = fp8_complete_override(&(Fp8RecipeCache){0}, of_experts, &target, self->planning->request, self->layers);
+        scored.recipe = fp8_complete_override(&(Fp8RecipeCache){0}, of_experts, &target,
+                                              self->planning->request, self->layers);
     const Fp8ExpertForm last = of_experts ? FP8_EXPERTS_STACKED : FP8_EXPERTS_WIDE;
-    for (target.experts = FP8_EXPERTS_SPLIT; (scored.experts = target.experts) <= last; target.experts++)
+    for (target.experts = FP8_EXPERTS_SPLIT; (scored.experts = target.experts) <= last;
+         target.experts++)
         if (self->count < MOST_CANDIDATES &&
             !(recipe.has_input_scale && target.experts == FP8_EXPERTS_STACKED) &&
             (!layout->only_stacks || target.experts == FP8_EXPERTS_STACKED))
@@ -66,8 +68,10 @@ static void add_candidates(Search *self, const Fp8Layout *layout, Fp8Recipe reci
 static void list_candidates(Search *self, Fp8Recipe recipe, bool has_format) {
     const Fp8Layout *named = recipe.layout ? fp8_layout_named(recipe.layout) : NULL;
     const Fp8Block blocks[] = {recipe.block, FP8_PER_ROW, FP8_USUAL_BLOCK, FP8_PER_TENSOR};
+    // Engines' integer kernels are made for the usual scales.
+    const bool is_fixed = blocks[0].rows || fp8_format_is_integer(recipe.scheme->element);
     self->count = 0;
-    for (size_t i = 0; i < (blocks[0].rows ? 1 : FP8_COUNT(blocks)); i++) {
+    for (size_t i = 0; i < (is_fixed ? 1 : FP8_COUNT(blocks)); i++) {
         recipe.block = blocks[i];
         add_candidates(self, named ? named : &fp8_compressed_tensors, recipe, false);
         for (const Fp8Layout *const *layout = fp8_layouts; !named && *layout; layout++)
@@ -152,8 +156,9 @@ bool fp8_propose(Fp8Proposal *proposal, const Fp8Planning *planning, const Fp8De
 
 bool fp8_propose_any(Fp8Proposal *proposal, const Fp8Planning *planning,
                      const Fp8Descriptions *layers, Fp8Engines engines) {
-    static const char *const formats[2][4] = {{"e4m3", "mxfp8", "nvfp4", "mxfp4"},
-                                              {"nvfp4", "mxfp4", "e4m3", "mxfp8"}};
+    static const char *const formats[2][6] = {
+        {"e4m3", "mxfp8", "nvfp4", "mxfp4", "int8", "int4"},
+        {"nvfp4", "mxfp4", "e4m3", "mxfp8", "int4", "int8"}};
     const Fp8Recipe *recipe = &planning->request->recipe;
     const bool is_small = fp8_dtype_of(recipe->scheme->element)->bits < 6;
     Search self = {planning, layers, engines, .count = 0};
@@ -167,7 +172,10 @@ bool fp8_propose_any(Fp8Proposal *proposal, const Fp8Planning *planning,
          i++) {
         Fp8Proposal other = {0};
         ok = search(&other, &self, fp8_recipe_with_format(*recipe, formats[is_small][i]), true);
-        if (other.target.layout && (!proposal->target.layout || other.quantizes_experts))
+        // Integers were tried in fewer models, which must not make them look better.
+        if (other.target.layout &&
+            (other.is_tested || !fp8_format_is_integer(other.target.recipe.scheme->element)) &&
+            (!proposal->target.layout || other.quantizes_experts))
             *proposal = other;
     }
     spell_options(proposal);
@@ -192,7 +200,8 @@ static bool refuse(const Fp8Planning *planning, const Fp8Descriptions *layers, F
     Fp8Error *error = planning->arena->error;
     for (const Fp8Layout *const *layout = fp8_layouts; !target->recipe.layout && *layout; layout++)
         if ((*layout)->formats && !(target->layout->engines & engines) &&
-            (*layout)->engines & engines && fp8_layout_holds_mix(*layout, planning->request, &target->recipe))
+            (*layout)->engines & engines &&
+            fp8_layout_holds_mix(*layout, planning->request, &target->recipe))
             target->layout = *layout;
     Fp8Choices choices;
     Fp8Proposal other;
@@ -210,7 +219,8 @@ static bool refuse(const Fp8Planning *planning, const Fp8Descriptions *layers, F
                        verdicts[i].by_engine[engine].reason.text,
                        other.target.layout ? (other.is_tested ? "use " : "try ")
                        : cure              ? cure
-                       : planning->request->overrides.count ? "give --recipe another format, or leave it out"
+                       : planning->request->overrides.count
+                           ? "give --recipe another format, or leave it out"
                        : like == engines
                            ? "no other recipe would do better"
                            : "no one recipe suits all of these engines, so write for one at a time",
@@ -243,6 +253,7 @@ bool fp8_choose_target(Fp8Target *target, const Fp8Planning *planning,
     return !request->kept_wide || refuse(planning, layers, target);
 }
 
-bool fp8_check_target(Fp8Target *target, const Fp8Planning *planning, const Fp8Descriptions *layers) {
+bool fp8_check_target(Fp8Target *target, const Fp8Planning *planning,
+                      const Fp8Descriptions *layers) {
     return !planning->request->engines || refuse(planning, layers, target);
 }

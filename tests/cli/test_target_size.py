@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.cli.test_recipe import K, Q, UP, formats, mixture_of_experts
+from tests.cli.test_recipe import UP, K, Q, formats, mixture_of_experts
 from tests.support.activations import statistics_for, write_statistics
 from tests.support.llama import random_tensors
 from tests.support.model_folder import fingerprint, read_folder, weight_file_bytes, write_folder
@@ -24,7 +24,7 @@ def smallest(tool, model, *options):
 def calibration(tool, sensitive):
     statistics = statistics_for(SIZES.shapes())
     for name, layer in statistics["layers"].items():
-        layer |= {"output_mean_square": 1, "sensitivity": 8 if name == sensitive else 1}
+        layer |= {"noise_mean_square": 1, "sensitivity": 8 if name == sensitive else 1}
     return f"--calibration={write_statistics(tool.cwd / 'statistics', statistics)}"
 
 
@@ -32,7 +32,7 @@ def calibration(tool, sensitive):
     ("options", "to"),
     [
         ("", "out"),
-        ("--layout=native", "out.npz"),
+        ("--layout=native", "out"),
         ("--layout=comfyui", "out.safetensors"),
         ("--for=vllm,sglang --calibration=statistics --activations=static", "out"),
     ],

@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 
 from tests.engines.derive import FAMILIES, exclusions
 from tests.engines.tables import NAMES
-from tests.engines.trial import RECIPES, Output, Trials, run
+from tests.engines.trial import MIXES, RECIPES, Output, Trials, run
 from tests.support.tool import CHECK_FAILED
 
 # Published FP8 models quantize these too.
 AS_PUBLISHED = re.compile(
     r"\.(q_a_proj|kv_a_proj_with_mqa)\.weight$|^mtp\.layers\..*_proj\.weight$"
 )
+OTHER_SCALES = {"int8": ["tensor"], "int4": ["group:32", "group:64", "row"]}
 ADVICE = re.compile(r"(?:use|;) --for ([a-z,]+)((?: --[a-z]+ [\w:-]+)*)")
 
 
@@ -74,6 +75,12 @@ class Check:
         if not first.status:
             kept = [*named, *RECIPES["row"].split(), "--exclude=*.mlp.*"]
             self.judge(kept, self.trials.quantize_again(first, kept))
+        for recipe, others in OTHER_SCALES.items():
+            for scale in others if recipe in self.recipes else ():
+                self.attempt([*RECIPES[recipe].split(), "--scale", scale])
+        for first_recipe, second in (mix.split("&") for mix in MIXES if "mixes" in self.recipes):
+            for glob in "*.mlp.*", "*.experts.*", "*.1.*":
+                self.attempt([*named, *RECIPES[first_recipe].split(), f"--recipe={glob}={second}"])
         published = [name for name in self.trials.model.tensors if AS_PUBLISHED.search(name)]
         if published:
             self.attempt(["--layout", "fp8", *(f"--include={name}" for name in published)])

@@ -104,6 +104,7 @@ def test_the_second_version_of_gptq_as_autoround_packs_it(tool, tiny, bits):
         cols = linear.in_features
         layer = QuantLinear(bits, GROUP, cols, linear.out_features, False)
         grid = min_max_grid(linear.weight.data, bits, torch.arange(cols))
+        layer.device = "cpu"
         layer.pack(linear, *grid, device="cpu")
         return layer, layer(torch.eye(cols))
 

@@ -2,6 +2,8 @@
 
 # mypy: disable-error-code="import-not-found"
 
+from types import SimpleNamespace
+
 import deep_gemm
 import torch
 from sglang.kernels.ops.quantization import fp8_kernel
@@ -37,6 +39,8 @@ def install() -> None:
     fp8_kernel.sgl_per_tensor_quant_fp8 = quantize_per_tensor
     for module in marlin_utils_fp4, compressed_tensors_wNa16, gptq_kernels:
         module.gptq_marlin_repack = marlin_repack
+    # The real type is in the package of GPU kernels.
+    compressed_tensors_wNa16.WNA16_SUPPORTED_TYPES_MAP[4] = SimpleNamespace(size_bits=4)
     # Without its repacking, weight-only FP8 is laid out like any other.
     compressed_tensors_w8a16_fp8.prepare_fp8_layer_for_marlin = lambda layer, size_k_first: None
     # No weight depends on this table, which takes a CPU seconds.
