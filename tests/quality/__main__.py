@@ -22,6 +22,7 @@ from tests.interop.checkpoints import (
     trained_like,
     write_weights,
 )
+from tests.quality.calibrated import FORMATS as CALIBRATED_FORMATS
 from tests.quality.calibrated import Table
 from tests.quality.divergence import WINDOW_TOKENS, Judge, cut_windows, load
 from tests.quality.sizes import print_sizes_table
@@ -42,6 +43,8 @@ FORMATS = {
     "--scale group:64": "FP8_GROUP_64",
     "--format mxfp8": "MXFP8A16",
     "--format e5m2": None,
+    "--format int8": None,
+    "--format int4": None,
     "--format mxfp6": None,
     "--format e3m2": None,
     "--format nvfp4": "NVFP4A16",
@@ -95,7 +98,7 @@ def print_model_table(tool: Tool, model: Path, windows: torch.Tensor) -> None:
 
 
 def print_calibrated_table(tool: Tool, model: Path, arguments: argparse.Namespace) -> None:
-    table = Table(tool, model, arguments.tests, arguments.windows)
+    table = Table(tool, model, arguments.tests, arguments.windows, arguments.formats)
     if "uncalibrated" in arguments.rows:
         table.add_uncalibrated()
     for tokens in arguments.tokens:
@@ -133,6 +136,7 @@ def main() -> None:
     gains.add_argument("text", type=Path, help="the text to calibrate on")
     gains.add_argument("tests", type=Path, nargs="+", help="the texts to measure on")
     gains.add_argument("--tokens", type=int, nargs="+", default=[6144, 65536])
+    gains.add_argument("--formats", nargs="+", default=CALIBRATED_FORMATS)
     gains.add_argument("--rows", nargs="+", choices=CALIBRATED_ROWS, default=CALIBRATED_ROWS)
     sizes = tables.add_parser("sizes", help="KL divergence of --target-size, and of a rule's mix")
     sizes.add_argument("statistics", type=Path, help="the model's, from fp8conv-calibrate")
