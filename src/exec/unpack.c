@@ -69,7 +69,7 @@ static size_t reserve(Job *job, size_t bytes) {
 
 static Job job_for(const Fp8Packing *packing, Fp8Rectangle whole) {
     const Fp8Block block = packing->block;
-    Job job = {packing, .blocks = {whole.row / block.rows, whole.col / block.cols}};
+    Job job = {packing, .blocks = {.row = whole.row / block.rows, .col = whole.col / block.cols}};
     Fp8Rectangle *blocks = &job.blocks;
     blocks->rows = fp8_divide_up(whole.row + whole.rows, block.rows) - blocks->row;
     blocks->cols = fp8_divide_up(whole.col + whole.cols, block.cols) - blocks->col;
@@ -182,6 +182,7 @@ static void unpack_rows(Tile tile, const Patch *patch, Fp8Rectangle part) {
         const uint32_t *last = words[(place * bits + bits - 1) / 32];
         uint8_t *to = &tile[row][part.col % TILE_COLS];
         for (size_t col = 0; col < part.cols; col++)
+            // NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): a run has `bits` words
             to[col] = field_of(first[col], last[col], place * bits, bits);
     }
 }
