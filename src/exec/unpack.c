@@ -1,8 +1,8 @@
 #include "exec/unpack.h"
 
 #include "base/checked.h"
+#include "core/stats.h"
 #include "io/source.h"
-#include "kernels/minifloat.h"
 
 enum {
     RUN = 32,                 // so many elements fill whole words at any width
