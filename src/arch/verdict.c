@@ -23,6 +23,8 @@ enum {
     ODD_SIZES = 1 << 12, // for which no integer kernel is known to exist
     ANY_SIZES = 1 << 13,
     MIXED_EXPERTS = 1 << 14,
+    INT8_EXPERTS = 1 << 15,
+    INT4_EXPERTS_IN_MIX = 1 << 16,
 };
 
 enum { MARLIN_TILE = 64, MARLIN_LONG_TILE = 128, CUTLASS_ALIGNMENT = 16 };
@@ -54,6 +56,9 @@ static const struct {
      "of 128"},
     {FP8_SERVING_ENGINES, "int4 int8", ODD_SIZES, FP8_UNTESTED,
      "went untested with integers in layers of these sizes"},
+    {1 << FP8_SGLANG, "*", INT8_EXPERTS, FP8_RAISES, "will refuse INT8 experts"},
+    {1 << FP8_SGLANG, "*", INT4_EXPERTS_IN_MIX, FP8_RAISES,
+     "will refuse INT4 experts beside another format"},
     {1 << FP8_SGLANG, "int4-group", ANY_SIZES, FP8_RAISES_IN_FORWARD,
      "will fail to run INT4 in groups other than 32, 64 and 128"},
     {1 << FP8_SGLANG, "int8-tensor", ANY_SIZES, FP8_MISREADS,
@@ -77,7 +82,8 @@ static const struct {
 // Marlin pads the rows to its tile. Keys and values, and gates and ups, are fused in pairs.
 static unsigned integer_facts(const Fp8LayerUse *layer, uint64_t rows, uint64_t cols) {
     if (layer->recipe->scheme->element == FP8_INT8)
-        return rows % CUTLASS_ALIGNMENT || cols % CUTLASS_ALIGNMENT ? ODD_SIZES : 0;
+        return (rows % CUTLASS_ALIGNMENT || cols % CUTLASS_ALIGNMENT ? ODD_SIZES : 0) |
+               (layer->is_expert ? INT8_EXPERTS : 0);
     if (layer->recipe->scheme->element != FP8_INT4)
         return 0;
     if (cols % MARLIN_TILE)
@@ -164,6 +170,11 @@ static void note_recipe(Fp8Usage *usage, const Fp8LayerUse *layer) {
         usage->expert_recipe = *recipe;
     if (layer->is_expert && !fp8_recipes_alike(recipe, &usage->expert_recipe))
         usage->facts |= MIXED_EXPERTS;
+    const Fp8Scheme *of_experts = usage->expert_recipe.scheme;
+    if (of_experts && of_experts->element == FP8_INT4 &&
+        (recipe->scheme != of_experts || usage->recipe.scheme != of_experts ||
+         (usage->second.scheme && usage->second.scheme != of_experts)))
+        usage->facts |= INT4_EXPERTS_IN_MIX;
 }
 
 void fp8_usage_add(Fp8Usage *usage, const Fp8LayerUse *layer) {

@@ -156,9 +156,8 @@ bool fp8_propose(Fp8Proposal *proposal, const Fp8Planning *planning, const Fp8De
 
 bool fp8_propose_any(Fp8Proposal *proposal, const Fp8Planning *planning,
                      const Fp8Descriptions *layers, Fp8Engines engines) {
-    static const char *const formats[2][6] = {
-        {"e4m3", "mxfp8", "nvfp4", "mxfp4", "int8", "int4"},
-        {"nvfp4", "mxfp4", "e4m3", "mxfp8", "int4", "int8"}};
+    static const char *const formats[2][6] = {{"e4m3", "mxfp8", "nvfp4", "mxfp4", "int8", "int4"},
+                                              {"nvfp4", "mxfp4", "e4m3", "mxfp8", "int4", "int8"}};
     const Fp8Recipe *recipe = &planning->request->recipe;
     const bool is_small = fp8_dtype_of(recipe->scheme->element)->bits < 6;
     Search self = {planning, layers, engines, .count = 0};

@@ -19,7 +19,9 @@ def llama(tool, hidden, inner):
         **{f"mlp.{part}_proj": (inner, hidden) for part in ("gate", "up")},
         "mlp.down_proj": (hidden, inner),
     }
-    tensors = {f"model.layers.0.{k}.weight": Tensor.of("BF16", np.ones(v)) for k, v in shapes.items()}
+    tensors = {
+        f"model.layers.0.{k}.weight": Tensor.of("BF16", np.ones(v)) for k, v in shapes.items()
+    }
     return write_folder(tool.cwd / "model", [tensors], {"model_type": "llama"})
 
 
@@ -68,7 +70,9 @@ def test_a_partial_dequantize_keeps_only_the_shapes_that_are_needed(tool):
     partial = tool.dequantize(packed, "--exclude", "*.0.mlp.down_proj.*")
     tool.run("verify", partial)
     names = json.loads((partial / "model.safetensors.index.json").read_text())["weight_map"]
-    assert [n for n in names if n.endswith("_shape")] == ["model.layers.0.mlp.down_proj.weight_shape"]
+    assert [n for n in names if n.endswith("_shape")] == [
+        "model.layers.0.mlp.down_proj.weight_shape"
+    ]
 
 
 @pytest.mark.parametrize("form", ["int8", "int4", "i8"])

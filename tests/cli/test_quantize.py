@@ -70,13 +70,17 @@ def test_integers(tool, recipe, dtype):
 
 
 @pytest.mark.parametrize("dtype", ["F32", "F16", "BF16"])
-@pytest.mark.parametrize("recipe", INTEGER_RECIPES + RECIPES[:4] + PRESET_RECIPES[:3] + PACKED_RECIPES[8::5], ids=str)
+@pytest.mark.parametrize(
+    "recipe", INTEGER_RECIPES + RECIPES[:4] + PRESET_RECIPES[:3] + PACKED_RECIPES[8::5], ids=str
+)
 def test_zero_subnormal_and_huge_blocks(tool, recipe, dtype):
     zeros = Tensor.of(dtype, np.zeros((32, 32)))
     check_both_ways(tool, {"odd.weight": awkward_weight(dtype), "zero.weight": zeros}, recipe)
 
 
-@pytest.mark.parametrize("options", ["--search", "--scale-type=pow2", "--format=mxfp4", "--format=int8", "--format=int4"])
+@pytest.mark.parametrize(
+    "options", ["--search", "--scale-type=pow2", "--format=mxfp4", "--format=int8", "--format=int4"]
+)
 @pytest.mark.parametrize(("dtype", "largest"), [("F16", 65504), ("BF16", 3.39e38), ("F32", 3.4e38)])
 def test_the_largest_value_comes_back_finite(tool, options, dtype, largest):
     source = tool.write({"w.weight": Tensor.of(dtype, [[largest, -largest] + [1] * 30])})

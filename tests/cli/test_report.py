@@ -43,7 +43,9 @@ def check_figures(tool, tensors, recipe, *options):
 
 @pytest.mark.parametrize("options", [[], ["--search"]], ids=str)
 @pytest.mark.parametrize(
-    "recipe", RECIPES[:6] + PRESET_RECIPES + COMFYUI_RECIPES + INTEGER_RECIPES + NARROW_RECIPES, ids=str
+    "recipe",
+    RECIPES[:6] + PRESET_RECIPES + COMFYUI_RECIPES + INTEGER_RECIPES + NARROW_RECIPES,
+    ids=str,
 )
 def test_figures(tool, recipe, options):
     check_figures(tool, linear_layers(WHOLE_GROUP_SHAPES), recipe, *options)

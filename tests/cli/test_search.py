@@ -24,7 +24,9 @@ def block_errors(quantized, weight):
 
 
 @pytest.mark.parametrize(
-    "recipe", RECIPES[:4] + PRESET_RECIPES + COMFYUI_RECIPES + INTEGER_RECIPES + OTHER_RECIPES, ids=str
+    "recipe",
+    RECIPES[:4] + PRESET_RECIPES + COMFYUI_RECIPES + INTEGER_RECIPES + OTHER_RECIPES,
+    ids=str,
 )
 def test_no_block_gets_worse(tool, recipe):
     tensors = linear_layers([(160, 288)]) | {"odd.weight": awkward_weight("BF16")}

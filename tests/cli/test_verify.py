@@ -34,7 +34,9 @@ def test_passes_other_writers(tool, name):
     assert tool.json("verify", DIALECTS[name].write(tool.cwd / "model"))["errors"] == []
 
 
-@pytest.mark.parametrize("recipe", RECIPES[:5] + PRESET_RECIPES + COMFYUI_RECIPES + INTEGER_RECIPES, ids=str)
+@pytest.mark.parametrize(
+    "recipe", RECIPES[:5] + PRESET_RECIPES + COMFYUI_RECIPES + INTEGER_RECIPES, ids=str
+)
 def test_passes_our_own(tool, recipe):
     tool.run("verify", tool.quantize(TINY_LLAMA, *recipe.options))
     source = tool.write({"odd.weight": awkward_weight("BF16")})

@@ -309,7 +309,11 @@ class Derivation:
             for form in forms:
                 # Wide experts are tried where they are needed, and once in each family.
                 is_needed = has_stacks or recipe + "/split" not in profile.loads
-                if form != "/wide" or is_needed or recipe in ("row", "mxfp4", "int8", "int4", "fp8"):
+                if (
+                    form != "/wide"
+                    or is_needed
+                    or recipe in ("row", "mxfp4", "int8", "int4", "fp8")
+                ):
                     self.derive_key(recipe + form)
             self.derive_head(recipe)
         for of_experts in (False, True):

@@ -118,7 +118,9 @@ class Trials:
         assert done.returncode in (0, 1, 2), done.stderr
         return Output(done.returncode, done.stderr, json.loads(done.stdout))
 
-    def quantize_again(self, first: Output, options: Sequence[str], catalog: Path | None = None) -> Output:
+    def quantize_again(
+        self, first: Output, options: Sequence[str], catalog: Path | None = None
+    ) -> Output:
         """The last output, once more. Its rows still name the model's own tensors."""
         source = self.scratch / "first"
         shutil.rmtree(source, ignore_errors=True)
