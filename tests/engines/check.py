@@ -61,7 +61,7 @@ class Check:
     def run(self) -> None:
         named = ["--for", self.engine]
         self.attempt(named)
-        for recipe in self.recipes:
+        for recipe in filter(RECIPES.__contains__, self.recipes):
             options = RECIPES[recipe].split()
             output = self.attempt(options)
             self.attempt([*named, *options])

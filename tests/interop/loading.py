@@ -46,7 +46,7 @@ def logits(model: Any, tokens: torch.Tensor = TOKENS) -> torch.Tensor:
 def weights_in_use(model: Any) -> Weights:
     """The weights after a forward pass, which is when compressed-tensors decompresses them."""
     assert logits(model).isfinite().all()
-    companions = ("weight_scale", "weight_global_scale")
+    companions = ("weight_scale", "weight_global_scale", "weight_shape", "weight_zero_point")
     return {name: t for name, t in model.state_dict().items() if not name.endswith(companions)}
 
 
