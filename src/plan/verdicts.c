@@ -32,7 +32,7 @@ static Fp8Verdicts *start(const Fp8Planning *planning, const Fp8Descriptions *la
 static void judge(Fp8Verdicts *verdicts, Fp8Engines engines) {
     const Fp8Usage *usage = &verdicts->usage;
     const Fp8Architecture *architecture = usage->architecture;
-    if (!usage->recipe.scheme)
+    if (!usage->recipe.scheme && !usage->has_foreign_packing)
         return;
     if (!engines) {
         const Fp8Engines readers =

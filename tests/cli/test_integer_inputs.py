@@ -232,3 +232,11 @@ def test_verify_finds_scales_that_are_not_finite(tool):
     broken = AWQ.changed("scales", lambda t: Tensor.of("F16", np.full(t.shape, np.inf)))
     report = tool.json("verify", broken.write(tool.cwd / "model"), status=CHECK_FAILED)
     assert_mentions(json.dumps(report), "520 of these scales are not finite")
+
+
+def test_verify_does_not_vouch_for_an_engine(tool):
+    source = GPTQ.write(tool.cwd / "model")
+    result = tool.run("verify", source, "--for", "vllm")
+    assert_mentions(result.stdout + result.stderr, "vLLM", "untested")
+    assert_mentions(json.dumps(tool.json("verify", source, "--for", "vllm")), "untested")
+    tool.run("inspect", source)
