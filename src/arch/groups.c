@@ -88,6 +88,16 @@ static bool find_modules(Builder *self, const Fp8ConfigGroups *groups,
     return ok;
 }
 
+// SGLang takes the size of blocks only from the group that has this target. Names go before it.
+static bool add_class_target(Fp8ConfigGroups *groups, Fp8Arena *arena) {
+    for (size_t i = 0; groups->count > 1 && i < groups->count; i++) {
+        const Fp8Block block = groups->items[i].weights.items[0]->recipe->block;
+        if (block.rows != 1 && block.rows != FP8_ALL)
+            return FP8_APPEND(arena, groups->items[i].targets, "Linear");
+    }
+    return true;
+}
+
 bool fp8_find_groups(Fp8ConfigGroups *groups, Fp8Arena *arena, const Fp8QuantizedModel *model) {
     Builder self = {.arena = arena};
     Fp8Names listed = {0};
@@ -110,5 +120,5 @@ bool fp8_find_groups(Fp8ConfigGroups *groups, Fp8Arena *arena, const Fp8Quantize
                          !FP8_APPEND(arena, module->group->targets, target))))
             return false;
     }
-    return true;
+    return add_class_target(groups, arena);
 }

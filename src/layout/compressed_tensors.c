@@ -3,7 +3,7 @@
 
 #define KNOWN_FORMATS                                                                            \
     "float-quantized naive-quantized mxfp8-quantized mxfp6-pack-quantized mxfp4-pack-quantized " \
-    "nvfp4-pack-quantized mixed-precision dense fakequant"
+    "nvfp4-pack-quantized int-quantized pack-quantized mixed-precision dense fakequant"
 
 // By format: compressed-tensors' name for the packing, the strategy, and the scales' type.
 static const struct {
@@ -12,14 +12,16 @@ static const struct {
     {"mxfp8", "mxfp8-quantized", "group", "torch.uint8"},
     {"mxfp4", "mxfp4-pack-quantized", "group", "torch.uint8"},
     {"nvfp4", "nvfp4-pack-quantized", "tensor_group", "torch.float8_e4m3fn"},
+    {"int8", "int-quantized", NULL, NULL},
+    {"int4", "pack-quantized", NULL, NULL},
     {NULL, "float-quantized", NULL, NULL},
 };
 
-static void open_arguments(Fp8JsonWriter *json, const char *key, uint32_t bits, const char *dynamic,
-                           const char *strategy) {
+static void open_arguments(Fp8JsonWriter *json, const char *key, Fp8Format format,
+                           const char *dynamic, const char *strategy) {
     fp8_json_open(json, key, '{');
-    fp8_json_count(json, "num_bits", bits);
-    fp8_json_string(json, "type", "float");
+    fp8_json_count(json, "num_bits", fp8_dtype_of(format)->bits);
+    fp8_json_string(json, "type", fp8_format_is_integer(format) ? "int" : "float");
     fp8_json_bool(json, "symmetric", true);
     fp8_json_raw(json, "dynamic", dynamic);
     fp8_json_string(json, "strategy", strategy);
@@ -28,17 +30,18 @@ static void open_arguments(Fp8JsonWriter *json, const char *key, uint32_t bits, 
 // Activations are quantized at run time where engines have such a kernel and no data is needed.
 static void write_activations(Fp8JsonWriter *json, const Fp8Weights *weights, Fp8Block block) {
     const bool in_blocks = block.cols != FP8_ALL;
-    bool possible = !fp8_block_is_group(block);
+    const Fp8Format element = weights->items[0]->recipe->scheme->element;
+    bool possible = !fp8_block_is_group(block) && element != FP8_INT4;
     for (size_t i = 0; in_blocks && i < weights->count; i++)
         possible &= weights->items[i]->codes.cols % block.cols == 0;
     if (!possible) {
         fp8_json_raw(json, "input_activations", "null");
         return;
     }
-    open_arguments(json, "input_activations", 8, "true",
-                   in_blocks         ? "group"
-                   : block.rows == 1 ? "token"
-                                     : "tensor");
+    open_arguments(json, "input_activations", element, "true",
+                   in_blocks                                ? "group"
+                   : block.rows == 1 || element == FP8_INT8 ? "token"
+                                                            : "tensor");
     if (in_blocks)
         fp8_json_count(json, "group_size", block.cols);
     fp8_json_close(json, '}');
@@ -54,7 +57,7 @@ static size_t row_of(const Fp8ConfigGroup *group) {
 
 // NVFP4's groups get their scales at run time, below the stored global one.
 static void write_static_activations(Fp8JsonWriter *json, const Fp8Scheme *scheme, size_t row) {
-    open_arguments(json, "input_activations", fp8_dtype_of(scheme->element)->bits,
+    open_arguments(json, "input_activations", scheme->element,
                    scheme->has_global ? "\"local\"" : "false",
                    scheme->has_global ? fixed_schemes[row].strategy : "tensor");
     if (scheme->has_global) {
@@ -85,7 +88,7 @@ static void write_group(Fp8JsonWriter *json, const Fp8ConfigGroup *group) {
         fp8_json_raw(json, "targets",
                      has_head ? "[\"Linear\", \"re:.*lm_head$\"]" : "[\"Linear\"]");
     fp8_json_string(json, "format", fixed_schemes[row].format);
-    open_arguments(json, "weights", fp8_dtype_of(recipe->scheme->element)->bits, "false", strategy);
+    open_arguments(json, "weights", recipe->scheme->element, "false", strategy);
     if (fp8_block_is_group(block))
         fp8_json_count(json, "group_size", block.cols);
     else if (block.cols != FP8_ALL)
@@ -116,7 +119,7 @@ static void write_config(Fp8JsonWriter *json, const Fp8ConfigGroups *groups,
     }
     fp8_json_close(json, '}');
     if (groups->items[0].weights.items[0]->recipe->has_cache_scales) {
-        open_arguments(json, "kv_cache_scheme", 8, "false", "tensor");
+        open_arguments(json, "kv_cache_scheme", FP8_E4M3, "false", "tensor");
         fp8_json_close(json, '}');
     }
     fp8_json_strings(json, "ignore", ignored);
@@ -130,19 +133,24 @@ static bool check_format(const cJSON *section, Fp8Error *error) {
                     format);
 }
 
-// Each weight is held against all of these, and a config may have a group for each layer.
-static bool declare(Fp8Config *config, Fp8Arena *arena, Fp8Declared declared) {
-    enum { MOST_DECLARED = 256 };
-    for (size_t i = 0; i < config->declared.count; i++)
-        if (config->declared.items[i].bits == declared.bits &&
-            fp8_block_equal(config->declared.items[i].block, declared.block))
-            return true;
-    if (config->declared.count == MOST_DECLARED)
-        return FP8_FAIL(arena->error,
-                        "its config_groups are over the limit of %d different widths and block "
-                        "shapes; remove those that no weight has",
-                        MOST_DECLARED);
-    return FP8_APPEND(arena, config->declared, declared);
+// Without a strategy, group_size tells it.
+static bool read_integers(Fp8Declared *declared, const cJSON *weights, Fp8Error *error) {
+    const char *strategy = fp8_json_get_string(weights, "strategy");
+    const cJSON *order = fp8_json_get(weights, "actorder");
+    const bool is_reordered =
+        cJSON_IsTrue(order) ||
+        fp8_matches_any(fp8_json_get_string(weights, "actorder"), "group dynamic");
+    if (!*strategy && !declared->block.rows)
+        declared->block =
+            cJSON_IsNumber(fp8_json_get(weights, "group_size")) ? FP8_PER_ROW : FP8_PER_TENSOR;
+    declared->is_integer = true;
+    declared->order = is_reordered ? FP8_REORDERED : FP8_IN_ORDER;
+    return (declared->block.rows && declared->bits >= 1 && declared->bits <= 8 &&
+            (!*strategy || fp8_matches_any(strategy, "tensor channel group block"))) ||
+           FP8_FAIL(error,
+                    "the weights are quantized with \"compressed-tensors\" to integers of %u bits "
+                    "by the strategy \"%.200s\"%s" FP8_CANNOT_UNDO,
+                    declared->bits, strategy, declared->block.rows ? "" : " with no size");
 }
 
 static bool read_config(Fp8Config *config, Fp8Arena *arena) {
@@ -150,10 +158,6 @@ static bool read_config(Fp8Config *config, Fp8Arena *arena) {
         const cJSON *weights = fp8_json_get(group, "weights");
         if (!cJSON_IsObject(weights))
             continue;
-        if (fp8_equal(fp8_json_get_string(weights, "type"), "int") ||
-            cJSON_IsFalse(fp8_json_get(weights, "symmetric")))
-            return FP8_FAIL(arena->error, "the weights are quantized with \"compressed-tensors\" "
-                                          "to integers or with zero points" FP8_CANNOT_UNDO);
         if (!check_format(group, arena->error))
             return false;
         const char *strategy = fp8_json_get_string(weights, "strategy");
@@ -165,7 +169,14 @@ static bool read_config(Fp8Config *config, Fp8Arena *arena) {
             block = (Fp8Block){1, size};
         if (!fp8_json_size(&size, fp8_json_get(weights, "num_bits")))
             size = 8;
-        if (!declare(config, arena, (Fp8Declared){block, (uint32_t)size}))
+        Fp8Declared declared = {block, (uint32_t)size,
+                                .has_zeros = cJSON_IsFalse(fp8_json_get(weights, "symmetric"))};
+        const bool is_integer = fp8_equal(fp8_json_get_string(weights, "type"), "int");
+        if (declared.has_zeros && !is_integer)
+            return FP8_FAIL(arena->error, "the weights are quantized with \"compressed-tensors\" "
+                                          "to floats with zero points" FP8_CANNOT_UNDO);
+        if ((is_integer && !read_integers(&declared, weights, arena->error)) ||
+            !fp8_config_declare(config, arena, declared))
             return false;
     }
     return check_format(config->quantization, arena->error);
@@ -174,10 +185,11 @@ static bool read_config(Fp8Config *config, Fp8Arena *arena) {
 const Fp8Layout fp8_compressed_tensors = {
     .name = "compressed-tensors",
     .alias = "compressed_tensors",
-    .formats = "e4m3 mxfp8 mxfp4 nvfp4",
+    .formats = "e4m3 mxfp8 mxfp4 nvfp4 int8 int4",
     .scales = "*",
     .scale_types = "*",
-    .holds = "e4m3, mxfp8, mxfp4 and nvfp4",
+    .integers = "int8/row int8/tensor int4/row int4/group:*",
+    .holds = "e4m3, mxfp8, mxfp4, nvfp4, int8 per row or tensor, and int4 per group or row",
     .usual_block = {1, FP8_ALL},
     .whole_groups = true,
     .mixes_recipes = true,
@@ -185,6 +197,7 @@ const Fp8Layout fp8_compressed_tensors = {
     .packed_suffix = FP8_PACKED_SUFFIX,
     .scale_suffix = "_scale",
     .global_suffix = "_global_scale",
+    .shape_suffix = FP8_SHAPE_SUFFIX,
     .global_divides = true,
     .engines = FP8_LANGUAGE_ENGINES,
     .for_engines = true,

@@ -6,6 +6,12 @@
 #include "core/weight.h"
 
 #define FP8_PACKED_SUFFIX "_packed" // of 4-bit codes in compressed-tensors
+#define FP8_SHAPE_SUFFIX "_shape"
+#define FP8_QWEIGHT ".qweight" // the codes of GPTQ and AWQ
+
+// Layers whose weights have a row for each input.
+#define FP8_CONV1D_LAYERS "*.c_attn.* *.c_proj.* *.c_fc.* *.q_attn.*"
+#define FP8_CONV1D_MODELS "gpt2 openai-gpt imagegpt decision_transformer"
 
 // The entries of a file's metadata that explain its weights without a config.
 #define FP8_OWN_KEY "fp8conv"
@@ -13,10 +19,16 @@
 
 typedef struct Fp8Layout Fp8Layout;
 
+// Whether columns are assigned to groups by a tensor.
+typedef enum { FP8_ORDER_UNSTATED, FP8_IN_ORDER, FP8_REORDERED } Fp8Ordering;
+
 // One kind of quantized weight that a config declares.
 typedef struct {
     Fp8Block block; // {0, 0} if it does not say
     uint32_t bits;
+    bool is_integer, has_zeros;
+    Fp8ZeroRule zero_rule;
+    Fp8Ordering order;
 } Fp8Declared;
 
 // What a checkpoint's config files say.
@@ -60,6 +72,7 @@ struct Fp8Layout {
 
     // What it holds. `formats` is NULL for a layout that is only read.
     const char *formats, *scales, *scale_types; // globs on those options' values
+    const char *integers;                       // globs on FORMAT/SCALE, in place of `scales`
     const char *holds;                          // the same in words
     Fp8Block usual_block;
     bool whole_groups; // along each row
@@ -70,6 +83,7 @@ struct Fp8Layout {
 
     // Its tensors.
     const char *packed_suffix, *scale_suffix, *global_suffix, *marker_suffix;
+    const char *shape_suffix;  // if INT4 is packed in 32-bit words, with its true shape beside it
     bool scale_follows_module; // its suffix takes the place of ".weight"
     bool scales_are_vector;    // [rows], not [rows, 1]
     bool global_divides;
@@ -87,6 +101,7 @@ struct Fp8Layout {
     bool checks_suffixes;    // they pass over any other spelling
 
     // Reading. An error from `read_config` says why the weights cannot be known.
+    bool has_qweights;
     const char *methods; // globs on the config's quant_method
     bool (*read_config)(Fp8Config *config, Fp8Arena *arena);
     Fp8Spelling spellings[FP8_MAX_SPELLINGS];
@@ -99,7 +114,8 @@ struct Fp8Layout {
 };
 
 extern const Fp8Layout fp8_compressed_tensors, fp8_block_fp8, fp8_comfyui, fp8_native, fp8_mxfp8,
-    fp8_fbgemm, fp8_modelopt, fp8_gpt_oss, fp8_sdnq, fp8_bfl, fp8_quanto, fp8_torchao;
+    fp8_fbgemm, fp8_modelopt, fp8_gpt_oss, fp8_sdnq, fp8_bfl, fp8_quanto, fp8_torchao, fp8_gptq,
+    fp8_awq;
 extern const Fp8Layout *const fp8_layouts[]; // ends with NULL
 
 const Fp8Layout *fp8_layout_named(const char *name); // NULL unless fp8conv writes such a layout
@@ -114,9 +130,9 @@ bool fp8_layout_fits_shape(const Fp8Layout *layout, const Fp8Recipe *recipe, con
 // The length of the part of a weight's name that its scale's name starts with.
 size_t fp8_layout_scale_stem(const Fp8Layout *layout, const char *name);
 
-// Names, types and shapes only. The global scale's name is NULL if there is none.
+// Names, types and shapes only, but `shape` has its contents. One that is not needed has no name.
 typedef struct {
-    Fp8Tensor codes, scales, global;
+    Fp8Tensor codes, scales, global, shape;
 } Fp8Storage;
 
 // Given a weight's name and shape and a complete recipe, fills in the rest of the weight but for

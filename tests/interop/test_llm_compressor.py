@@ -68,10 +68,12 @@ def test_rotated_weights_are_refused(tool, tiny):
     assert_mentions(tool.refuse("dequantize", theirs, "-o", "out"), "rotated")
 
 
-def test_integer_weights_are_not_passed_off_as_wide(tool, tiny):
-    rounding = QuantizationModifier(targets="Linear", ignore=["lm_head"], scheme="W4A16")
+@pytest.mark.parametrize("scheme", ["W4A16", "W4A16_ASYM", "W8A8"])
+def test_integer_weights_are_read(tool, tiny, scheme):
+    rounding = QuantizationModifier(targets="Linear", ignore=["lm_head"], scheme=scheme)
     theirs = save_with_modifiers(tiny("llama"), tool.cwd / "theirs", rounding)
-    assert_mentions(tool.refuse("dequantize", theirs, "-o", "out"), "integer")
+    tool.run("verify", theirs)
+    assert_loads_as_dequantized(tool, theirs)
 
 
 @pytest.mark.parametrize("recipe", ["mxfp8", "mxfp4"])
