@@ -50,6 +50,8 @@ def part(model, word):
         ("mxfp4", "--format=mxfp4", "--round=stochastic"),
         ("e4m3,block", "--scale=block", "--scale-type=f32"),
         ("nvfp4", "--format=nvfp4", "--layout=comfyui"),
+        ("int8", "--format=int8", "--layout=native"),
+        ("int4", "--format=int4", "--for=vllm"),
         ("e5m2", "--format=e5m2", "--layout=comfyui"),
         ("e3m2,group:24", "--format=e3m2 --scale=group:24", "--layout=native"),
         ("nvfp4", "--format=nvfp4", "--calibration=statistics"),

@@ -103,6 +103,12 @@ def test_a_layers_experts_get_one_recipe_that_loads(tool, engines, size):
     tool.run("verify", output, f"--for={engines}")
 
 
+def test_an_integer_format_is_mixed_only_with_integers(tool):
+    output = tool.quantize(TINY_LLAMA, BETWEEN, "--format=int4", "--for=vllm")
+    assert set(formats(output).values()) == {"int4", "int8", None}
+    assert weight_file_bytes(output) <= 400 * 1024
+
+
 def test_quantized_input_keeps_its_codes_where_there_is_room(tool):
     source = tool.quantize(TINY_LLAMA, "--layout=fp8", to="source")
     output = tool.quantize(source, BETWEEN, "--search")
