@@ -21,7 +21,7 @@ double fp8_recipe_damage(const Fp8Recipe *recipe) {
                                                                                           : 30;
 }
 
-// Both figures are from rounding one kind of layer at a time in SmolLM2. The first match holds.
+// Both figures were measured in SmolLM2. The first match holds.
 typedef struct {
     const char *names;
     double prior;      // a whole weight's sensitivity, whatever its size
@@ -33,9 +33,9 @@ static const Kind kinds[] = {
     {"*.gate_up_proj* *.input_linear.*", 7, 1},
     {"*.down_proj* *.w2.* *.fc2.* *.output_linear.*", 4, 1},
     {"*.gate_proj.* *.up_proj.* *.w1.* *.w3.* *.fc1.*", 3.5, 1},
-    {"*.qkv_proj.* *.query_key_value.*", 2, 0.25},
-    {"*.v_proj.* *.to_v.* *.wv.*", 1, 0.2},
-    {"*.q_proj.* *.k_proj.* *.to_q.* *.to_k.* *.wq.* *.wk.*", 0.5, 0.4},
+    {"*.qkv_proj.* *.query_key_value.*", 2, 0.6},
+    {"*.v_proj.* *.to_v.* *.wv.*", 1, 0.6},
+    {"*.q_proj.* *.k_proj.* *.to_q.* *.to_k.* *.wq.* *.wk.*", 0.5, 0.6},
     {"*", 1, 1},
 };
 

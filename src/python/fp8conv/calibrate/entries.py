@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from fp8conv.calibrate import method
 from fp8conv.calibrate.errors import nonfinite
 from fp8conv.calibrate.model import Source
 from fp8conv.calibrate.moments import Moments
@@ -95,7 +96,8 @@ class _Writer:
             if family.gradients is not None:
                 gradients = family.gradients.mean() * float(share.rows[matrix])
         input_name, amax = self._input(moments, name)
-        uncancelled = moments.tensors.get("pivots", moments.tensors["mean_squares"]).double().sum()
+        pivots = moments.tensors.get("pivots", moments.tensors["mean_squares"])
+        uncancelled = pivots.clamp(max=method.NOISE_CAP * pivots.median()).double().sum()
         figures = {
             "input": input_name,
             "output_mean_square": _figure(outputs / values, name),

@@ -12,6 +12,9 @@ DAMPING, DAMPED_TOKENS = 0.3, 6144
 DAMPING_LIMITS = 0.1, 0.6
 
 
+# The search fits scales to the few strong columns, so none adds more noise than this many medians.
+NOISE_CAP = 2
+
 # Both are the file format's.
 WIDEST_BLOCK = 1024
 TILE = 32
