@@ -24,7 +24,8 @@ enum {
     ANY_SIZES = 1 << 13,
     MIXED_EXPERTS = 1 << 14,
     INT8_EXPERTS = 1 << 15,
-    INT4_EXPERTS_IN_MIX = 1 << 16,
+    INT4_EXPERTS = 1 << 16,
+    INT4_EXPERTS_IN_MIX = 1 << 17,
 };
 
 enum { MARLIN_TILE = 64, MARLIN_LONG_TILE = 128, CUTLASS_ALIGNMENT = 16 };
@@ -59,10 +60,11 @@ static const struct {
     {1 << FP8_SGLANG, "*", INT8_EXPERTS, FP8_RAISES, "will refuse INT8 experts"},
     {1 << FP8_SGLANG, "*", INT4_EXPERTS_IN_MIX, FP8_RAISES,
      "will refuse INT4 experts beside another format"},
+    {TRANSFORMERS | VLLM, "int8-tensor", INT8_EXPERTS, FP8_RAISES,
+     "will refuse INT8 experts with a scale per tensor"},
+    {VLLM, "int4-row", INT4_EXPERTS, FP8_RAISES, "will refuse INT4 experts with a scale per row"},
     {1 << FP8_SGLANG, "int4-group", ANY_SIZES, FP8_RAISES_IN_FORWARD,
      "will fail to run INT4 in groups other than 32, 64 and 128"},
-    {1 << FP8_SGLANG, "int8-tensor", ANY_SIZES, FP8_MISREADS,
-     "will take INT8 with a scale per tensor for FP8"},
     {FP8_SERVING_ENGINES, "*", STATIC_ROW_EXPERTS, FP8_RAISES,
      "will refuse static activations for experts that have a scale per row"},
     {TRANSFORMERS, "*", MIXED_EXPERTS, FP8_MISREADS,
@@ -82,8 +84,7 @@ static const struct {
 // Marlin pads the rows to its tile. Keys and values, and gates and ups, are fused in pairs.
 static unsigned integer_facts(const Fp8LayerUse *layer, uint64_t rows, uint64_t cols) {
     if (layer->recipe->scheme->element == FP8_INT8)
-        return (rows % CUTLASS_ALIGNMENT || cols % CUTLASS_ALIGNMENT ? ODD_SIZES : 0) |
-               (layer->is_expert ? INT8_EXPERTS : 0);
+        return rows % CUTLASS_ALIGNMENT || cols % CUTLASS_ALIGNMENT ? ODD_SIZES : 0;
     if (layer->recipe->scheme->element != FP8_INT4)
         return 0;
     if (cols % MARLIN_TILE)
@@ -94,13 +95,13 @@ static unsigned integer_facts(const Fp8LayerUse *layer, uint64_t rows, uint64_t 
                    : 0;
     if (cols % MARLIN_LONG_TILE == 0)
         return 0;
-    if (layer->is_fused && rows % MARLIN_TILE)
+    if (layer->is_fused && fp8_matches_any(layer->name, "*.gate_proj.* *.up_proj.* *.w1.* *.w3.*"))
+        rows *= 2;
+    else if (layer->is_fused && rows % MARLIN_TILE)
         return ODD_SIZES;
-    const bool is_paired =
-        layer->is_fused &&
-        fp8_matches_any(layer->name,
-                        "*.k_proj.* *.v_proj.* *.gate_proj.* *.up_proj.* *.w1.* *.w3.*");
-    return !is_paired && fp8_round_up(rows, MARLIN_TILE) % MARLIN_LONG_TILE ? NO_MARLIN_TILE : 0;
+    else if (layer->is_fused && fp8_matches_any(layer->name, "*.k_proj.* *.v_proj.*"))
+        return 0;
+    return fp8_round_up(rows, MARLIN_TILE) % MARLIN_LONG_TILE ? NO_MARLIN_TILE : 0;
 }
 
 static unsigned facts_of(const Fp8LayerUse *layer) {
@@ -128,6 +129,8 @@ static unsigned facts_of(const Fp8LayerUse *layer) {
                 : 0) |
            (fp8_recipe_calibrated_option(recipe) ? STORED_SCALES : 0) |
            (layer->is_expert && recipe->has_input_scale ? STATIC_EXPERTS : 0) |
+           (layer->is_expert && recipe->scheme->element == FP8_INT8 ? INT8_EXPERTS : 0) |
+           (layer->is_expert && recipe->scheme->element == FP8_INT4 ? INT4_EXPERTS : 0) |
            (inexact_scales ? OTHER_SCALE_TYPE : 0) |
            (layer->role == FP8_ROLE_NOT_LINEAR ? FORCED : 0) | integer_facts(layer, rows, cols) |
            ANY_SIZES;

@@ -111,7 +111,7 @@ def test_comfyui_int8_that_means_something_else_is_refused(tool, marker, scale_s
         ((192, 256), "--format int4", "loads loads fails"),
         ((128, 160), "--format int4", "loads untested fails"),
         ((128, 256), "--format int4 --scale group:16", "untested untested fails"),
-        ((128, 256), "--format int8 --scale tensor", "untested untested fails"),
+        ((128, 256), "--format int8 --scale tensor", "untested untested untested"),
         ((128, 256), "--format int8 --recipe *.mlp.*=int4", "loads loads loads"),
         ((128, 256), "--format nvfp4 --recipe *.mlp.*=e4m3", "loads loads loads"),
         ((128, 256), "--format int8 --recipe *.mlp.*=nvfp4", "untested untested untested"),
