@@ -67,9 +67,12 @@ static bool decide_quantize(const Decider *self, Fp8Decision *decision, const Fp
     const Fp8Layout *layout = self->choices->target.layout;
     const Fp8Names *kept_wide = self->request->kept_wide;
     if (weight->restores_transposed)
-        return FP8_FAIL(self->arena->error,
-                        "it is MXFP4 already, in the only quantized form of these experts that a "
-                        "loader takes; to quantize it otherwise, run fp8conv dequantize first");
+        return FP8_FAIL(
+            self->arena->error, "%s; to quantize it otherwise, run fp8conv dequantize first",
+            weight->codes.packing
+                ? "it is a Conv1D layer, whose codes are transposed"
+                : "it is MXFP4 already, in the only quantized form of these experts that a "
+                  "loader takes");
     if (!weight->layout && !fp8_dtype_is_wide(weight->codes.tensor->dtype)) {
         decision->reason = FP8_REASON_NOT_FLOAT;
         return true;
@@ -159,7 +162,7 @@ static bool decide_convert(const Decider *self, Fp8Decision *decision, Fp8Select
         decision->reason = FP8_REASON_NOT_FLOAT;
     else if (weight->companion)
         decision->reason = FP8_REASON_COMPANION;
-    else if (weight->codes.format == to->format)
+    else if (fp8_weight_dtype(weight) == to)
         decision->reason = FP8_REASON_SAME_TYPE;
     else if (weight->scales.tensor)
         return FP8_FAIL(

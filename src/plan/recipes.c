@@ -61,7 +61,7 @@ Fp8Recipe fp8_recipe_in(const Fp8Layout *layout, const Fp8Recipe *wanted,
 }
 
 Fp8Recipe fp8_recipe_of(const Fp8Weight *weight) {
-    if (!weight->scales.tensor || weight->obscured)
+    if (!fp8_weight_needs_scales(weight) || weight->obscured)
         return (Fp8Recipe){0};
     const Fp8Scheme *fixed =
         fp8_scheme_fixing(weight->codes.format, weight->stated_block, weight->scales.format);

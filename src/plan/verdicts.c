@@ -32,7 +32,7 @@ static Fp8Verdicts *start(const Fp8Planning *planning, const Fp8Descriptions *la
 static void judge(Fp8Verdicts *verdicts, Fp8Engines engines) {
     const Fp8Usage *usage = &verdicts->usage;
     const Fp8Architecture *architecture = usage->architecture;
-    if (!usage->recipe.scheme)
+    if (!usage->recipe.scheme && !usage->has_foreign_packing)
         return;
     if (!engines) {
         const Fp8Engines readers =
@@ -192,6 +192,7 @@ Fp8Verdicts *fp8_verdicts_on_input(const Fp8Planning *planning, const Fp8Descrip
             !fp8_pairs_get(&weight->codes.tensor->file->metadata, FP8_OWN_KEY) &&
             ((recipe.scheme && recipe.has_cache_scales) ||
              fp8_matches_any(weight->name, FP8_INPUT_SCALES));
+        usage->has_foreign_packing |= weight->codes.packing != NULL;
         Fp8LayerUse use = use_of(layer, is_surely_wide ? layer->kind : FP8_LAYER_LINEAR);
         recipes[i] = recipe;
         use.recipe = recipe.scheme ? &recipes[i] : NULL;
