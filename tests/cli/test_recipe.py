@@ -50,9 +50,10 @@ def part(model, word):
         ("mxfp4", "--format=mxfp4", "--round=stochastic"),
         ("e4m3,block", "--scale=block", "--scale-type=f32"),
         ("nvfp4", "--format=nvfp4", "--layout=comfyui"),
+        ("int8", "--format=int8", "--layout=native"),
+        ("int4", "--format=int4", "--for=vllm"),
         ("e5m2", "--format=e5m2", "--layout=comfyui"),
         ("e3m2,group:24", "--format=e3m2 --scale=group:24", "--layout=native"),
-        ("int8", "--format=int8", "--layout=native"),
         ("nvfp4", "--format=nvfp4", "--calibration=statistics"),
         ("nvfp4", "--format=nvfp4", "--calibration=statistics --activations=static --kv-cache=fp8"),
     ],
@@ -131,9 +132,22 @@ def test_block_fp8_gets_nvfp4_experts_beside_untouched_attention(tool, options):
     tool.run("verify", mixed)
 
 
+def test_keep_leaves_all_of_deepseeks_attention_untouched(tool):
+    parts = {"q_a_proj": 128, "kv_a_proj_with_mqa": 192, "q_b_proj": 256, "o_proj": 128}
+    shapes = {f"{LAYER}.self_attn.{name}.weight": (rows, 128) for name, rows in parts.items()}
+    tensors = random_tensors(shapes | EXPERTS)
+    model = write_folder(tool.cwd / "model", [tensors], {"model_type": "deepseek_v3"})
+    source = tool.quantize(model, "--layout=fp8", "--include=*_a_proj*", to="source")
+    mixed = tool.quantize(source, "--recipe=*=keep", "--recipe=*.experts.*=nvfp4", "--for=vllm")
+    expected = {name.removesuffix("_inv"): t for name, t in part(source, "self_attn").items()}
+    assert len(expected) == 2 * len(parts)
+    assert_same_tensors(part(mixed, "self_attn"), expected)
+
+
 def test_one_recipe_for_all_is_written_as_by_format(tool):
     by_recipe = tool.quantize(TINY_LLAMA, "--recipe=*=nvfp4", to="by_recipe")
     assert fingerprint(by_recipe) == fingerprint(tool.quantize(TINY_LLAMA, "--format=nvfp4"))
+    assert read_report(by_recipe)["recipe"]["format"] == "nvfp4"
     for file in by_recipe.glob("*.safetensors"):
         assert json.loads(read_metadata(file)["fp8conv"])["version"] == 1
 

@@ -24,7 +24,7 @@ def smallest(tool, model, *options):
 def calibration(tool, sensitive):
     statistics = statistics_for(SIZES.shapes())
     for name, layer in statistics["layers"].items():
-        layer |= {"noise_mean_square": 1, "sensitivity": 8 if name == sensitive else 1}
+        layer |= {"noise_mean_square": 1, "sensitivity": 12 if name == sensitive else 1}
     return f"--calibration={write_statistics(tool.cwd / 'statistics', statistics)}"
 
 
@@ -101,6 +101,12 @@ def test_a_layers_experts_get_one_recipe_that_loads(tool, engines, size):
     for layer in ".0.mlp.experts.", ".1.mlp.experts.":
         assert len({form for name, form in formats(output).items() if layer in name}) == 1
     tool.run("verify", output, f"--for={engines}")
+
+
+def test_an_integer_format_is_mixed_only_with_integers(tool):
+    output = tool.quantize(TINY_LLAMA, BETWEEN, "--format=int4", "--for=vllm")
+    assert set(formats(output).values()) == {"int4", "int8", None}
+    assert weight_file_bytes(output) <= 400 * 1024
 
 
 def test_quantized_input_keeps_its_codes_where_there_is_room(tool):
