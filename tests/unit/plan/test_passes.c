@@ -124,7 +124,7 @@ TEST(decide_gives_each_weight_a_recipe_or_a_reason) {
     Llama llama;
     describe(&llama, "e4m3", NULL);
     assert_true(FP8_APPEND(&llama.arena, llama.request.patterns,
-                           (Fp8Pattern){FP8_EXCLUDE, "*.0.mlp.up_proj.*", false}));
+                           (Fp8Pattern){.kind = FP8_EXCLUDE, .glob = "*.0.mlp.up_proj.*"}));
     assert_true(fp8_patterns_index(&llama.request, &llama.arena));
     const Fp8Decision *decisions = decide(&llama);
     for (size_t i = 0; i < WEIGHTS; i++) {
