@@ -10,6 +10,7 @@ static const struct {
     const char *scheme, *format, *strategy, *scale_dtype;
 } fixed_schemes[] = {
     {"mxfp8", "mxfp8-quantized", "group", "torch.uint8"},
+    {"mxfp6", "mxfp6-pack-quantized", "group", "torch.uint8"},
     {"mxfp4", "mxfp4-pack-quantized", "group", "torch.uint8"},
     {"nvfp4", "nvfp4-pack-quantized", "tensor_group", "torch.float8_e4m3fn"},
     {"int8", "int-quantized", NULL, NULL},
@@ -185,11 +186,11 @@ static bool read_config(Fp8Config *config, Fp8Arena *arena) {
 const Fp8Layout fp8_compressed_tensors = {
     .name = "compressed-tensors",
     .alias = "compressed_tensors",
-    .formats = "e4m3 mxfp8 mxfp4 nvfp4 int8 int4",
+    .formats = "e4m3 mxfp8 mxfp6 mxfp4 nvfp4 int8 int4",
     .scales = "*",
     .scale_types = "*",
     .integers = "int8/row int8/tensor int4/row int4/group:*",
-    .holds = "e4m3, mxfp8, mxfp4, nvfp4, int8 per row or tensor, and int4 per group or row",
+    .holds = "e4m3, mxfp8, mxfp6, mxfp4, nvfp4, int8 per row or tensor, and int4 per group or row",
     .usual_block = {1, FP8_ALL},
     .whole_groups = true,
     .mixes_recipes = true,

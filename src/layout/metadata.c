@@ -4,7 +4,7 @@
 #include "layout/comfyui.h"
 #include "layout/torchao.h"
 
-// The first has one recipe in a file, and no integers.
+// The first has one recipe in a file, no integers, and MXFP6 only in the layout native.
 enum { FIRST_VERSION = 1, STORED_VERSION = 2 };
 
 // A default type of scales may vary, so it is left out.
@@ -17,7 +17,9 @@ static void write_recipe(Fp8JsonWriter *json, Fp8Recipe recipe) {
 static const char *write_own(Fp8Arena *arena, const Fp8Weights *weights) {
     const Fp8Recipe *first = weights->items[0]->recipe;
     Fp8Recipe usual = *first;
-    bool fits_first = !fp8_format_is_integer(first->scheme->element);
+    bool fits_first =
+        !fp8_format_is_integer(first->scheme->element) &&
+        (first->scheme->element != FP8_E2M3 || fp8_equal(first->layout, fp8_native.name));
     for (size_t i = 0; i < weights->count; i++) {
         fits_first &= fp8_recipes_alike(weights->items[i]->recipe, first);
         usual.has_input_scale |= weights->items[i]->recipe->has_input_scale;

@@ -6,7 +6,10 @@ const Fp8Layout *fp8_layout_for(const Fp8Request *request) {
     const Fp8Recipe *recipe = &request->recipe;
     if (!recipe->scheme || recipe->layout)
         return recipe->scheme ? fp8_layout_named(recipe->layout) : NULL;
-    return fp8_layout_holds_mix(&fp8_compressed_tensors, request, recipe) &&
+    // Scripts rely on plain MXFP6 being native.
+    const bool is_plain_mxfp6 = recipe->scheme->element == FP8_E2M3 && !request->engines &&
+                                !request->overrides.count && !request->target_bytes;
+    return fp8_layout_holds_mix(&fp8_compressed_tensors, request, recipe) && !is_plain_mxfp6 &&
                    request->container != &fp8_npz
                ? &fp8_compressed_tensors
                : &fp8_native;

@@ -78,7 +78,7 @@ static unsigned bits_of(const Fp8Scheme *scheme) {
 }
 
 // --format, if given, is the least, and says whether the cards want floats or integers. Integers
-// need a named engine otherwise.
+// need a named engine otherwise, and so does MXFP6, which not every engine of the layout has.
 static bool is_candidate(const Sizer *self, const Fp8Scheme *scheme) {
     const bool is_integer = fp8_format_is_integer(scheme->element);
     const Fp8Request *request = self->planning->request;
@@ -86,6 +86,7 @@ static bool is_candidate(const Sizer *self, const Fp8Scheme *scheme) {
     const Fp8Recipe recipe =
         fp8_recipe_overridden(request->recipe, &(Fp8Override){.scheme = scheme});
     return scheme != own && fp8_layout_holds(self->target->layout, &recipe) &&
+           (scheme->element != FP8_E2M3 || request->engines || !self->target->layout->engines) &&
            (request->has_format ? bits_of(scheme) > bits_of(own) &&
                                       is_integer == fp8_format_is_integer(own->element)
                                 : !is_integer || request->engines);

@@ -48,6 +48,7 @@ def print_sizes_table(
         recipes = (f"--recipe=*.layers.{layer}.*=e4m3" for layer in layers)
         limit, by_rule = measure("--format=nvfp4", *recipes)
         show(f"FP8 for the outer {len(layers)} layers", limit, by_rule, by_rule)
-        size, scores = measure(f"--target-size={limit}")
-        assert size <= limit
-        show("`--target-size`", size, scores, by_rule)
+        for engines in [], ["--for", "vllm"]:
+            size, scores = measure(f"--target-size={limit}", *engines)
+            assert size <= limit
+            show(f"`{' '.join(['--target-size', *engines])}`", size, scores, by_rule)
