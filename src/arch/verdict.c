@@ -18,7 +18,7 @@ enum {
     STORED_SCALES = 1 << 7, // for inputs or the cache
     STATIC_EXPERTS = 1 << 8,
     STATIC_ROW_EXPERTS = 1 << 9,
-    THREE_RECIPES = 1 << 10,
+    FOUR_RECIPES = 1 << 10,
     NO_MARLIN_TILE = 1 << 11,
     ODD_SIZES = 1 << 12, // for which no integer kernel is known to exist
     ANY_SIZES = 1 << 13,
@@ -47,11 +47,12 @@ static const struct {
      "error"},
     {FP8_SERVING_ENGINES, "block fp8", RAGGED_FUSED, FP8_RAISES,
      "will refuse fused layers whose sizes are no multiple of the block"},
-    {TRANSFORMERS, "mxfp8 mxfp4 nvfp4", NOT_BF16, FP8_RAISES_IN_FORWARD,
+    {TRANSFORMERS, "mxfp8 mxfp6 mxfp4 nvfp4", NOT_BF16, FP8_RAISES_IN_FORWARD,
      "will restore these weights as bfloat16, and fail to run them unless the model is loaded with "
      "dtype=bfloat16"},
     {1 << FP8_SGLANG, "mxfp4", NOT_BF16, FP8_RAISES,
      "will refuse MXFP4 unless the model is loaded as bfloat16"},
+    {1 << FP8_SGLANG, "mxfp6", ANY_SIZES, FP8_RAISES, "will refuse MXFP6"},
     {1 << FP8_SGLANG, "int4*", NO_MARLIN_TILE, FP8_RAISES,
      "will refuse INT4 unless each layer's width is a multiple of 64, and its width or height one "
      "of 128"},
@@ -167,8 +168,11 @@ static void note_recipe(Fp8Usage *usage, const Fp8LayerUse *layer) {
         usage->second = *recipe;
     if (!is_first || recipe->has_input_scale != usage->recipe.has_input_scale)
         usage->facts |= MIXED_RECIPES;
-    if (!is_first && !fp8_recipes_alike(recipe, &usage->second))
-        usage->facts |= THREE_RECIPES;
+    const bool is_later = !is_first && !fp8_recipes_alike(recipe, &usage->second);
+    if (is_later && !usage->third.scheme)
+        usage->third = *recipe;
+    if (is_later && !fp8_recipes_alike(recipe, &usage->third))
+        usage->facts |= FOUR_RECIPES;
     if (layer->is_expert && !usage->expert_recipe.scheme)
         usage->expert_recipe = *recipe;
     if (layer->is_expert && !fp8_recipes_alike(recipe, &usage->expert_recipe))
@@ -275,7 +279,8 @@ static Fp8Verdict judge_partly_wide(const Fp8Usage *usage, Fp8Engine engine,
     const bool experts = usage->uses[type->index] & USED_BY_EXPERTS;
     const Fp8Layout *layout = usage->layout;
     const char *family = !layout->has_groups ? layout->name
-                         : fp8_format_is_integer(usage->recipe.scheme->element)
+                         : fp8_format_is_integer(usage->recipe.scheme->element) ||
+                                 usage->recipe.scheme->element == FP8_E2M3
                              ? usage->recipe.scheme->name
                          : usage->recipe.scheme->element == FP8_E2M1 ? "4-bit"
                                                                      : "8-bit";
@@ -300,22 +305,32 @@ static Fp8Verdict worse_of(Fp8Verdict a, Fp8Verdict b) {
     return b.loading > a.loading ? b : a;
 }
 
-// Mixes are tried in pairs. Their keys name the experts' recipe last, if there is just one.
+// Mixes are tried in twos and threes. Their keys name the experts' recipe last, if there is just
+// one.
 static const Fp8RecipeTrial *trial_of_mix(const Fp8Usage *usage, Fp8Engine engine) {
-    if (!usage->second.scheme || usage->facts & THREE_RECIPES ||
+    if (!usage->second.scheme || usage->facts & FOUR_RECIPES ||
         (usage->experts && usage->experts != FP8_EXPERTS_SPLIT))
         return NULL;
-    const Fp8Label keys[] = {fp8_recipe_key(usage->layout, &usage->recipe),
-                             fp8_recipe_key(usage->layout, &usage->second)};
-    const bool in_both = usage->facts & MIXED_EXPERTS;
-    const int of_experts = !fp8_recipes_alike(&usage->expert_recipe, &usage->recipe);
-    const char *form = in_both ? "+experts" : usage->experts ? "/split" : "";
+    const Fp8Recipe *recipes[] = {&usage->recipe, &usage->second, &usage->third};
+    const size_t count = usage->third.scheme ? 3 : 2;
+    const bool in_several = usage->facts & MIXED_EXPERTS;
+    const char *form = in_several ? "+experts" : usage->experts ? "/split" : "";
     const Fp8RecipeTrial *trial = NULL;
-    for (int last = 0; !trial && last < 2; last++)
-        if (last == of_experts || in_both || !usage->experts)
-            trial = fp8_architecture_trial(
-                usage->architecture, engine,
-                fp8_label("%.64s&%.64s%s", keys[!last].text, keys[last].text, form).text);
+    for (size_t last = 0; last < count; last++) {
+        if (usage->experts && !in_several &&
+            !fp8_recipes_alike(recipes[last], &usage->expert_recipe))
+            continue;
+        // Going round in steps of 1 and of 2 gives every order of three.
+        for (size_t step = 1; !trial && step < count; step++) {
+            Fp8Label key = {""};
+            for (size_t i = 1; i <= count; i++)
+                key = fp8_label(
+                    "%.128s%.32s%s", key.text,
+                    fp8_recipe_key(usage->layout, recipes[(last + i * step) % count]).text,
+                    i < count ? "&" : form);
+            trial = fp8_architecture_trial(usage->architecture, engine, key.text);
+        }
+    }
     return trial && trial->loading == FP8_LOADS && usage->facts & STORED_SCALES ? NULL : trial;
 }
 

@@ -15,7 +15,7 @@ typedef struct {
     uint8_t *uses;            // zeroed, one for each type of layer
 
     Fp8Recipe recipe;        // the first quantized layer's; it has no scheme if there is none
-    Fp8Recipe second;        // likewise, the first that differs from it
+    Fp8Recipe second, third; // likewise, the next that differ from those before
     Fp8Recipe expert_recipe; // likewise among the experts
     Fp8ExpertForm experts;
     unsigned facts;

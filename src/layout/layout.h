@@ -5,7 +5,7 @@
 #include "core/engine.h"
 #include "core/weight.h"
 
-#define FP8_PACKED_SUFFIX "_packed" // of 4-bit codes in compressed-tensors
+#define FP8_PACKED_SUFFIX "_packed" // of codes below 8 bits in compressed-tensors
 #define FP8_SHAPE_SUFFIX "_shape"
 #define FP8_QWEIGHT ".qweight" // the codes of GPTQ and AWQ
 

@@ -14,7 +14,7 @@ from tests.engines.diffusion.start import ENGINES, run_diffusion
 from tests.engines.folders import CACHE, ZOOS, in_zoo_process
 from tests.engines.pool import Answer, run_cases
 
-RECIPES = "row,tensor,block,group,mxfp8,nvfp4,mxfp4,int8,int4,fp8,gpt-oss,mixes"
+RECIPES = "row,tensor,block,group,mxfp8,mxfp6,nvfp4,mxfp4,int8,int4,fp8,gpt-oss,mixes"
 # Their faults are those of a size or a type, which src/arch/verdict.c knows for any architecture.
 ONLY_CHECKED = "served/llama+f16", "served/llama+ragged", "served/qwen3_moe+ragged"
 SAVE_EVERY = 20  # models, so that a run that is stopped keeps most of its work

@@ -78,9 +78,10 @@ class Check:
         for recipe, others in OTHER_SCALES.items():
             for scale in others if recipe in self.recipes else ():
                 self.attempt([*RECIPES[recipe].split(), "--scale", scale])
-        for first_recipe, second in (mix.split("&") for mix in MIXES if "mixes" in self.recipes):
+        for rest, *middle, last in (mix.split("&") for mix in MIXES if "mixes" in self.recipes):
+            options = [*RECIPES[rest].split(), *(f"--recipe=*.o_proj.*={m}" for m in middle)]
             for glob in "*.mlp.*", "*.experts.*", "*.1.*":
-                self.attempt([*named, *RECIPES[first_recipe].split(), f"--recipe={glob}={second}"])
+                self.attempt([*named, *options, f"--recipe={glob}={last}"])
         published = [name for name in self.trials.model.tensors if AS_PUBLISHED.search(name)]
         if published:
             self.attempt(["--layout", "fp8", *(f"--include={name}" for name in published)])

@@ -17,7 +17,7 @@ FORMS = "/split", "/stacked", "/wide"
 FAMILIES = {
     "8-bit": ("row", "block", "tensor"),
     "4-bit": ("nvfp4", "mxfp4"),
-    **{recipe: (recipe,) for recipe in ("int8", "int4", "fp8")},
+    **{recipe: (recipe,) for recipe in ("mxfp6", "int8", "int4", "fp8")},
 }
 # With one block to a row, such scales pass for those of rows, which loaders handle otherwise.
 SMALLER_BLOCKS = {"block/split": "block:64x64", "group/split": "group:64"}
@@ -41,6 +41,10 @@ def exclusions(model: Model, quantized: Sequence[str], of_experts: bool) -> Iter
     return ([f"--exclude={name}" for name in group] for group in groups if group)
 
 
+def is_asked(mix: str, recipes: Sequence[str]) -> bool:
+    return bool({"mixes", *mix.split("&")} & {*recipes})
+
+
 def mixtures(model: Model, names: Sequence[str], of_experts: bool) -> list[list[str]]:
     """The layers to have a mix's second recipe: by their kind, and by their number."""
     numbers = {name: re.findall(r"\.(\d+)\.", name)[:1] for name in names}
@@ -53,6 +57,11 @@ def mixtures(model: Model, names: Sequence[str], of_experts: bool) -> list[list[
         [name for name in names if model.is_expert(name) or numbers[name] == ["0"]],
     ]
     return [chosen for chosen in choices if 0 < len(chosen) < len(names)]
+
+
+def in_between(model: Model, rest: Sequence[str]) -> list[str]:
+    """The layers to have the middle one of three recipes, of those that lack the last."""
+    return [name for name in rest if model.is_expert(name) or ".o_proj." in name]
 
 
 def kept(names: Sequence[str]) -> list[str]:
@@ -253,20 +262,28 @@ class Derivation:
 
     def derive_mix(self, mix: str, of_experts: bool) -> None:
         """Only where each recipe loads alone, and with the layers wide that either needs so."""
-        first, second = mix.split("&")
+        first, *middle, last = mix.split("&")
         loads = self.profile.loads
         form = "/split" if any(map(self.model.is_expert, self.model.tensors)) else ""
         forms = (form,) if of_experts else (form, "/wide")
         first_key = next((first + f for f in forms if first + f in loads), None)
-        if not first_key or second + form not in loads:
+        keys = [recipe + form for recipe in (*middle, last)]
+        if not first_key or not {*keys} <= loads.keys():
             return
         name = mix + ("+experts" if of_experts else form)
-        wide = self.recall(first_key) | self.recall(second + form)
-        everything = self.quantize(second + form, wide).quantized
+        wide = self.recall(first_key).union(*map(self.recall, keys))
+        everything = self.quantize(last + form, wide).quantized
         for chosen in mixtures(self.model, everything, of_experts):
-            output = self.quantize(second + form, wide)
-            options, path = self.arguments(first + form, wide)
-            output = self.trials.quantize_again(output, [*options, *kept(chosen)], path)
+            between = in_between(self.model, [n for n in everything if n not in chosen])
+            if middle and not between:
+                continue
+            steps = [(recipe, chosen) for recipe in middle]
+            steps.append((first, chosen + between if middle else chosen))
+            output = self.quantize(last + form, wide)
+            for recipe, done in steps:
+                options, path = self.arguments(recipe + form, wide)
+                if not output.status:
+                    output = self.trials.quantize_again(output, [*options, *kept(done)], path)
             if output.status:
                 continue
             if (outcome := self.trials.load(output)).failure:
@@ -283,7 +300,9 @@ class Derivation:
         assert catalog.version_of(engine) == self.trials.adapter.VERSION, "derive all recipes"
 
         def stays(key: str) -> bool:
-            name = "mixes" if "&" in key else re.split("[/+]", key)[0]
+            name = re.split("[/+]", key)[0]
+            if "&" in name:
+                return not is_asked(name, recipes)
             return not {*FAMILIES.get(name, [name])} & {*recipes}
 
         self.profile = replace(stored, cases=[case])
@@ -312,7 +331,7 @@ class Derivation:
                 if (
                     form != "/wide"
                     or is_needed
-                    or recipe in ("row", "mxfp4", "int8", "int4", "fp8")
+                    or recipe in ("row", "mxfp6", "mxfp4", "int8", "int4", "fp8")
                 ):
                     self.derive_key(recipe + form)
             self.derive_head(recipe)
@@ -320,7 +339,8 @@ class Derivation:
             for family, members in FAMILIES.items():
                 if {*members} & {*recipes}:
                     self.derive_partly_wide(family, of_experts)
-            for mix in MIXES if "mixes" in recipes else ():
-                self.derive_mix(mix, of_experts)
+            for mix in MIXES:
+                if is_asked(mix, recipes):
+                    self.derive_mix(mix, of_experts)
         profile.linear |= {glob_for(pattern) for pattern in self.linear}
         return profile

@@ -27,6 +27,7 @@ RECIPES = {
     "block": "--layout compressed-tensors --scale block",
     "group": "--layout compressed-tensors --scale group:128",
     "mxfp8": "--layout compressed-tensors --format mxfp8",
+    "mxfp6": "--layout compressed-tensors --format mxfp6",
     "nvfp4": "--layout compressed-tensors --format nvfp4",
     "mxfp4": "--layout compressed-tensors --format mxfp4",
     "int8": "--layout compressed-tensors --format int8",
@@ -34,7 +35,10 @@ RECIPES = {
     "fp8": "--layout fp8",
     "gpt-oss": "--layout gpt-oss",
 }
-MIXES = "row&nvfp4", "block&nvfp4", "row&int4", "int8&int4"
+MIXES = (
+    *("row&nvfp4", "block&nvfp4", "row&int4", "int8&int4"),
+    *("row&mxfp6", "mxfp6&nvfp4", "row&mxfp6&nvfp4"),
+)
 # SGLang cuts these from kv_b_proj and rounds them to FP8 once more.
 REQUANTIZED = ".w_kc", ".w_vc"
 FP8_ERROR = 0.04

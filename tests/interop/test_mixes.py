@@ -25,6 +25,7 @@ def formats_in(output):
     ("name", "recipes"),
     [
         ("llama", "*.mlp.*=nvfp4 *.down_proj*=mxfp4 *.o_proj*=keep"),
+        ("llama", "*.mlp.*=nvfp4 *.o_proj*=mxfp6"),
         ("llama", "*.k_proj*=mxfp8 *.mlp.*=e4m3,block"),
         ("qwen3-moe", "*.experts.*=mxfp4"),
         ("qwen3-moe-fused", "*.experts.*=mxfp4"),

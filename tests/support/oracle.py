@@ -64,7 +64,7 @@ class Recipe:
         return self.layout == "compressed-tensors" and self.format == "int4"
 
     def codes_name(self, weight_name: str) -> str:
-        packed = self.layout == "compressed-tensors" and self.form.bits == 4
+        packed = self.layout == "compressed-tensors" and self.form.bits < 8
         return weight_name + ("_packed" if packed else "")
 
     def scale_name(self, weight_name: str) -> str:
@@ -88,7 +88,7 @@ RECIPES = [
     *(Recipe("native", scale, form) for scale in BLOCK_SHAPES for form in ("e4m3", "e5m2")),
 ]
 PRESET_RECIPES = [
-    *(Recipe("compressed-tensors", format=name) for name in ("mxfp8", "mxfp4", "nvfp4")),
+    *(Recipe("compressed-tensors", format=name) for name in ("mxfp8", "mxfp4", "nvfp4", "mxfp6")),
     *(Recipe("native", format=name) for name in PRESETS),
 ]
 COMFYUI_RECIPES = [

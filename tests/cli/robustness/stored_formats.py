@@ -18,13 +18,14 @@ from tests.support.tool import Tool, default_executable
 
 SOURCE, DIGESTS = "source.safetensors", "restored.json"
 
-# Only integers and mixes of recipes are written in version 2. The first options make the input,
-# whose down projection then keeps its codes.
+# Only integers, mixes of recipes and MXFP6 in compressed-tensors are written in version 2. The first
+# options make the input, whose down projection then keeps its codes.
 SAMPLES = {
     "compressed-tensors": ("--format nvfp4", ""),
     "comfyui.safetensors": ("--layout comfyui --format e5m2", "--layout comfyui"),
     "native.safetensors": ("--format e3m2 --scale group:24", "--format mxfp6"),
     "compressed-tensors-integers": ("--format int4", "--format int8"),
+    "compressed-tensors-mxfp6": ("--layout compressed-tensors --format mxfp6",) * 2,
     "comfyui-int8.safetensors": ("--layout comfyui --format int8",) * 2,
     "native-int4.safetensors": ("--layout native --format int4 --scale group:24",) * 2,
 }

@@ -6,6 +6,7 @@ A weight is [..., N, K], where any leading dimensions count experts.
 from collections.abc import Sequence
 
 import torch
+from compressed_tensors.compressors.mxfp6.helpers import unpack_fp6_from_uint8
 from torch import Tensor
 
 from tests.support.activations import SCALE
@@ -24,7 +25,10 @@ def is_codes(tensor: Tensor) -> bool:
 
 
 def as_codes(name: str, held: Tensor, method: object) -> Tensor:
-    """Integers as floats, since `code_values` takes bytes for pairs of E2M1."""
+    """Integers and E2M3 as floats, since `code_values` takes bytes for pairs of E2M1."""
+    if held.dtype == torch.uint8 and "Mxfp6" in type(method).__name__:
+        fours = unpack_fp6_from_uint8(held, held.numel() // 3, 4)
+        return fours.reshape(*held.shape[:-1], -1).float()
     if held.dtype == torch.int32 and name.endswith("_packed"):
         nibbles = held.unsqueeze(-1) >> torch.arange(0, 32, 4, dtype=torch.int32) & 15
         return nibbles.flatten(-2).float() - 8
