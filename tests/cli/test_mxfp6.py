@@ -37,7 +37,9 @@ def test_the_layout_and_the_stored_version(tool, options, layout, version):
     assert read_report(output)["recipe"]["layout"] == layout
     assert formats(output)[UP] == "mxfp6"
     assert (f"{UP}_packed" in read_folder(output)) == (layout != "native")
-    (file,) = (p for p in output.glob("*.safetensors") if f'"{UP}_scale"'.encode() in p.read_bytes())
+    (file,) = (
+        p for p in output.glob("*.safetensors") if f'"{UP}_scale"'.encode() in p.read_bytes()
+    )
     assert json.loads(read_metadata(file)["fp8conv"])["version"] == version
     tool.run("verify", output)
 
@@ -91,7 +93,13 @@ def test_a_mix_of_three_goes_by_the_experts_recipe(tool, experts, other, status)
 @pytest.mark.parametrize("size", ["330K", "400K"])
 @pytest.mark.parametrize(
     ("engines", "is_used"),
-    [("", False), ("vllm", True), ("transformers", True), ("sglang", False), ("vllm,sglang", False)],
+    [
+        ("", False),
+        ("vllm", True),
+        ("transformers", True),
+        ("sglang", False),
+        ("vllm,sglang", False),
+    ],
 )
 def test_a_target_size_has_it_where_every_named_engine_loads_it(tool, engines, is_used, size):
     named = [f"--for={engines}"] if engines else []

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from tests.engines.derive import FAMILIES, exclusions
 from tests.engines.tables import NAMES
 from tests.engines.trial import MIXES, RECIPES, Output, Trials, run
+from tests.support.model_folder import weight_file_bytes
 from tests.support.tool import CHECK_FAILED
 
 # Published FP8 models quantize these too.
@@ -15,6 +16,7 @@ AS_PUBLISHED = re.compile(
     r"\.(q_a_proj|kv_a_proj_with_mqa)\.weight$|^mtp\.layers\..*_proj\.weight$"
 )
 OTHER_SCALES = {"int8": ["tensor"], "int4": ["group:32", "group:64", "row"]}
+BITS_PER_WEIGHT = 4.4, 5.5, 6.2, 7, 9  # for --target-size
 ADVICE = re.compile(r"(?:use|;) --for ([a-z,]+)((?: --[a-z]+ [\w:-]+)*)")
 
 
@@ -58,6 +60,17 @@ class Check:
             self.fault(options, f'it is "{verdict}", but verify says: {verified.stdout[:300]}')
         return output
 
+    def attempt_mixes(self, named: list[str]) -> None:
+        for rest, *middle, last in (mix.split("&") for mix in MIXES):
+            options = [*RECIPES[rest].split(), *(f"--recipe=*.o_proj.*={m}" for m in middle)]
+            for glob in "*.mlp.*", "*.experts.*", "*.1.*":
+                self.attempt([*named, *options, f"--recipe={glob}={last}"])
+        wide = weight_file_bytes(self.trials.model.folder)
+        if not self.trials.quantize(named).status:
+            fp8 = weight_file_bytes(self.trials.folder)
+            for bits in BITS_PER_WEIGHT:
+                self.attempt([*named, f"--target-size={int(fp8 + (wide - fp8) * (bits / 8 - 1))}"])
+
     def run(self) -> None:
         named = ["--for", self.engine]
         self.attempt(named)
@@ -78,10 +91,8 @@ class Check:
         for recipe, others in OTHER_SCALES.items():
             for scale in others if recipe in self.recipes else ():
                 self.attempt([*RECIPES[recipe].split(), "--scale", scale])
-        for rest, *middle, last in (mix.split("&") for mix in MIXES if "mixes" in self.recipes):
-            options = [*RECIPES[rest].split(), *(f"--recipe=*.o_proj.*={m}" for m in middle)]
-            for glob in "*.mlp.*", "*.experts.*", "*.1.*":
-                self.attempt([*named, *options, f"--recipe={glob}={last}"])
+        if "mixes" in self.recipes:
+            self.attempt_mixes(named)
         published = [name for name in self.trials.model.tensors if AS_PUBLISHED.search(name)]
         if published:
             self.attempt(["--layout", "fp8", *(f"--include={name}" for name in published)])

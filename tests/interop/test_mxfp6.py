@@ -35,7 +35,7 @@ def test_the_library_and_transformers_decode_as_dequantize_does(tool, tiny, opti
         assert getattr(scheme.weights, member) == getattr(preset.weights, member), member
 
     stored = read_weights(output)
-    restored = read_weights(tool.dequantize(output, to="restored"))
+    restored = read_weights(tool.dequantize(output, to="values"))
     for part in "qkv":
         name = f"model.layers.0.self_attn.{part}_proj"
         tensors = {key: stored[f"{name}.{key}"] for key in ("weight_packed", "weight_scale")}

@@ -5,6 +5,7 @@ import json
 import pytest
 import torch
 from compressed_tensors.compressors import ModelCompressor
+from compressed_tensors.compressors.mxfp4.base import MXFP4PackedCompressor
 from compressed_tensors.compressors.mxfp6.base import MXFP6PackedCompressor
 from compressed_tensors.quantization import (
     QuantizationConfig,
@@ -30,7 +31,7 @@ from tests.interop.checkpoints import (
     trained_like,
     write_weights,
 )
-from tests.interop.recipes import FP8_ERROR
+from tests.interop.recipes import FP4_ERROR, FP8_ERROR
 from tests.support.safetensors_file import read_metadata
 from tests.support.tool import CHECK_FAILED, assert_mentions
 
@@ -39,7 +40,7 @@ def load(folder, **options):
     return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.bfloat16, **options)
 
 
-def check_every_command(tool, theirs, values, original):
+def check_every_command(tool, theirs, values, original, bound=0.1):
     """`values` are the writer's own decoding. Returns the folder that fp8conv restored."""
     tool.run("verify", theirs)
     restored = tool.dequantize(theirs)
@@ -48,7 +49,7 @@ def check_every_command(tool, theirs, values, original):
     tool.run("verify", restored)
     alone = tool.dequantize(theirs / "model.safetensors", to="alone")
     assert_same_weights(read_weights(alone), values)
-    tool.run("compare", original, theirs, "--max-error", 0.1)
+    tool.run("compare", original, theirs, "--max-error", bound)
     tool.run("compare", original, theirs, "--max-error", 0.001, status=CHECK_FAILED)
 
     again = tool.quantize(theirs)
@@ -179,15 +180,20 @@ def test_other_classes_of_torchao_are_refused(tool, kind):
     check_refused(tool, flattened(tool.cwd / "theirs.safetensors", weight), "torchao", kind)
 
 
-def test_compressed_tensors_mxfp6(tool, tiny):
+@pytest.mark.parametrize(
+    "targets", [{"MXFP6A16": "Linear"}, {"MXFP6A16": "re:.*[^o]_proj$", "MXFP4A16": "re:.*o_proj$"}]
+)
+def test_compressed_tensors_mxfp6(tool, tiny, targets):
     model = load(tiny("llama"))
-    scheme = preset_name_to_scheme("MXFP6A16", ["Linear"])
-    config = QuantizationConfig(config_groups={"group_0": scheme}, ignore=["lm_head"])
-    apply_quantization_config(model, config)
+    schemes = {
+        preset: preset_name_to_scheme(preset, [target]) for preset, target in targets.items()
+    }
+    apply_quantization_config(model, QuantizationConfig(config_groups=schemes, ignore=["lm_head"]))
     layers = {name: layer for name, layer in model.named_modules() if name.endswith("_proj")}
     for layer in layers.values():
         groups = layer.weight.data.unflatten(-1, (-1, 32))
-        scales, _ = calculate_qparams(groups.amin(-1), groups.amax(-1), scheme.weights)
+        weights = layer.quantization_scheme.weights
+        scales, _ = calculate_qparams(groups.amin(-1), groups.amax(-1), weights)
         layer.weight_scale.data = scales
     compressor = ModelCompressor.from_pretrained_model(model)
     compressor.compress_model(model)
@@ -196,7 +202,9 @@ def test_compressed_tensors_mxfp6(tool, tiny):
     compressor.update_config(theirs)
 
     values = read_weights(theirs)
-    for name in layers:
+    for name, layer in layers.items():
+        scheme = layer.quantization_scheme
+        decoder = MXFP6PackedCompressor if scheme.weights.num_bits == 6 else MXFP4PackedCompressor
         stored = {part: values.pop(f"{name}.{part}") for part in ("weight_packed", "weight_scale")}
-        values[f"{name}.weight"] = MXFP6PackedCompressor.decompress(stored, scheme)["weight"]
-    check_every_command(tool, theirs, values, tiny("llama"))
+        values[f"{name}.weight"] = decoder.decompress(stored, scheme)["weight"]
+    check_every_command(tool, theirs, values, tiny("llama"), FP4_ERROR if len(targets) > 1 else 0.1)

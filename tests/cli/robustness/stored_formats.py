@@ -18,8 +18,8 @@ from tests.support.tool import Tool, default_executable
 
 SOURCE, DIGESTS = "source.safetensors", "restored.json"
 
-# Only integers, mixes of recipes and MXFP6 in compressed-tensors are written in version 2. The first
-# options make the input, whose down projection then keeps its codes.
+# Only integers, mixes of recipes and MXFP6 in compressed-tensors are written in version 2. The
+# first options make the input, whose down projection then keeps its codes.
 SAMPLES = {
     "compressed-tensors": ("--format nvfp4", ""),
     "comfyui.safetensors": ("--layout comfyui --format e5m2", "--layout comfyui"),
