@@ -151,28 +151,53 @@ FP8_INLINE float choose_scale(const Task &task, float amax, bool owner, uint32_t
     return amax != 0 ? scale_value(op.out.scales, code) : 1.0F;
 }
 
+struct GroupScale {
+    float amax, scale;
+};
+
+// Where lanes share their groups, the even ones choose the first fragment's scale and the odd ones
+// the second's.
+template <int In, typename Share>
+FP8_INLINE void choose_group_scales(GroupScale (&groups)[2], const Task &task, const Share &share) {
+    const uint32_t lanes = task.geometry.lanes;
+    const auto choose = [&](uint32_t largest, bool owner, uint32_t index) {
+        const float amax = magnitude_of_key<In>(task, largest);
+        return GroupScale{
+            amax, choose_scale(task, amax, owner, index / task.geometry.by_block_fragments)};
+    };
+    const uint32_t first = largest_key(task, share.fragments[0]);
+    const uint32_t second = largest_key(task, share.fragments[1]);
+    if (lanes == 1) {
+        groups[0] = choose(first, share.inside[0], share.index[0]);
+        groups[1] = choose(second, share.inside[1], share.index[1]);
+        return;
+    }
+    const bool odd = threadIdx.x & 1;
+    uint32_t largest =
+        max(odd ? second : first, __shfl_xor_sync(WHOLE_WARP, odd ? first : second, 1));
+#pragma unroll 1
+    for (uint32_t distance = 2; distance < lanes; distance *= 2)
+        largest = max(largest, __shfl_xor_sync(WHOLE_WARP, largest, distance));
+    const GroupScale own = choose(
+        largest, (odd ? share.inside[1] : share.inside[0]) && (threadIdx.x & (lanes - 1)) < 2,
+        odd ? share.index[1] : share.index[0]);
+    for (int k = 0; k < 2; k++)
+        groups[k] = {__shfl_sync(WHOLE_WARP, own.amax, k, 2),
+                     __shfl_sync(WHOLE_WARP, own.scale, k, 2)};
+}
+
 template <int In, int Out, int Swiglu> FP8_INLINE void walk_groups(const Task &task) {
     Share<FP8_WALK_GROUPS, In, Out, Swiglu> placed;
     placed.place_in_order(task.op);
     Tally tally = {};
     const auto share = load_wide(tally, task, placed);
-    const uint32_t lanes = task.geometry.lanes;
+    GroupScale groups[share.FRAGMENTS];
+    choose_group_scales<In>(groups, task, share);
 #pragma unroll
-    for (int k = 0; k < share.FRAGMENTS; k++) {
-        uint32_t largest = largest_key(task, share.fragments[k]);
-        if (lanes == FP8_WARP)
-            largest = warp_max(largest);
-        else
-#pragma unroll 1
-            for (uint32_t distance = 1; distance < lanes; distance *= 2)
-                largest = max(largest, __shfl_xor_sync(WHOLE_WARP, largest, distance));
-        const bool owner = share.inside[k] && (threadIdx.x & (lanes - 1)) == 0;
-        const uint32_t group = share.index[k] / task.geometry.by_block_fragments;
-        const float amax = magnitude_of_key<In>(task, largest);
-        const float scale = choose_scale(task, amax, owner, group);
+    for (int k = 0; k < share.FRAGMENTS; k++)
         if (share.inside[k])
-            convert<Out>(tally, task, share.fragments[k], scale, share.index[k], &amax);
-    }
+            convert<Out>(tally, task, share.fragments[k], groups[k].scale, share.index[k],
+                         &groups[k].amax);
     report(task, tally);
 }
 

@@ -3,7 +3,7 @@
 #include "base/checked.h"
 #include "calibration/decoder.h"
 
-// The floats' are ratios of the divergences in docs/accuracy.md. INT8's weights lose far less than
+// Ratios of the divergences in docs/accuracy.md. INT8's weights lose far less than
 // FP8's, but engines round its activations too, and those lose more.
 const Fp8RatedFormat fp8_rated_formats[] = {
     {"e4m7", 0.004}, {"e4m3", 1},  {"int8", 1.5}, {"mxfp6", 1.7},
