@@ -9,7 +9,7 @@ static bool read_and_judge(Fp8Invocation *invocation, const Fp8Planning *plannin
     const bool readable = model->is_folder || model->checkpoints.items[0]->files.count;
     Fp8Results results;
     if (!fp8_results_start(&results, arena, plan) ||
-        !fp8_verify_orders(&model->findings, arena, plan))
+        !fp8_verify_packings(&model->findings, arena, plan))
         return false;
     if (readable && (!fp8_execute(&results, &invocation->runner, arena, plan, NULL) ||
                      !fp8_model_finish(model)))

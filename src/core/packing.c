@@ -18,6 +18,14 @@ const Fp8Dtype *fp8_integer_dtype(uint32_t bits) {
     return bits == 8 ? fp8_dtype_of(FP8_INT8) : bits == 4 ? fp8_dtype_of(FP8_INT4) : &others[bits];
 }
 
+bool fp8_packing_fail_asymmetric(const Fp8Packing *packing, Fp8Error *error) {
+    const Fp8Tensor *zeros = packing->zeros.tensor;
+    return FP8_FAIL(error, "these zeros are not the middle code, though the config says \"sym\": "
+                           "true, so loaders disagree on the values; correct sym or "
+                           "checkpoint_format in the config") ||
+           FP8_LOCATE(error, zeros->file->path, zeros->name);
+}
+
 bool fp8_packing_keeps_order(const Fp8Packing *packing, const uint32_t *groups, uint64_t col,
                              size_t count) {
     uint64_t group = col / packing->block.cols;

@@ -34,6 +34,7 @@ typedef struct {
     Fp8Block block;
     const Fp8Tensor *order; // I32, the group of each column; may be NULL
     bool may_reorder;       // else `order` must say what the block does
+    bool is_symmetric;      // then `zeros` must all be the middle code
 } Fp8Packing;
 
 // The shape of a grid's tensor.
@@ -41,6 +42,9 @@ Fp8Shape fp8_grid_shape(const Fp8Grid *grid);
 
 // The type by which codes of 1 to 8 bits are reported.
 const Fp8Dtype *fp8_integer_dtype(uint32_t bits);
+
+// For a symmetric one whose zeros are not.
+bool fp8_packing_fail_asymmetric(const Fp8Packing *packing, Fp8Error *error);
 
 // Both take the entries of `order` from `col` on.
 bool fp8_packing_keeps_order(const Fp8Packing *packing, const uint32_t *groups, uint64_t col,

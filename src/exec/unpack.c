@@ -264,9 +264,11 @@ static bool fill_table(const Table *table, const Job *job, uint8_t *scratch, Fp8
     if (!load(&patch, scratch + job->bounce, job->bounce_bytes, error))
         return false;
     decode_scales(table, &patch);
+    const size_t count = table->blocks.rows * table->blocks.cols;
+    const float middle = (float)(1U << (packing->codes.bits - 1));
     if (!packing->zeros.tensor) {
-        for (size_t i = 0; i < table->blocks.rows * table->blocks.cols; i++)
-            table->zeros[i] = (float)(1U << (packing->codes.bits - 1));
+        for (size_t i = 0; i < count; i++)
+            table->zeros[i] = middle;
         return true;
     }
     patch = patch_of(&packing->zeros, table->blocks);
@@ -274,6 +276,9 @@ static bool fill_table(const Table *table, const Job *job, uint8_t *scratch, Fp8
     if (!load(&patch, scratch + job->bounce, job->bounce_bytes, error))
         return false;
     decode_zeros(table, &patch, packing);
+    for (size_t i = 0; packing->is_symmetric && i < count; i++)
+        if (table->zeros[i] != middle)
+            return fp8_packing_fail_asymmetric(packing, error);
     return true;
 }
 

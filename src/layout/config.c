@@ -38,7 +38,8 @@ Fp8Block fp8_config_block(const cJSON *pair) {
 
 static bool declare_alike(const Fp8Declared *a, const Fp8Declared *b) {
     return a->bits == b->bits && fp8_block_equal(a->block, b->block) &&
-           a->is_integer == b->is_integer && a->has_zeros == b->has_zeros && a->order == b->order;
+           a->is_integer == b->is_integer && a->has_zeros == b->has_zeros && a->order == b->order &&
+           a->is_symmetric == b->is_symmetric;
 }
 
 // Each weight is held against all of these, and a config may have a group for each layer.

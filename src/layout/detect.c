@@ -158,21 +158,14 @@ static bool is_activation_scale(const Detector *self, const Fp8Tensor *tensor) {
            (self->has_cache_scales && fp8_is_cache_scale(tensors, tensor->name));
 }
 
-static bool is_packed_shape(const Detector *self, const char *name) {
-    return fp8_ends_with(name, FP8_SHAPE_SUFFIX) &&
-           fp8_names_get_joined(&self->owners, name, strlen(name) - strlen(FP8_SHAPE_SUFFIX),
-                                FP8_PACKED_SUFFIX);
-}
-
 // A tensor that is no module's weight.
 static bool classify_other(Detector *self, Fp8Weight *weight) {
     const Fp8Tensor *tensor = weight->codes.tensor;
     const Fp8CodesName codes_name = fp8_codes_name_of(tensor->name);
     if (codes_name.suffix)
         return check_orphan(self, weight, codes_name);
-    weight->companion = is_quantized(self) &&
-                        (fp8_matches_any(tensor->name, FP8_COMFY_MARKERS) ||
-                         is_packed_shape(self, tensor->name) || is_activation_scale(self, tensor));
+    weight->companion = is_quantized(self) && (fp8_matches_any(tensor->name, FP8_COMFY_MARKERS) ||
+                                               is_activation_scale(self, tensor));
     return true;
 }
 

@@ -44,6 +44,7 @@ static bool read_kind(Fp8Declared *kind, const Fp8Config *config, const cJSON *s
     const cJSON *bits = either(section, "bits", "w_bit");
     const cJSON *group = either(section, "group_size", "q_group_size");
     const cJSON *reordered = fp8_json_get(section, "desc_act");
+    const cJSON *symmetric = fp8_json_get(section, "sym");
     uint64_t width = kind->bits;
     if (bits && !fp8_json_size(&width, bits))
         width = 0;
@@ -57,6 +58,8 @@ static bool read_kind(Fp8Declared *kind, const Fp8Config *config, const cJSON *s
         return fail_variant(config, "group_size", "unknown", error);
     if (cJSON_IsBool(reordered) && config->layout == &fp8_gptq)
         kind->order = cJSON_IsTrue(reordered) ? FP8_REORDERED : FP8_IN_ORDER;
+    if (cJSON_IsBool(symmetric) && config->layout == &fp8_gptq)
+        kind->is_symmetric = cJSON_IsTrue(symmetric);
     return check_variant(config, section, error);
 }
 

@@ -119,7 +119,8 @@ static bool try_kind(Fp8Packing *packing, const Module *module, const Fp8Declare
                      .zero_rule = kind->zero_rule,
                      .block = block,
                      .order = module->order,
-                     .may_reorder = kind->order != FP8_IN_ORDER};
+                     .may_reorder = kind->order != FP8_IN_ORDER,
+                     .is_symmetric = kind->is_symmetric};
     if (kind->has_zeros && module->zeros) {
         const bool in_bytes = has_type(module->zeros, "i8") && !codes.weave.transposed;
         packing->zeros =
@@ -161,11 +162,13 @@ static const Fp8Declared *choose_kind(Fp8Packing *packing, const Module *module,
             return NULL;
         }
         const bool may_reorder = tried.may_reorder || (found && packing->may_reorder);
+        const bool is_symmetric = tried.is_symmetric && (!found || packing->is_symmetric);
         if (!found || kind->has_zeros) {
             found = kind;
             *packing = tried;
         }
         packing->may_reorder = may_reorder;
+        packing->is_symmetric = is_symmetric;
     }
     if (!found && lacking)
         fail_missing(module, lacking);

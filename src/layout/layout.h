@@ -29,6 +29,7 @@ typedef struct {
     bool is_integer, has_zeros;
     Fp8ZeroRule zero_rule;
     Fp8Ordering order;
+    bool is_symmetric; // though it has zeros
 } Fp8Declared;
 
 // What a checkpoint's config files say.

@@ -83,6 +83,11 @@ bool fp8_find_own_scales(Fp8Weight *weight, Fp8Arena *arena, const Fp8Names *ten
     weight->scales.tensor = scales;
     weight->global.tensor =
         storage.global.name ? fp8_names_get(tensors, storage.global.name) : NULL;
+    if (storage.shape.name &&
+        !(weight->extras[FP8_STATED_SHAPE] = fp8_names_get(tensors, storage.shape.name)))
+        return FP8_FAIL(arena->error,
+                        "%s is missing, and loaders need it; quantize the original again",
+                        storage.shape.name);
     return check_like(codes, &storage.codes, arena->error) &&
            check_like(scales, &storage.scales, arena->error) &&
            (!storage.global.name ||

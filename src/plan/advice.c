@@ -27,7 +27,10 @@ static bool check_nothing_quantized(Fp8Plan *plan, const Fp8Planning *self) {
     for (size_t i = 0; i < plan->choices.decisions.count; i++)
         if (plan->choices.decisions.items[i].reason == FP8_REASON_HAS_ROOM)
             return note(plan, self,
-                        "nothing is quantized, since the model fits --target-size as it is");
+                        plan->choices.decisions.items[i].action == FP8_DEQUANTIZED
+                            ? "the model is dequantized, since the layout cannot hold its codes "
+                              "and --target-size has room for it wide"
+                            : "nothing is quantized, since the model fits --target-size as it is");
     if (self->request->kept_wide)
         return note(plan, self,
                     "nothing is quantized, so the tensors stay wide; raise --keep-above, "

@@ -10,8 +10,9 @@ bool fp8_plan_listing(Fp8Plan *plan, Fp8Arena *arena, const Fp8Input *input,
 // Each `conclude` follows the run of its plan.
 bool fp8_plan_verify(Fp8Plan *plan, const Fp8Planning *planning);
 
-// Reads each g_idx. It comes before the plan's tasks, which take a stream to its end.
-bool fp8_verify_orders(Fp8Findings *findings, Fp8Arena *arena, const Fp8Plan *plan);
+// Reads each g_idx, and zeros that are said to be symmetric. It comes before the plan's tasks,
+// which take a stream to its end.
+bool fp8_verify_packings(Fp8Findings *findings, Fp8Arena *arena, const Fp8Plan *plan);
 
 bool fp8_conclude_verify(Fp8Findings *findings, const Fp8Planning *planning, const Fp8Plan *plan,
                          const Fp8Results *results);

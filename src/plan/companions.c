@@ -34,8 +34,8 @@ bool fp8_note_lost_input_scales(Fp8Choices *choices, Fp8Arena *arena) {
     Fp8Names bare = {0};
     for (size_t i = 0; i < decisions->count; i++) {
         const Fp8Decision *at = &decisions->items[i];
-        if (at->action == FP8_REPACKED && at->reason == FP8_REASON_EXCLUDED &&
-            !at->input_scale.dtype && !fp8_names_put(&bare, arena, at->name, at))
+        if (at->action == FP8_REPACKED && at->reason && !at->input_scale.dtype &&
+            !fp8_names_put(&bare, arena, at->name, at))
             return false;
     }
     const char *first = NULL;
@@ -48,7 +48,7 @@ bool fp8_note_lost_input_scales(Fp8Choices *choices, Fp8Arena *arena) {
     }
     return !lost || fp8_findings_add(
                         &choices->notes, arena, FP8_NOTE, NULL, first,
-                        "--exclude keeps the codes of its weight, but the output has "
+                        "its weight keeps its codes, but the output has "
                         "no scheme for this activation scale, so it is dropped (%zu such scales)",
                         lost);
 }

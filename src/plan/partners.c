@@ -110,13 +110,17 @@ static bool note_lost_codes(Fp8Choices *choices, Fp8Arena *arena) {
             !count++)
             first = decision;
     }
-    return !first ||
-           fp8_findings_add(&choices->notes, arena, FP8_NOTE, NULL, first->name,
+    if (!first)
+        return true;
+    const bool may_be_native =
+        !first->weight->codes.packing && choices->target.layout != &fp8_native;
+    return fp8_findings_add(&choices->notes, arena, FP8_NOTE, NULL, first->name,
                             "the layout %s cannot hold its codes beside %s, so %s writes it "
-                            "wide (%zu such weights); try --layout native",
+                            "wide (%zu such weights)%s",
                             choices->target.layout->name,
                             fp8_recipe_label(&choices->target.recipe).text,
-                            first->reason == FP8_REASON_KEPT ? "--recipe" : "--exclude", count);
+                            first->reason == FP8_REASON_KEPT ? "--recipe" : "--exclude", count,
+                            may_be_native ? "; try --layout native" : "");
 }
 
 bool fp8_align_partners(Fp8Choices *choices, Fp8Arena *arena, const Fp8Descriptions *layers) {

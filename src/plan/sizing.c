@@ -150,17 +150,20 @@ static bool fit(Outcome *outcome, Sizer *self) {
 // experts differ by layer. The first of these that they load is taken.
 typedef struct {
     bool no_wide_experts, no_wide_layers, experts_alike;
+    bool all_alike;
+    const Fp8Override *sole; // the one candidate that may quantize; NULL for all
 } Restriction;
 
-static const Restriction restrictions[] = {{false, false, false},
-                                           {true, false, false},
-                                           {true, true, false},
-                                           {true, false, true},
-                                           {true, true, true}};
+static const Restriction restrictions[] = {
+    {.no_wide_experts = false},
+    {.no_wide_experts = true},
+    {.no_wide_experts = true, .no_wide_layers = true},
+    {.no_wide_experts = true, .experts_alike = true},
+    {.no_wide_experts = true, .no_wide_layers = true, .experts_alike = true}};
 
 static void list_items(Sizer *self, Restriction restriction) {
     Fp8Allotment *allotment = &self->allotment;
-    size_t experts = SIZE_MAX; // their item, if they share one
+    size_t shared = SIZE_MAX; // the item of those that are to be alike
     allotment->count = 0;
     allotment->offer_count = self->count;
     for (size_t i = 0; i < self->layers->count; i++)
@@ -168,20 +171,45 @@ static void list_items(Sizer *self, Restriction restriction) {
             const size_t set = self->set_of[i];
             const bool is_expert = fp8_experts_length(self->layers->items[i].weight->name) ||
                                    self->layers->items[i].is_expert;
-            const bool joins = is_expert && experts != SIZE_MAX;
+            const bool shares = restriction.all_alike || (is_expert && restriction.experts_alike);
+            const bool joins = shares && shared != SIZE_MAX;
             Fp8Item *item =
-                &allotment->items[self->item_of[set] = joins ? experts : allotment->count++];
+                &allotment->items[self->item_of[set] = joins ? shared : allotment->count++];
             if (!joins)
                 *item = (Fp8Item){0};
-            if (is_expert && restriction.experts_alike)
-                experts = self->item_of[set];
+            if (shares)
+                shared = self->item_of[set];
             for (size_t k = 0; k < self->count; k++) {
                 item->offers[k].bytes += self->sets[set].offers[k].bytes;
                 item->offers[k].damage += self->sets[set].offers[k].damage;
+                item->offers[k].is_ruled_out =
+                    restriction.sole && restriction.sole != &self->candidates[k];
             }
             item->offers[self->count - 1].is_ruled_out =
                 is_expert ? restriction.no_wide_experts : restriction.no_wide_layers;
         }
+}
+
+static bool fit_within(Outcome *outcome, Sizer *self, Restriction restriction) {
+    list_items(self, restriction);
+    return fit(outcome, self);
+}
+
+static bool fails(const Sizer *self, const Outcome *outcome) {
+    return outcome->failing & ~self->failing;
+}
+
+// The last resort, since each candidate loads alone: the best one that fits, with wide layers in
+// the room that it leaves if those load too.
+static bool fit_one_recipe(Outcome *outcome, Sizer *self) {
+    const Restriction uniform = {
+        .no_wide_experts = true, .no_wide_layers = true, .all_alike = true};
+    if (!fit_within(outcome, self, uniform))
+        return false;
+    const Restriction sole = {.no_wide_experts = true,
+                              .sole = &self->candidates[self->allotment.items[0].chosen]};
+    return fit_within(outcome, self, sole) &&
+           (!fails(self, outcome) || fit_within(outcome, self, uniform));
 }
 
 static bool start(Sizer *self) {
@@ -208,12 +236,11 @@ bool fp8_fit_target(Fp8Target *target, const Fp8Planning *planning, const Fp8Des
     Outcome outcome = {0};
     if (!start(&self) || !try_candidates(&self))
         return false;
-    for (size_t i = 0; i < FP8_COUNT(restrictions) && (!i || outcome.failing & ~self.failing);
-         i++) {
-        list_items(&self, restrictions[i]);
-        if (!fit(&outcome, &self))
+    for (size_t i = 0; i < FP8_COUNT(restrictions) && (!i || fails(&self, &outcome)); i++)
+        if (!fit_within(&outcome, &self, restrictions[i]))
             return false;
-    }
+    if (fails(&self, &outcome) && !fit_one_recipe(&outcome, &self))
+        return false;
     return outcome.file_bytes <= planning->request->target_bytes ||
            FP8_FAIL_USAGE(error,
                           "its weight files cannot fit %" PRIu64 " bytes; the smallest possible "

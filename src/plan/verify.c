@@ -89,12 +89,42 @@ static bool check_order(const Fp8Packing *packing, Fp8Error *error) {
     return true;
 }
 
-bool fp8_verify_orders(Fp8Findings *findings, Fp8Arena *arena, const Fp8Plan *plan) {
+// Only GPTQ stores zeros that it calls symmetric, as a stream of bits for each group.
+static bool check_symmetry(const Fp8Packing *packing, Fp8Error *error) {
+    enum { RUN = 32, RUNS_AT_ONCE = 512 }; // a run fills `bits` words
+    const Fp8Grid *zeros = &packing->zeros;
+    if (!packing->is_symmetric)
+        return true;
+    const uint32_t bits = zeros->bits;
+    const uint32_t stored = (1U << (bits - 1)) - (packing->zero_rule != FP8_ZEROS_AS_STORED);
+    uint8_t expected[RUN] = {0};
+    for (uint32_t bit = 0; bit < RUN * bits; bit++)
+        expected[bit / 8] |= (uint8_t)((stored >> bit % bits & 1) << bit % 8);
+    const uint64_t pitch = zeros->tensor->bytes / zeros->cols;
+    const uint64_t used = zeros->rows * bits / 8; // what follows may be padding
+    const size_t run_bytes = RUN * bits / 8;
+    const size_t step = RUNS_AT_ONCE * run_bytes;
+    uint8_t bytes[RUNS_AT_ONCE * RUN];
+    for (uint64_t group = 0; group < zeros->cols; group++)
+        for (uint64_t done = 0; done < used; done += step) {
+            const size_t count = fp8_min(step, used - done);
+            if (!fp8_source_read(zeros->tensor->file->source, bytes, count,
+                                 zeros->tensor->offset + group * pitch + done, true, error))
+                return false;
+            for (size_t i = 0; i < count; i += run_bytes)
+                if (memcmp(bytes + i, expected, fp8_min(run_bytes, count - i)) != 0)
+                    return fp8_packing_fail_asymmetric(packing, error);
+        }
+    return true;
+}
+
+bool fp8_verify_packings(Fp8Findings *findings, Fp8Arena *arena, const Fp8Plan *plan) {
     bool ok = true;
     for (size_t i = 0; ok && i < plan->choices.decisions.count; i++) {
         const Fp8Packing *packing = plan->choices.decisions.items[i].weight->codes.packing;
         ok = fp8_keep_going(arena->cancel, arena->error) &&
-             (!packing || check_order(packing, arena->error) ||
+             (!packing ||
+              (check_order(packing, arena->error) && check_symmetry(packing, arena->error)) ||
               fp8_findings_add_error(findings, arena, FP8_OBSCURED));
     }
     return ok;

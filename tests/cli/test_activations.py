@@ -209,9 +209,10 @@ def test_an_excluded_weight_without_an_input_scale_stays_dynamic(tool):
     tool.run("verify", mixed)
 
 
-def test_a_layout_without_input_scales_drops_an_excluded_weights_with_a_warning(tool):
+@pytest.mark.parametrize("keeping", ["--exclude=*.mlp.*", "--recipe=*.mlp.*=keep"])
+def test_a_layout_without_input_scales_drops_a_kept_weights_with_a_warning(tool, keeping):
     source = tool.quantize(TINY_LLAMA, calibration(tool), *STATIC, to="source")
-    mixed = tool.quantize(source, "--layout=native", "--exclude=*.mlp.*")
+    mixed = tool.quantize(source, "--layout=native", keeping)
     assert not scales_in(mixed)
     assert_mentions(str(read_report(mixed)["warnings"]), "dropped (6 such scales)")
 

@@ -12,7 +12,7 @@ from tests.support.integers import Layer, words
 from tests.support.model_folder import read_config, read_folder, write_folder, write_json
 from tests.support.safetensors_file import from_bytes
 from tests.support.tensor import Tensor, assert_same_tensors
-from tests.support.tool import CHECK_FAILED, MISUSE, assert_mentions, by_name
+from tests.support.tool import CHECK_FAILED, MISUSE, assert_mentions, by_name, read_report
 
 WEIGHT = f"{MODULE}.weight"
 OTHER = "model.layers.1.mlp.down_proj"
@@ -22,6 +22,10 @@ READABLE = {
     **{f"gptqmodel-{bits}": Layer(bits).gptq("gptqmodel") for bits in (2, 4, 8)},
     "gptq-v2": Layer(3, 64).gptq("v2"),
     "gptq-rows": Layer(group=-1, symmetric=True).gptq(),
+    **{
+        f"{writer}-symmetric-{bits}": Layer(bits, symmetric=True).gptq(writer)
+        for writer, bits in (("autogptq", 3), ("gptqmodel", 8), ("v2", 2), ("v2", 3))
+    },
     "gptq-no-order": Layer().gptq().changed("g_idx", lambda _: None),
     "gptq-tiny-groups": Layer(group=2, reordered=True).gptq(),
     "awq": Layer(shape=(104, 160)).awq(),
@@ -138,6 +142,23 @@ def test_dynamic_overrides(tool):
     assert_restores(tool, configured(both, dynamic=dynamic).write(tool.cwd / "model"), both)
 
 
+def test_a_dynamic_entry_may_give_up_symmetry(tool):
+    both = joined(Layer(symmetric=True).gptq(), Layer(module=OTHER).gptq())
+    source = configured(both, dynamic={r"+:.*\.1\..*": {"sym": False}}).write(tool.cwd / "model")
+    assert_restores(tool, source, both)
+    tool.run("verify", source)
+
+
+@pytest.mark.parametrize(
+    ("option", "fact"), [("--recipe=*=keep", "cannot hold"), ("--target-size=1G", "dequantized")]
+)
+def test_codes_that_no_layout_holds_are_not_said_to_be_kept(tool, option, fact):
+    output = tool.quantize(GPTQ.write(tool.cwd / "model"), option)
+    warnings = str(read_report(output)["warnings"])
+    assert_mentions(warnings, fact)
+    assert "--layout native" not in warnings
+
+
 def test_conv1d_layers_get_their_own_shape_back(tool):
     checkpoint = Layer(module="h.0.mlp.c_fc").gptq()
     config = {"model_type": "gpt2", "quantization_config": checkpoint.config}
@@ -192,6 +213,9 @@ REFUSED = {
     "activations that AWQ scales": beside(AWQ, "mlp.act.scales", Tensor.of("F16", [1, 2])),
     "ambiguous": beside(GPTQ, WEIGHT, Tensor.of("F16", [[1]])),
     "no activation order": configured(GPTQ, desc_act=False),
+    "correct sym": configured(GPTQ, sym=True),
+    "or checkpoint_format": configured(READABLE["v2-symmetric-3"], checkpoint_format="gptq"),
+    "not the middle code": configured(READABLE["gptq-rows"], checkpoint_format="gptq_v2"),
     "group 5, which has no scale": GPTQ.changed("g_idx", lambda t: words(t.stored + 1)),
     "group -1": GPTQ.changed("g_idx", lambda t: words(t.stored - 1)),
     "weight_zero_point": beside(

@@ -10,7 +10,7 @@ from tests.support.safetensors_file import read_file, read_metadata, write_file
 from tests.support.samples import linear_layers
 from tests.support.tensor import Tensor, assert_same_tensors
 from tests.support.tiny_llama import TINY_LLAMA
-from tests.support.tool import MISUSE, assert_mentions, read_report
+from tests.support.tool import CHECK_FAILED, MISUSE, assert_mentions, read_report
 
 
 def llama(tool, hidden, inner):
@@ -73,6 +73,18 @@ def test_a_partial_dequantize_keeps_only_the_shapes_that_are_needed(tool):
     assert [n for n in names if n.endswith("_shape")] == [
         "model.layers.0.mlp.down_proj.weight_shape"
     ]
+
+
+def test_int4s_shape_belongs_to_its_weight(tool):
+    name = "model.layers.0.mlp.down_proj.weight"
+    packed = tool.quantize(TINY_LLAMA, "--format", "int4", to="packed.safetensors")
+    picked = tool.convert(packed, "--only", name, to="picked.safetensors")
+    tensors = read_file(picked)
+    assert set(tensors) == {name + end for end in ("_packed", "_scale", "_shape")}
+    del tensors[f"{name}_shape"]
+    lacking = write_file(tool.cwd / "lacking.safetensors", tensors, read_metadata(picked))
+    report = tool.json("verify", lacking, status=CHECK_FAILED)
+    assert_mentions(str(report["errors"]), "weight_shape is missing")
 
 
 @pytest.mark.parametrize("form", ["int8", "int4", "i8"])

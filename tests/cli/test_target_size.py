@@ -103,6 +103,18 @@ def test_a_layers_experts_get_one_recipe_that_loads(tool, engines, size):
     tool.run("verify", output, f"--for={engines}")
 
 
+def test_one_format_is_the_last_resort_where_no_mix_loads(tool):
+    """SGLang takes INT4 experts beside no other format."""
+    engines = "--for=transformers,vllm,sglang"
+    model, options = mixture_of_experts(tool), (engines, "--force")
+    least = smallest(tool, model, *options)
+    for spare, expected in (9_000, {"int4"}), (26_000, {"int4", None}):
+        output = tool.quantize(model, f"--target-size={least + spare}", *options)
+        found = [form for name, form in formats(output).items() if "_proj" in name]
+        assert set(found) == expected
+        tool.run("verify", output, engines)
+
+
 def test_an_integer_format_is_mixed_only_with_integers(tool):
     output = tool.quantize(TINY_LLAMA, BETWEEN, "--format=int4", "--for=vllm")
     assert set(formats(output).values()) == {"int4", "int8", None}
