@@ -166,9 +166,9 @@ Fp8Label fp8_trial_key(const Fp8Layout *layout, const Fp8Recipe *recipe, Fp8Expe
 
 // Wide experts are tried in one recipe of each width, since they ask the same in all.
 static const Fp8RecipeTrial *stand_in_for(const Fp8Profile *profile, const char *key) {
+    const bool is_packed = strstr(key, "fp4") || strstr(key, "fp6") || strstr(key, "int4");
     return fp8_ends_with(key, "/wide")
-               ? fp8_profile_trial(profile, strstr(key, "fp4") || strstr(key, "int4") ? "mxfp4/wide"
-                                                                                      : "row/wide")
+               ? fp8_profile_trial(profile, is_packed ? "mxfp4/wide" : "row/wide")
                : NULL;
 }
 

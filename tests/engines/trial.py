@@ -130,8 +130,11 @@ class Trials:
         shutil.rmtree(source, ignore_errors=True)
         arguments = self.folder.rename(source), "-o", self.folder, "--report=-", *options
         done = run("quantize", *arguments, catalog=catalog)
-        report = json.loads(done.stdout) | {"tensors": first.report["tensors"]}
-        return Output(done.returncode, done.stderr, report)
+        report = json.loads(done.stdout)
+        # Sizes that the first recipe had to leave wide may suit this one.
+        new = {r["name"]: r for r in report.get("tensors", []) if r["action"] == "quantized"}
+        rows = [new.get(row["name"], row) for row in first.report["tensors"]]
+        return Output(done.returncode, done.stderr, report | {"tensors": rows})
 
     def load(self, output: Output) -> Outcome:
         """Of the last output."""
