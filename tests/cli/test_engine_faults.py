@@ -185,3 +185,10 @@ def test_verify_finds_what_is_quantized_but_no_linear_layer(tool, module):
     model = folder_of(tool, "qwen3_moe", weights(f"{ATTENTION} {module}"))
     output = tool.quantize(model, "--include", f"{module}.weight")
     assert_mentions(tool.run("verify", output, "--for=vllm", status=CHECK_FAILED).stdout, module)
+
+
+def test_int8_experts_are_refused_for_transformers_also_from_stacks(tool):
+    tensors = weights(ATTENTION) | stacks((2, 256, 128), (2, 128, 128))
+    source = folder_of(tool, "qwen3_moe", tensors)
+    message = tool.refuse("quantize", source, "--format=int8", "--for=transformers", status=MISUSE)
+    assert_mentions(message, "transformers", "INT8 experts")

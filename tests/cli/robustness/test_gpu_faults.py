@@ -71,7 +71,7 @@ def test_a_gpu_that_was_asked_for_fails_the_run(gpu_tool, either_scene, failure)
 @pytest.fixture(scope="module")
 def long_job(module_tool):
     """Options and an input with enough work for one thread that any CPU starts a GPU."""
-    options = "--scale=row", "--search", "--threads=1", "--memory=1M"
+    options = "--scale=group:128", "--search", "--threads=1", "--memory=1M"
     rows = np.tile(weights((64, 4096)).stored, (256, 1))
     source = write_file(module_tool.cwd / "in.safetensors", {WEIGHT: Tensor("BF16", rows)})
     return options, source, module_tool.quantize(source, *options, "--device", "cpu")
