@@ -305,6 +305,20 @@ static Fp8Verdict worse_of(Fp8Verdict a, Fp8Verdict b) {
     return b.loading > a.loading ? b : a;
 }
 
+// Where the commonest mix fails though its recipes load alone, mixing itself is at fault.
+static const Fp8RecipeTrial *trial_against_mixing(const Fp8Usage *usage, Fp8Engine engine) {
+    const char *const keys[] = {"row", "nvfp4", "row&nvfp4"};
+    const Fp8RecipeTrial *trial = NULL;
+    for (size_t i = 0; i < FP8_COUNT(keys); i++) {
+        trial =
+            fp8_architecture_trial(usage->architecture, engine,
+                                   fp8_label("%s%s", keys[i], usage->experts ? "/split" : "").text);
+        if (!trial || (trial->loading == FP8_LOADS) != (i + 1 < FP8_COUNT(keys)))
+            return NULL;
+    }
+    return trial;
+}
+
 // Mixes are tried in twos and threes. Their keys name the experts' recipe last, if there is just
 // one.
 static const Fp8RecipeTrial *trial_of_mix(const Fp8Usage *usage, Fp8Engine engine) {
@@ -341,6 +355,8 @@ static Fp8Verdict judge_by_catalog(const Fp8Usage *usage, Fp8Engine engine) {
     const Fp8RecipeTrial *trial = usage->facts & MIXED_RECIPES
                                       ? trial_of_mix(usage, engine)
                                       : fp8_architecture_trial(architecture, engine, key.text);
+    if (!trial && usage->facts & MIXED_RECIPES)
+        trial = trial_against_mixing(usage, engine);
     if (trial && trial->loading != FP8_LOADS)
         return failure_in(
             trial, usage->facts & MIXED_RECIPES         ? "this mix of recipes"

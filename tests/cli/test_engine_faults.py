@@ -192,3 +192,12 @@ def test_int8_experts_are_refused_for_transformers_also_from_stacks(tool):
     source = folder_of(tool, "qwen3_moe", tensors)
     message = tool.refuse("quantize", source, "--format=int8", "--for=transformers", status=MISUSE)
     assert_mentions(message, "transformers", "INT8 experts")
+
+
+def test_an_untried_mix_is_refused_where_mixing_itself_fails(tool):
+    layer = "gpt_neox.layers.0"
+    source = folder_of(
+        tool, "gpt_neox", weights(f"{layer}.attention.dense {layer}.mlp.dense_h_to_4h")
+    )
+    options = "--for=vllm", "--recipe=*.mlp.*=mxfp4"
+    assert_mentions(tool.refuse("quantize", source, *options, status=MISUSE), "mix of recipes")
