@@ -23,6 +23,8 @@ threads = dependency('threads')
 dl = cc.find_library('dl', required: false)
 cjson = dependency('libcjson')
 zlib = dependency('zlib')
+# The library itself is loaded when an input lies on the Hub.
+curl_headers = dependency('libcurl').partial_dependency(compile_args: true, includes: true)
 
 for_python = get_option('python')
 this_machine = get_option('this_machine')

@@ -10,6 +10,9 @@ sources = files(
   'io/deflater.c', 'io/descriptor.c', 'io/digest.c', 'io/files.c', 'io/inflater.c', 'io/mapping.c',
   'io/ordered_sink.c', 'io/placed_sink.c', 'io/ranges.c', 'io/replace.c', 'io/source.c',
   'io/memory_sink.c', 'io/remove.c', 'io/spool.c',
+  'io/pieces.c', 'io/remote.c', 'io/shelf.c',
+  'hub/address.c', 'hub/download.c', 'hub/environment.c', 'hub/http.c', 'hub/hub.c',
+  'hub/listing.c', 'hub/repository.c', 'hub/request.c', 'hub/snapshot.c', 'exec/forecast.c',
   'container/container.c', 'container/folder.c', 'container/foreign.c', 'container/model.c',
   'container/npy.c', 'container/npy_header.c', 'container/npy_order.c', 'container/npz.c',
   'container/raw.c', 'container/safetensors.c', 'container/shards.c', 'container/zip_read.c',
@@ -55,7 +58,7 @@ endforeach
 sources += configure_file(input: 'arch/built_in_catalog.c.in', output: 'built_in_catalog.c',
   configuration: {'TEXT': catalog.replace('\\', '\\\\').replace('"', '\\"').replace('\n', '\\n')})
 
-dependencies = [cjson, zlib, math, threads, dl]
+dependencies = [cjson, zlib, curl_headers, math, threads, dl]
 
 # The executable and the tests link everything in, so the executable is one file to copy.
 core_library = static_library('core', sources,

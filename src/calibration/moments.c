@@ -106,6 +106,17 @@ static bool read_squares(float *squares, float *scratch, bool *sound, const Fp8M
     return true;
 }
 
+Fp8MomentRanges fp8_moments_ranges(const Fp8Moments *moments) {
+    const uint64_t vector = moments->cols * sizeof(float);
+    const uint64_t of_feedback = moments->span ? vector : 0;
+    const uint64_t factors = moments->span ? factor_count(moments) * sizeof(uint16_t) : 0;
+    return (Fp8MomentRanges){
+        {{moments->squares_offset, moments->squares_offset + moments->squares_count * vector},
+         {moments->order_offset, moments->order_offset + of_feedback},
+         {moments->pivots_offset, moments->pivots_offset + of_feedback},
+         {moments->factors_offset, moments->factors_offset + factors}}};
+}
+
 bool fp8_moments_load(uint8_t *data, const Fp8Moments *moments, Fp8Error *error) {
     const uint32_t cols = moments->cols;
     const size_t bytes = cols * sizeof(float);

@@ -12,3 +12,9 @@ size_t fp8_moments_bytes(const Fp8Moments *moments);
 
 // `data` is aligned as by malloc. Safe from several threads.
 bool fp8_moments_load(uint8_t *data, const Fp8Moments *moments, Fp8Error *error);
+
+typedef struct {
+    Fp8Range items[4];
+} Fp8MomentRanges;
+
+Fp8MomentRanges fp8_moments_ranges(const Fp8Moments *moments); // what loading reads; some are empty

@@ -5,12 +5,12 @@
 #include "calibration/own_file.h"
 
 bool fp8_calibration_open(Fp8Calibration *calibration, Fp8Arena *arena, const char *path,
-                          const Fp8Contents *contents, bool is_whole, const Fp8Cancel *cancel) {
+                          const Fp8Contents *contents, bool is_whole, const Fp8ReadOptions *options) {
     Fp8File *file = &calibration->file;
     uint8_t head[FP8_PEEK_BYTES + 1] = {0};
     size_t size;
     *calibration = (Fp8Calibration){.file = {.path = path}, .contents = contents};
-    if (!fp8_source_open(&file->source, path, true, cancel, arena->error))
+    if (!fp8_entry_open(&file->source, options->hub, path, true, options->cancel, arena->error))
         return false;
     const bool ok =
         (!fp8_source_is_stream(file->source) ||

@@ -61,8 +61,10 @@ static bool open_input(Conversion *self) {
                                &self->input.model))
         return false;
     invocation->output_refused = false;
-    if (file && (settings->measure || settings->has_keep_above))
-        fp8_source_keep_everything(file->source);
+    const Fp8Model *model = &self->input.model;
+    for (size_t i = 0; (settings->measure || settings->has_keep_above) && i < model->opened.count; i++)
+        if (model->opened.items[i]->source)
+            fp8_source_keep_everything(model->opened.items[i]->source);
     const bool only_copies = request->command == FP8_CONVERT && !request->to;
     return fp8_findings_allow(&self->input.model.findings, only_copies ? FP8_BROKEN : FP8_OBSCURED,
                               self->arena.error);

@@ -12,7 +12,8 @@ Fp8ReadOptions fp8_invocation_read_options(const Fp8Invocation *invocation, Fp8N
                             .dtype = settings->dtype,
                             .shape = settings->has_shape ? &settings->shape : NULL,
                             .calibration = settings->calibration,
-                            .cancel = invocation->runner.cancel};
+                            .cancel = invocation->runner.cancel,
+ .hub = invocation->hub};
 }
 
 // A refused path is forgotten, since a failed run writes its reports too.
@@ -46,6 +47,8 @@ bool fp8_invocation_open_input(Fp8Input *input, Fp8Invocation *invocation, Fp8In
                                Fp8Arena *arena, const Fp8ReadOptions *options) {
     arena->cancel = options->cancel;
     const bool opened = fp8_input_open(input, arena, entry->input, options);
+    const char *commit = fp8_entry_commit(options->hub, entry->input);
+    entry->commit = commit ? fp8_arena_string(invocation->report->arena, commit) : NULL;
     if (opened)
         fp8_patterns_mark(&invocation->settings->request, input);
     const bool remembered = remember_files(invocation, &input->model);
@@ -63,5 +66,5 @@ bool fp8_invocation_open_calibration(Fp8Calibration *calibration, Fp8Request *re
     const char *path = invocation->settings->calibration;
     request->calibration = path ? calibration : NULL;
     return !path || fp8_calibration_open(calibration, arena, path, input->contents,
-                                         input->model.is_folder, invocation->runner.cancel);
+                                         input->model.is_folder, input->model.options);
 }

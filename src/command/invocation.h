@@ -11,6 +11,7 @@ typedef struct {
     Fp8Settings *settings;
     Fp8Runner runner;
     Fp8Report *report;
+    Fp8Hub *hub;
     Fp8Array *const *arrays;            // those of fp8_job_run_arrays, in its order; NULL for files
     FP8_LIST(struct stat) files_opened; // of all inputs so far
     size_t inputs_opened;               // or tried

@@ -134,6 +134,13 @@ static void close_report(Fp8Job *job, double start_seconds) {
     if (*report->device.failure.text)
         (void)fp8_findings_add(&report->warnings, &job->arena, FP8_NOTE, NULL, NULL,
                                "the CPU took over from the GPU: %s", report->device.failure.text);
+    if (!fp8_hub_uses(&report->hub, &job->arena, job->invocation.hub))
+        note_failure(job);
+    for (size_t i = 0; i < report->hub.count; i++)
+        if (report->hub.items[i].warning)
+            (void)fp8_findings_add(&report->warnings, &job->arena, FP8_NOTE,
+                                   report->hub.items[i].repository, NULL, "%s",
+                                   report->hub.items[i].warning);
     report->seconds = fp8_seconds() - start_seconds;
     report->peak_resident_bytes = fp8_peak_resident_bytes();
 }
@@ -167,8 +174,10 @@ static void run_command(Fp8Job *job) {
     const double start_seconds = fp8_seconds();
     Fp8Settings *settings = &job->settings;
     job->report.warnings = settings->warnings;
+    const bool has_hub = fp8_hub_open(&job->invocation.hub, &job->cancel, &job->error);
+    settings->output.hub = job->invocation.hub;
     const bool valid =
-        fp8_validate_options(settings, &job->arena) && fp8_report_files_check(&job->invocation);
+        has_hub && fp8_validate_options(settings, &job->arena) && fp8_report_files_check(&job->invocation);
     job->report.command = settings->request.command;
     job->report.part = settings->output.part;
     job->report.parts = settings->output.parts;
@@ -187,6 +196,7 @@ static void run_command(Fp8Job *job) {
     if (valid && !fp8_report_files_write(&job->result, &job->invocation) &&
         (job->status != FP8_FAILED || settings->report))
         note_failure(job);
+    fp8_hub_close(job->invocation.hub);
 }
 
 Fp8Status fp8_job_run(Fp8Job *job) {

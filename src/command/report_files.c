@@ -86,7 +86,7 @@ static bool default_path(const char **path, const Fp8Invocation *invocation) {
     if (settings->no_report || settings->output.dry_run || !output ||
         fp8_is_written_in_place(output) ||
         (!batch && (invocation->output_refused ||
-                    (!settings->output.path && !fp8_path_exists(first->input)))))
+                    (!settings->output.path && !fp8_entry_exists(invocation->hub, first->input)))))
         return true;
     if (fp8_matches_any(fp8_base_name(output), ". ..") &&
         !(output = fp8_path_resolve(arena, output)))

@@ -41,7 +41,9 @@ static bool check_report_spares_output(const char *path, Fp8Arena *arena, const 
 bool fp8_report_guard(const char *path, Fp8Arena *arena, const Fp8Settings *settings) {
     const bool writes = fp8_command_writes(settings->request.command);
     bool on_calibration = false;
-    if (settings->calibration && !overlaps(&on_calibration, arena, path, settings->calibration))
+    Fp8Hub *hub = settings->output.hub;
+    const char *calibration = fp8_entry_place(hub, arena, settings->calibration);
+    if (settings->calibration && (!calibration || !overlaps(&on_calibration, arena, path, calibration)))
         return false;
     if (on_calibration)
         return fail_report(path, "calibration file", arena->error);
@@ -49,7 +51,8 @@ bool fp8_report_guard(const char *path, Fp8Arena *arena, const Fp8Settings *sett
         const char *input = settings->inputs.items[i];
         Fp8Destination destination;
         bool on_input = false;
-        if (!fp8_lies_on_input(&on_input, arena, path, input) ||
+        const char *place = fp8_entry_place(hub, arena, input);
+        if (!place || !fp8_lies_on_input(&on_input, arena, path, place) ||
             (writes && !fp8_destination_name(&destination, arena, &settings->output,
                                              &settings->request, input, NULL)))
             return false;

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "core/tensor.h"
+#include "hub/hub.h"
 #include "io/framing.h"
-#include "io/source.h"
 
 typedef enum {
     FP8_NEED_ALL_DATA,
@@ -20,6 +20,7 @@ typedef struct {
     bool may_be_endless;      // the output can take a stream whose size is unknown
     const char *calibration;  // a file that is no part of a model folder; may be NULL
     const Fp8Cancel *cancel;
+    Fp8Hub *hub; // NULL if every path is local
 } Fp8ReadOptions;
 
 typedef struct Fp8Container {
@@ -41,6 +42,8 @@ size_t fp8_container_stem_length(const char *path); // up to a container's exten
 
 // Recognises and lists an opened source; file->source is set.
 bool fp8_container_read(Fp8File *file, Fp8Arena *arena, const Fp8ReadOptions *options);
+
+Fp8HeaderEnd fp8_safetensors_header_end; // 0 for any other file
 
 // For the containers themselves.
 #define FP8_LONE_NAME "tensor"

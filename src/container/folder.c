@@ -127,7 +127,7 @@ static bool check_download(Fp8Model *model, const char *path, Role role) {
     const char *wanted = fp8_arena_copy(model->arena, path, length);
     if (!wanted)
         return false;
-    return fp8_path_exists(wanted) || reason_to_leave_out(wanted, role) ||
+    return fp8_entry_exists(model->options->hub, wanted) || reason_to_leave_out(wanted, role) ||
            (role == HOLDS_WEIGHTS && fp8_is_variant_name(wanted)) ||
            !fp8_matches_any(wanted, "*.safetensors *.json *.model *.jinja") ||
            fp8_findings_add(
@@ -147,6 +147,8 @@ static bool read_config(Fp8Document *document, Fp8Model *model, const char *name
 static bool is_calibration(const Fp8Model *model, const char *path) {
     const char *calibration = model->options->calibration;
     struct stat statuses[2];
+    if (fp8_is_hub_address(calibration))
+        return fp8_equal(calibration, path);
     return calibration && stat(calibration, &statuses[0]) == 0 && stat(path, &statuses[1]) == 0 &&
            fp8_same_file(&statuses[0], &statuses[1]);
 }
@@ -165,7 +167,7 @@ static bool visit_entry(Walk *walk, Fp8Checkpoint *checkpoint, const char *name,
         reason = FP8_LEFT_OUT_STATISTICS;
     if (reason || fp8_is_special_file(path))
         return leave_out(model, name, reason ? reason : "not a regular file");
-    if (fp8_is_folder(path)) {
+    if (fp8_entry_is_folder(model->options->hub, path)) {
         const bool duplicates =
             role == HOLDS_DUPLICATES || fp8_matches_any(base, "original metal checkpoint-*");
         return visit(walk, name,
@@ -186,12 +188,20 @@ static bool visit_entry(Walk *walk, Fp8Checkpoint *checkpoint, const char *name,
     return add_extra(model, walk->subject, name);
 }
 
+static bool expect_files(Fp8Model *model, const Fp8Strings *names, Role role) {
+    for (size_t i = 0; i < names->count; i++)
+        if (!reason_to_leave_out(names->items[i], role) && !fp8_is_variant_name(names->items[i]) &&
+            !fp8_model_expect_file(model, names->items[i]))
+            return false;
+    return true;
+}
+
 static bool visit(Walk *walk, const char *folder, Role role, int depth) {
     Fp8Model *model = walk->model;
     Fp8Arena *arena = model->arena;
     const char *path = fp8_path_join(arena, model->path, folder);
     Fp8Strings names;
-    if (!path || !fp8_folder_list(&names, arena, path) ||
+    if (!path || !fp8_entry_list(&names, model->options->hub, arena, path) ||
         !fp8_download_check(&model->findings, arena, path, FP8_BROKEN))
         return false;
     if (depth > MAX_DEPTH)
@@ -211,6 +221,8 @@ static bool visit(Walk *walk, const char *folder, Role role, int depth) {
             !fp8_saved_check_name(model, names.items[i]))
             return false;
     }
+    if (!expect_files(model, &names, role))
+        return false;
     Fp8Checkpoint *checkpoint = NULL;
     if (role == HOLDS_WEIGHTS && !has_weights) {
         role = HOLDS_OTHER;
@@ -255,7 +267,7 @@ static bool fail_without_weights(Fp8Model *model, const Fp8Strings *names) {
 bool fp8_folder_read(Fp8Model *model, const char *index_name) {
     Walk walk = {.model = model, .index_name = index_name};
     Fp8Strings names;
-    if (!fp8_folder_list(&names, model->arena, model->path))
+    if (!fp8_entry_list(&names, model->options->hub, model->arena, model->path))
         return false;
     // Looking before walking keeps a mistaken ~ or / from being crawled.
     bool is_model = false;

@@ -17,13 +17,20 @@ const char *fp8_model_root(Fp8Arena *arena, const char *path) {
     return fp8_is_index_name(path) ? fp8_path_parent(arena, path) : fp8_path_trim(arena, path);
 }
 
+bool fp8_model_expect_file(Fp8Model *model, const char *name) {
+    const char *path = fp8_path_join(model->arena, model->path, name);
+    if (path)
+        fp8_entry_expect(model->options->hub, path, fp8_safetensors_header_end);
+    return path;
+}
+
 Fp8File *fp8_model_open_file(Fp8Model *model, const char *name) {
     Fp8Arena *arena = model->arena;
     Fp8File *file = FP8_NEW(arena, Fp8File, 1);
     const char *path = fp8_path_join(arena, model->path, name);
     if (!file || !path || !fp8_keep_going(model->options->cancel, arena->error) ||
         !FP8_APPEND(arena, model->opened, file) ||
-        !fp8_source_open(&file->source, path, model->opened.count <= FILES_KEPT_OPEN,
+        !fp8_entry_open(&file->source, model->options->hub, path, model->opened.count <= FILES_KEPT_OPEN,
                          model->options->cancel, arena->error))
         return NULL;
     file->name = name;

@@ -33,6 +33,7 @@ const char *fp8_model_root(Fp8Arena *arena, const char *path);
 #define FP8_LEFT_OUT_STATISTICS "statistics for --calibration"
 
 // For reading folders. `name` is relative to the model's folder.
+bool fp8_model_expect_file(Fp8Model *model, const char *name); // it will be opened soon
 Fp8File *fp8_model_open_file(Fp8Model *model, const char *name);
 Fp8Checkpoint *fp8_model_add_checkpoint(Fp8Model *model);
 bool fp8_model_add_file(Fp8Model *model, Fp8Checkpoint *checkpoint, Fp8File *file);

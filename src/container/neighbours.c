@@ -8,6 +8,8 @@ static bool read_text(Fp8Document *document, Fp8Model *model, Fp8Source *source)
     uint64_t size;
     if (!fp8_source_size(source, &size, error))
         return false;
+    if (size > FP8_MAX_JSON_BYTES)
+        return true;
     char *text = FP8_NEW(model->arena, char, size + 1);
     if (!text || !fp8_source_read(source, text, size, 0, true, error))
         return false;
@@ -22,16 +24,16 @@ static bool read_neighbour(Fp8Document *document, Fp8Model *model, const char *f
                            const char *name) {
     Fp8Error *error = model->arena->error;
     const char *path = fp8_path_join(model->arena, folder, name);
-    struct stat status;
-    if (!path || stat(path, &status) != 0 || !S_ISREG(status.st_mode))
+    Fp8Hub *hub = model->options->hub;
+    if (!path || fp8_entry_kind(hub, path) != FP8_FILE_ENTRY)
         return path;
     *document = (Fp8Document){path, name, "", NULL};
     Fp8Source *source = NULL;
-    const bool ok = status.st_size > FP8_MAX_JSON_BYTES ||
-                    (fp8_source_open(&source, path, true, model->options->cancel, error) &&
-                     read_text(document, model, source));
+    const bool ok = fp8_entry_open(&source, hub, path, true, model->options->cancel, error) &&
+                    read_text(document, model, source);
     fp8_source_close(source);
-    return ok || (error->kind != FP8_ERROR_MEMORY && fp8_keep_going(model->options->cancel, error));
+    // A bad moment of the network must not change the result.
+    return ok || (error->kind != FP8_ERROR_MEMORY && !fp8_is_hub_address(path) && fp8_keep_going(model->options->cancel, error));
 }
 
 bool fp8_neighbours_read(Fp8Model *model, Fp8Checkpoint *checkpoint, const Fp8File *file) {

@@ -90,6 +90,12 @@ static bool read_header(cJSON **header, Fp8Source *source, uint64_t size, Fp8Err
     return ok;
 }
 
+uint64_t fp8_safetensors_header_end(const uint8_t *head, size_t size) {
+    return size > 8 && head[8] == '{' && fp8_load_le(head, 8) <= FP8_MAX_JSON_BYTES
+               ? 8 + fp8_load_le(head, 8)
+               : 0;
+}
+
 static bool list(Fp8File *file, Fp8Arena *arena, const Fp8ReadOptions *options) {
     (void)options;
     Fp8Error *error = arena->error;

@@ -26,7 +26,7 @@ static bool lacks(bool *lacking, const Fp8Model *model, const char *name, const 
     const char *path = fp8_path_join(model->arena, model->path, name);
     const char *folder = path ? fp8_path_parent(model->arena, path) : NULL;
     Fp8Strings names;
-    if (!folder || !fp8_folder_list(&names, model->arena, folder))
+    if (!folder || !fp8_entry_list(&names, model->options->hub, model->arena, folder))
         return false;
     *lacking = true;
     for (size_t i = 0; i < names.count; i++)

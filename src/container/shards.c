@@ -46,6 +46,8 @@ static bool take_shards(Reader *reader, const char *const *names, size_t count) 
     Fp8Model *model = reader->model;
     Fp8Arena *arena = model->arena;
     bool ok = true;
+    for (size_t i = 0; ok && i < count; i++)
+        ok = fp8_model_expect_file(model, names[i]);
     for (size_t i = 0; ok && i < count; i++) {
         if (fp8_names_get(reader->taken, names[i]))
             continue;
@@ -152,7 +154,7 @@ static bool read_indexed(Reader *reader, const char *index_name, const char *sin
     for (size_t i = 0; paths && i < shards.count; i++) {
         if (!(paths[i] = fp8_path_join(model->arena, model->path, shards.items[i])))
             return false;
-        present += fp8_path_exists(paths[i]);
+        present += fp8_entry_exists(model->options->hub, paths[i]);
     }
     if (paths && single && !present) {
         cJSON_Delete(index->json);
@@ -162,7 +164,7 @@ static bool read_indexed(Reader *reader, const char *index_name, const char *sin
     bool ok = paths && fp8_names_put(reader->taken, model->arena, index_name, index_name);
     present = 0;
     for (size_t i = 0; ok && i < shards.count; i++)
-        if (fp8_path_exists(paths[i]))
+        if (fp8_entry_exists(model->options->hub, paths[i]))
             shards.items[present++] = shards.items[i];
         else
             ok = fp8_names_put(&reader->unreadable, model->arena, shards.items[i], paths[i]) &&

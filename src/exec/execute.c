@@ -5,6 +5,7 @@
 
 #include "base/checked.h"
 #include "exec/cost.h"
+#include "exec/forecast.h"
 #include "exec/schedule.h"
 
 enum { BYTES_PER_THREAD = 512 << 10, STACK_BYTES = 1 << 20, PROGRESS_NANOSECONDS = 150000000 };
@@ -19,6 +20,7 @@ typedef struct {
     pthread_mutex_t lock; // guards the rest
     pthread_cond_t changed, worker_left;
     Fp8Schedule schedule;
+    Fp8Forecast forecast;
     Fp8Results *results;
     size_t workers;
     uint64_t done_bytes;
@@ -137,6 +139,7 @@ static bool account(Worker *worker) {
         sum->amax_bits = fp8_max31(sum->amax_bits, result->amax_bits);
         sum->flagged += result->flagged;
         sum->elements += (uint64_t)chunk->rows * chunk->cols;
+        fp8_forecast_advance(&executor->forecast, chunk->task, (uint64_t)chunk->rows * chunk->cols);
         executor->done_bytes += input_bytes(chunk->task, (uint64_t)chunk->rows * chunk->cols);
     }
     if (queue) {
@@ -299,7 +302,8 @@ static bool prepare(Executor *executor, Fp8Arena *arena, const Fp8Plan *plan, si
     *threads = fp8_min(fp8_pool_threads(pool), endless ? SIZE_MAX
                                                        : executor->total_bytes / BYTES_PER_THREAD +
                                                              fp8_max(1, schedule->count / 2));
-    schedule->most_active = fp8_min(*threads, FP8_MOST_ACTIVE_QUEUES);
+    // A download comes in the order of the outputs.
+    schedule->most_active = executor->forecast.tasks.count ? 1 : fp8_min(*threads, FP8_MOST_ACTIVE_QUEUES);
     // A file system lets one thread at a time write to a file, at under 4 GB/s. Plain writes still
     // cost less than a mapping as long as few threads wait for each file.
     const size_t files = fp8_max(1, fp8_min(shards, schedule->most_active));
@@ -322,8 +326,11 @@ bool fp8_execute(Fp8Results *results, const Fp8Runner *runner, Fp8Arena *arena, 
                          .error = arena->error};
     size_t threads;
     // What has gone into a pipe cannot be taken back if the GPU then fails to start.
-    return release_dropped(&plan->choices.decisions, arena->error) &&
+    const bool ok = release_dropped(&plan->choices.decisions, arena->error) &&
+ fp8_forecast_start(&executor.forecast, arena, plan, results, !sinks) &&
            prepare(&executor, arena, plan, &threads) &&
            (!sinks || !sinks->is_stream || fp8_pool_await(runner->pool, arena->error)) &&
            run_workers(&executor, threads) && fp8_pool_await(runner->pool, arena->error);
+    fp8_forecast_end(&executor.forecast);
+    return ok;
 }

@@ -15,10 +15,11 @@
 enum { SKIP_BYTES = 256 << 10 };
 
 struct Fp8Source {
-    const char *name;
+    const char *name, *path, *version;
     const Fp8Cancel *cancel;
     int fd;                // -1 if the file is opened for each read, or there is an inflater
     const uint8_t *memory; // in place of a file; else NULL
+    Fp8Remote *remote;     // likewise
     struct stat status;
     uint64_t start; // where standard input stood, if it is a file
     uint64_t size;  // of a stream: how much has arrived
@@ -75,6 +76,7 @@ bool fp8_source_open(Fp8Source **source, const char *path, bool stay_open, const
     if (!*source)
         return FP8_FAIL_MEMORY(error);
     (*source)->name = name;
+    (*source)->path = path;
     (*source)->cancel = cancel;
     if (open_descriptor(*source, path, stay_open, error))
         return true;
@@ -89,6 +91,20 @@ bool fp8_source_of_memory(Fp8Source **source, const char *name, const void *byte
         return FP8_FAIL_MEMORY(error);
     **source = (Fp8Source){.name = name, .fd = -1, .memory = bytes, .size = size};
     return true;
+}
+
+bool fp8_source_of_remote(Fp8Source **source, Fp8Remote *remote, uint64_t size,
+                          const Fp8Cancel *cancel, Fp8Error *error) {
+    if (!fp8_source_of_memory(source, "", NULL, size, error))
+        return false;
+    (*source)->remote = remote;
+    (*source)->cancel = cancel;
+    return true;
+}
+
+void fp8_source_identify(Fp8Source *source, const char *name, const char *version) {
+    source->name = name;
+    source->version = version;
 }
 
 void fp8_source_close(Fp8Source *source) {
@@ -110,6 +126,7 @@ static bool wrap(Fp8Source **source, Fp8Error *error) {
         return FP8_FAIL_MEMORY(error);
     Fp8Source *inner = *source;
     *outer = (Fp8Source){.name = inner->name,
+ .version = inner->version,
                          .cancel = inner->cancel,
                          .fd = -1,
                          .status = inner->status,
@@ -141,6 +158,14 @@ bool fp8_source_fill(Fp8Source *source, const void *bytes, size_t size, uint64_t
 
 const char *fp8_source_name(const Fp8Source *source) {
     return source->name;
+}
+
+const char *fp8_source_version(const Fp8Source *source) {
+    return source->version;
+}
+
+Fp8Remote *fp8_source_remote(const Fp8Source *source) {
+    return source->remote;
 }
 
 bool fp8_source_is_stream(const Fp8Source *source) {
@@ -175,7 +200,7 @@ static bool same_time(struct timespec a, struct timespec b) {
 static bool check_unchanged(const Fp8Source *source, int fd, Fp8Error *error) {
     const struct stat *then = &source->status;
     struct stat now;
-    if ((fd >= 0 ? fstat(fd, &now) : stat(source->name, &now)) != 0)
+    if ((fd >= 0 ? fstat(fd, &now) : stat(source->path, &now)) != 0)
         return fail_changed(error);
     const bool explained = now.st_nlink != then->st_nlink || now.st_mode != then->st_mode ||
                            now.st_uid != then->st_uid || now.st_gid != then->st_gid;
@@ -186,17 +211,19 @@ static bool check_unchanged(const Fp8Source *source, int fd, Fp8Error *error) {
 }
 
 // Input is not mapped, since a file that shrank would then kill the process with SIGBUS.
-static bool read_file(Fp8Source *source, void *bytes, size_t size, uint64_t offset, size_t *got,
+static bool read_file(Fp8Source *source, void *bytes, size_t size, uint64_t offset, bool keep, size_t *got,
                       Fp8Error *error) {
     size = offset < source->size ? fp8_min(size, source->size - offset) : 0;
+    if (source->remote)
+        return fp8_remote_read(source->remote, bytes, *got = size, offset, keep, error);
     if (source->memory) {
         memcpy(bytes, source->memory + fp8_min(offset, source->size), *got = size);
         return true;
     }
     const int fd =
-        source->fd >= 0 ? source->fd : open(source->name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+        source->fd >= 0 ? source->fd : open(source->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (fd < 0)
-        return fail_to_open(source->name, errno, error);
+        return fail_to_open(source->path, errno, error);
     // The name may lead to another file by now.
     const bool ok = fp8_read_at(fd, bytes, size, source->start + offset, got, error) &&
                     (fd == source->fd || check_unchanged(source, fd, error));
@@ -264,7 +291,7 @@ static bool read_stream(Fp8Source *source, uint8_t *bytes, size_t size, uint64_t
 bool fp8_source_read_some(Fp8Source *source, void *bytes, size_t size, uint64_t offset, bool keep,
                           size_t *got, Fp8Error *error) {
     return (source->is_stream ? read_stream(source, bytes, size, offset, keep, got, error)
-                              : read_file(source, bytes, size, offset, got, error)) ||
+                              : read_file(source, bytes, size, offset, keep, got, error)) ||
            FP8_LOCATE(error, source->name, NULL);
 }
 
@@ -278,6 +305,8 @@ bool fp8_source_read(Fp8Source *source, void *bytes, size_t size, uint64_t offse
 
 void fp8_source_keep_everything(Fp8Source *source) {
     source->keeps_everything = true;
+    if (source->remote)
+        fp8_remote_keep_everything(source->remote);
 }
 
 bool fp8_source_will_not_read(Fp8Source *source, Fp8Range range, Fp8Error *error) {
@@ -313,7 +342,7 @@ bool fp8_source_finish(Fp8Source *source, Fp8Error *error) {
     const uint64_t end = source->exactly ? source->expected + 1 : UINT64_MAX;
     const bool ok = source->is_stream
                         ? skip_to(source, end, false, error) && check_size(source, error)
-                        : source->inner || check_unchanged(source, source->fd, error);
+                        : source->inner || source->remote || check_unchanged(source, source->fd, error);
     if (!ok)
         return FP8_LOCATE(error, source->name, NULL);
     return !source->inner || fp8_source_finish(source->inner, error);

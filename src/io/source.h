@@ -1,12 +1,12 @@
-// Reads at any offset from a file or from a stream: a pipe, or the contents of a gzip file.
-// A file may be read from several threads at once, a stream from one at a time.
+// Reads at any offset from a file, here or far away, or from a stream: a pipe, or the contents of
+// a gzip file. A file may be read from several threads at once, a stream from one at a time.
 // Errors name the source.
 #pragma once
 
 #include <sys/stat.h>
 
 #include "base/system.h"
-#include "io/ranges.h"
+#include "io/remote.h"
 
 enum { FP8_PEEK_BYTES = 512 }; // a stream's first bytes can always be read again
 
@@ -19,6 +19,11 @@ bool fp8_source_open(Fp8Source **source, const char *path, bool stay_open, const
 // The bytes stay the caller's. Such a source is only read and closed.
 bool fp8_source_of_memory(Fp8Source **source, const char *name, const void *bytes, uint64_t size,
                           Fp8Error *error);
+bool fp8_source_of_remote(Fp8Source **source, Fp8Remote *remote, uint64_t size,
+                          const Fp8Cancel *cancel, Fp8Error *error);
+// Gives it a name for messages, and a text that stands for its contents wherever they lie. Both
+// must outlive it.
+void fp8_source_identify(Fp8Source *source, const char *name, const char *version);
 void fp8_source_close(Fp8Source *source);
 
 // Replaces a source by its gunzipped contents, which then own it.
@@ -30,6 +35,8 @@ bool fp8_source_fill(Fp8Source *source, const void *bytes, size_t size, uint64_t
                      Fp8Error *error);
 
 const char *fp8_source_name(const Fp8Source *source);
+const char *fp8_source_version(const Fp8Source *source); // NULL unless it was identified
+Fp8Remote *fp8_source_remote(const Fp8Source *source);   // NULL if it is read from here
 bool fp8_source_is_stream(const Fp8Source *source);
 const struct stat *fp8_source_status(const Fp8Source *source); // of the file, when it was opened
 

@@ -53,13 +53,25 @@ static bool derive(Fp8Destination *destination, Fp8Arena *arena, const Fp8Reques
     return destination->path;
 }
 
-// Beside the input; for one in the Hub's cache, in the working directory.
+// An input's name without its revision. With `is_whole`, its file follows the repository's name as
+// in the cache; else the last part stands alone.
+static bool name_in_hub(const char **name, Fp8Arena *arena, const char *input, bool is_whole) {
+    Fp8Address address;
+    if (!fp8_address_parse(&address, arena, input))
+        return false;
+    char *path = fp8_path_join(arena, address.name, address.file);
+    for (char *slash = path; is_whole && slash && (slash = strchr(slash, '/'));)
+        *slash = '-';
+    return path && (*name = fp8_base_name(path));
+}
+
+// Beside the input; for one in the Hub or its cache, in the working directory.
 static bool name_by_default(Fp8Destination *destination, Fp8Arena *arena,
                             const Fp8OutputOptions *options, const Fp8Request *request,
                             const char *input, const Fp8Container *container) {
     const char *cached;
     bool held = false;
-    if (!fp8_hub_cache_name(&cached, arena, input) ||
+    if (!(fp8_is_hub_address(input) ? name_in_hub(&cached, arena, input, true) : fp8_hub_cache_name(&cached, arena, input)) ||
         (cached && !fp8_hub_cache_holds(&held, arena, ".")))
         return false;
     if (held && !options->dry_run)
@@ -67,7 +79,7 @@ static bool name_by_default(Fp8Destination *destination, Fp8Arena *arena,
                               "the output would land in the Hugging Face cache, whose tools "
                               "would call it corrupted; give -o a place outside");
     return derive(destination, arena, request, cached && !held ? cached : input, container,
-                  fp8_is_folder(input), tag_for(request));
+                  fp8_entry_is_folder(options->hub, input), tag_for(request));
 }
 
 static bool names_foreign_format(const char *path) {
@@ -86,11 +98,11 @@ bool fp8_destination_name(Fp8Destination *destination, Fp8Arena *arena,
     const bool piped = fp8_equal(input, "-") || (!output && fp8_is_special_file(input));
     *destination = (Fp8Destination){0};
     input = fp8_model_root(arena, input);
-    if (input && fp8_matches_any(fp8_base_name(input), ". .."))
+    if (input && !fp8_is_hub_address(input) && fp8_matches_any(fp8_base_name(input), ". .."))
         input = fp8_path_resolve(arena, input);
     if (!input)
         return false;
-    const bool is_folder = !piped && fp8_is_folder(input);
+    const bool is_folder = !piped && fp8_entry_is_folder(options->hub, input);
     if (!output && !piped)
         return name_by_default(destination, arena, options, request, input, container);
     output = output ? output : "-";
@@ -101,7 +113,10 @@ bool fp8_destination_name(Fp8Destination *destination, Fp8Arena *arena,
             return FP8_FAIL_USAGE(
                 arena->error,
                 "standard input has no name to use in the folder %s; give -o a file name", output);
-        const char *inside = fp8_path_join(arena, output, fp8_base_name(input));
+        const char *name = fp8_base_name(input);
+        if (fp8_is_hub_address(input) && !name_in_hub(&name, arena, input, false))
+            return false;
+        const char *inside = fp8_path_join(arena, output, name);
         return inside && derive(destination, arena, request, inside, container, is_folder, NULL);
     }
     const Fp8Container *by_name = names_folder ? NULL : fp8_container_for_path(output);

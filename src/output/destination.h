@@ -6,6 +6,7 @@
 typedef struct {
     const char *path;        // -o; NULL for the default
     const char *calibration; // a file that must be spared; may be NULL
+    Fp8Hub *hub;             // tells what an input is; may be NULL
     bool force, resume, sync, dry_run;
     uint64_t part, parts; // 0 without --part
     bool is_batch;        // there are several inputs

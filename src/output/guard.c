@@ -15,11 +15,17 @@ static bool check_standard_output(const Fp8Model *input, Fp8Error *error) {
            FP8_FAIL(error, "standard output is the input file itself; write elsewhere");
 }
 
+// What the Hub's cache has of an input is spared like any other.
+static const char *resolve_input(Fp8Hub *hub, Fp8Arena *arena, const char *path) {
+    path = fp8_entry_place(hub, arena, path);
+    return path ? fp8_path_resolve(arena, path) : NULL;
+}
+
 // Links count by where they lead, and hard links and mounts by what they are.
 static bool check_overlap(const char *path, Fp8Arena *arena, const Fp8Model *input) {
     Fp8Error *error = arena->error;
     const char *output = fp8_path_resolve(arena, path);
-    const char *root = fp8_path_resolve(arena, input->path);
+    const char *root = resolve_input(input->options->hub, arena, input->path);
     struct stat status;
     struct stat folder;
     const bool exists = stat(path, &status) == 0;
@@ -44,7 +50,7 @@ static bool check_overlap(const char *path, Fp8Arena *arena, const Fp8Model *inp
         const Fp8File *file = input->opened.items[i];
         if (!file->source)
             continue;
-        const char *real = S_ISDIR(status.st_mode) ? fp8_path_resolve(arena, file->path) : "";
+        const char *real = S_ISDIR(status.st_mode) ? resolve_input(input->options->hub, arena, file->path) : "";
         if (!real)
             return false;
         if (fp8_path_is_within(real, output) || fp8_path_is_within(root, output))
@@ -86,6 +92,7 @@ static bool check_calibration(const char *path, Fp8Arena *arena, const char *cal
 // and papers that the input lacks mean that more than a model lives there.
 static bool looks_like_model(const char *path, const Fp8Strings *names, Fp8Arena *arena,
                              const Fp8Model *input) {
+    Fp8Hub *hub = input->options->hub;
     bool weights = false;
     bool described = false;
     bool familiar = true;
@@ -95,14 +102,14 @@ static bool looks_like_model(const char *path, const Fp8Strings *names, Fp8Arena
         const char *twin = fp8_path_join(arena, input->path, name);
         struct stat status;
         if (!own || !twin || fp8_equal(name, ".git") ||
-            (lstat(own, &status) == 0 && S_ISDIR(status.st_mode) && !fp8_is_folder(twin)))
+            (lstat(own, &status) == 0 && S_ISDIR(status.st_mode) && !fp8_entry_is_folder(hub, twin)))
             return false;
-        if (fp8_matches_any(name, "*.py *.ipynb *.sh *.pdf *.tex *.csv") && !fp8_path_exists(twin))
+        if (fp8_matches_any(name, "*.py *.ipynb *.sh *.pdf *.tex *.csv") && !fp8_entry_exists(hub, twin))
             return false;
         weights |= fp8_has_extension(name, ".safetensors") || fp8_equal(name, "model_index.json");
         described |=
             fp8_matches_any(name, "config.json model_index.json") || fp8_is_index_name(name);
-        familiar &= fp8_path_exists(twin);
+        familiar &= fp8_entry_exists(hub, twin);
     }
     return weights && (described || familiar);
 }
@@ -176,7 +183,8 @@ static bool check_name(const char *path, Fp8Arena *arena, const Fp8OutputOptions
 bool fp8_guard_destination(const Fp8Destination *destination, Fp8Arena *arena,
                            const Fp8OutputOptions *options, const Fp8Model *input) {
     const char *path = destination->path;
-    if (!check_calibration(path, arena, options->calibration))
+    const char *calibration = fp8_entry_place(options->hub, arena, options->calibration);
+    if ((options->calibration && !calibration) || !check_calibration(path, arena, calibration))
         return FP8_LOCATE(arena->error, path, NULL);
     if (fp8_is_standard_output(path))
         return options->dry_run || check_standard_output(input, arena->error);

@@ -19,6 +19,9 @@ typedef struct {
 
 // The change time too, since a program can set the modification time back.
 static uint64_t hash_source(uint64_t hash, const Fp8Source *source) {
+    const char *version = fp8_source_version(source);
+    if (version)
+        return fp8_hash(hash, version, strlen(version));
     const struct stat *status = fp8_source_status(source);
     const int64_t identity[] = {status->st_size, status->st_mtim.tv_sec, status->st_mtim.tv_nsec,
                                 status->st_ctim.tv_sec, status->st_ctim.tv_nsec};

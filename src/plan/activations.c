@@ -55,8 +55,7 @@ static bool read_input_scale(Fp8Decision *decision, const Fp8Contents *contents,
         !(contents->config.layout == &fp8_modelopt || fp8_config_input_scale(&contents->config)))
         return true;
     Fp8Scalar scale = {tensor->dtype, 0};
-    if (!fp8_source_read(tensor->file->source, &scale.bits, tensor->bytes, tensor->offset, true,
-                         error))
+    if (!fp8_input_read_small(&scale.bits, tensor, error))
         return false;
     if (is_global && is_usable(scale))
         scale = in_f32(weight->global_divides ? fp8_scalar_value(scale)

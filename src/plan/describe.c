@@ -90,8 +90,7 @@ static bool find_sets(const Fp8Descriptions *all, size_t first, const Fp8Archite
             &sets, planning->arena, fp8_uniform_key(fused_sets, weight->name), layer);
         if (!fused || !uniform ||
             (global &&
-             !fp8_source_read(global->file->source, &layer->global_scale_bits, global->bytes,
-                              global->offset, true, planning->arena->error)))
+             !fp8_input_read_small(&layer->global_scale_bits, global, planning->arena->error)))
             return false;
         layer->own_pattern = selection.dropped ? NULL : selection.recipe;
         layer->is_fused = key.label || layer->stack.projections > 1;

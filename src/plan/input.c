@@ -7,15 +7,17 @@
 static bool open_model(Fp8Model *model, Fp8Arena *arena, const char *path,
                        const Fp8ReadOptions *options) {
     *model = (Fp8Model){.arena = arena, .options = options};
-    const bool is_index = fp8_is_index_name(path) && fp8_path_exists(path);
-    model->is_folder = is_index || (!fp8_equal(path, "-") && fp8_is_folder(path));
+    if (!fp8_entry_check(options->hub, path, arena->error))
+        return false;
+    const bool is_index = fp8_is_index_name(path) && fp8_entry_exists(options->hub, path);
+    model->is_folder = is_index || (!fp8_equal(path, "-") && fp8_entry_is_folder(options->hub, path));
     model->path = model->is_folder ? fp8_model_root(arena, path) : path;
     if (!model->path)
         return false;
     if (model->is_folder)
         return fp8_folder_read(model, is_index ? fp8_base_name(path) : NULL);
     Fp8Checkpoint *checkpoint = fp8_model_add_checkpoint(model);
-    Fp8File *file = checkpoint ? fp8_model_open_file(model, "") : NULL;
+    Fp8File *file = checkpoint && fp8_model_expect_file(model, "") ? fp8_model_open_file(model, "") : NULL;
     if (!file)
         return false;
     if (!fp8_container_read(file, arena, options))
@@ -24,7 +26,21 @@ static bool open_model(Fp8Model *model, Fp8Arena *arena, const char *path,
            fp8_neighbours_read(model, checkpoint, file);
 }
 
-static bool read_tensor(void *bytes, const Fp8Tensor *tensor, Fp8Error *error) {
+// Whoever reads one layer's small tensor will read the other layers' too.
+static void announce_its_kind(Fp8Remote *remote, const Fp8Tensor *tensor) {
+    enum { LARGEST = 4096 };
+    const char *kind = strrchr(tensor->name, '.');
+    for (size_t i = 0; kind && i < tensor->file->tensors.count; i++) {
+        const Fp8Tensor *other = tensor->file->tensors.items[i];
+        if (other->bytes <= LARGEST && fp8_ends_with(other->name, kind))
+            fp8_remote_announce(remote, (Fp8Range){other->offset, other->offset + other->bytes});
+    }
+}
+
+bool fp8_input_read_small(void *bytes, const Fp8Tensor *tensor, Fp8Error *error) {
+    Fp8Remote *remote = fp8_source_remote(tensor->file->source);
+    if (remote && !fp8_remote_expects(remote, tensor->offset))
+        announce_its_kind(remote, tensor);
     return fp8_source_read(tensor->file->source, bytes, tensor->bytes, tensor->offset, true, error);
 }
 
@@ -36,7 +52,7 @@ bool fp8_input_open(Fp8Input *input, Fp8Arena *arena, const char *path,
         return false;
     for (size_t i = 0; i < model->checkpoints.count; i++)
         if (!fp8_detect(&input->contents[i], &model->findings, arena, model->checkpoints.items[i],
-                        read_tensor))
+                        fp8_input_read_small))
             return false;
     return true;
 }

@@ -14,5 +14,8 @@ typedef struct {
 bool fp8_input_open(Fp8Input *input, Fp8Arena *arena, const char *path,
                     const Fp8ReadOptions *options);
 
+// For a single scale, a shape or a marker, which planning has to know.
+bool fp8_input_read_small(void *bytes, const Fp8Tensor *tensor, Fp8Error *error);
+
 // The file of an input that is one file; else NULL.
 const Fp8File *fp8_input_file(const Fp8Input *input);

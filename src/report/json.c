@@ -99,12 +99,26 @@ static void write_engines(Fp8JsonWriter *json, const Fp8InputReport *entry) {
     fp8_json_strings(json, "advice", &entry->advice);
 }
 
+static void write_hub(Fp8JsonWriter *json, const Fp8HubUses *uses) {
+    fp8_json_open(json, "hub", '[');
+    for (const Fp8HubUse *use = uses->items; use < uses->items + uses->count; use++) {
+        fp8_json_open(json, NULL, '{');
+        fp8_json_string(json, "repository", use->repository);
+        fp8_json_string(json, "revision", use->revision);
+        fp8_json_string(json, "commit", use->commit);
+        fp8_json_count(json, "bytes_fetched", use->fetched_bytes);
+        fp8_json_close(json, '}');
+    }
+    fp8_json_close(json, ']');
+}
+
 static void write_inputs(Fp8JsonWriter *json, const Fp8Report *report) {
     fp8_json_open(json, "inputs", '[');
     for (size_t i = 0; i < report->inputs.count; i++) {
         const Fp8InputReport *entry = report->inputs.items[i];
         fp8_json_open(json, NULL, '{');
         fp8_json_string(json, "input", entry->input);
+        write_optional(json, "commit", entry->commit);
         write_optional(json, "output", entry->output);
         fp8_json_string(json, "status", fp8_outcome_name(entry->outcome));
         write_optional(json, "container", entry->container);
@@ -202,6 +216,8 @@ void fp8_report_write_json(Fp8Text *text, const Fp8Report *report) {
     fp8_json_bool(&json, "dry_run", report->dry_run);
     write_recipe(&json, &report->recipe, report->to);
     write_totals(&json, report);
+    if (report->hub.count)
+        write_hub(&json, &report->hub);
     if (report->calibration)
         write_calibration(&json, report);
     write_device(&json, report);

@@ -53,6 +53,7 @@ typedef struct {
     bool has_sensitivities;     // likewise: the choice rests on statistics
     FP8_LIST(Fp8EngineReport) engines;
     Fp8Strings advice;
+    const char *commit; // of an input from the Hub; else NULL
     size_t shards, shards_resumed;
 } Fp8InputReport;
 
@@ -74,6 +75,7 @@ typedef struct {
     Fp8Recipe recipe; // the last input's, or else the options'
     const char *mix;  // likewise
     const Fp8Dtype *to;
+    Fp8HubUses hub;
     FP8_LIST(Fp8InputReport *) inputs;
     FP8_LIST(Fp8Row *) rows;
     FP8_LIST(Fp8Measurement) measurements;
