@@ -30,7 +30,9 @@ install_packages() {
 
 install_build_packages() {
   install_packages build-essential meson ninja-build pkg-config \
-    libcjson-dev libcmocka-dev zlib1g-dev
+    libcjson-dev libcmocka-dev zlib1g-dev || return
+  # Its flavours exclude each other, and any of them has the headers.
+  pkg-config --exists libcurl || install_packages libcurl4-openssl-dev
 }
 
 # The distribution's packages belong to its own interpreter, which may not be first on PATH.

@@ -5,7 +5,8 @@
 #include "calibration/own_file.h"
 
 bool fp8_calibration_open(Fp8Calibration *calibration, Fp8Arena *arena, const char *path,
-                          const Fp8Contents *contents, bool is_whole, const Fp8ReadOptions *options) {
+                          const Fp8Contents *contents, bool is_whole,
+                          const Fp8ReadOptions *options) {
     Fp8File *file = &calibration->file;
     uint8_t head[FP8_PEEK_BYTES + 1] = {0};
     size_t size;

@@ -62,7 +62,8 @@ static bool open_input(Conversion *self) {
         return false;
     invocation->output_refused = false;
     const Fp8Model *model = &self->input.model;
-    for (size_t i = 0; (settings->measure || settings->has_keep_above) && i < model->opened.count; i++)
+    for (size_t i = 0; (settings->measure || settings->has_keep_above) && i < model->opened.count;
+         i++)
         if (model->opened.items[i]->source)
             fp8_source_keep_everything(model->opened.items[i]->source);
     const bool only_copies = request->command == FP8_CONVERT && !request->to;

@@ -8,6 +8,7 @@ static const struct {
     const char *line;
 } examples[] = {
     {FP8_QUANTIZE, "fp8conv quantize Llama-3-8B --for vllm      # writes Llama-3-8B-fp8/"},
+    {FP8_QUANTIZE, "fp8conv quantize hf://Qwen/Qwen3-8B --for sglang"},
     {FP8_QUANTIZE, "fp8conv quantize flux1-dev.safetensors --for comfyui"},
     {FP8_QUANTIZE, "fp8conv quantize Qwen3-8B --layout fp8 --max-error 0.03"},
     {FP8_QUANTIZE, "fp8conv quantize Qwen3-8B --dry-run --measure"},
@@ -43,7 +44,8 @@ void fp8_write_help(Fp8Text *text, const Fp8Command *command) {
             fp8_text_print(text, "  fp8conv %-10s %-21s %s\n", fp8_commands[i].name,
                            fp8_commands[i].operands, fp8_commands[i].summary);
     fp8_text_add(text, "\nAn input is a model folder, a .safetensors, .npy, .npz, .gz or raw file, "
-                       "or - for a pipe.\n\nExamples:\n");
+                       "- for a pipe,\nor hf://OWNER/NAME[@REVISION][/FILE] on the Hugging Face "
+                       "Hub.\n\nExamples:\n");
     for (size_t i = 0; i < FP8_COUNT(examples); i++)
         if (!command || *command == examples[i].command)
             fp8_text_print(text, "  %s\n", examples[i].line);

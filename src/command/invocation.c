@@ -13,7 +13,7 @@ Fp8ReadOptions fp8_invocation_read_options(const Fp8Invocation *invocation, Fp8N
                             .shape = settings->has_shape ? &settings->shape : NULL,
                             .calibration = settings->calibration,
                             .cancel = invocation->runner.cancel,
- .hub = invocation->hub};
+                            .hub = invocation->hub};
 }
 
 // A refused path is forgotten, since a failed run writes its reports too.

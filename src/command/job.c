@@ -176,8 +176,8 @@ static void run_command(Fp8Job *job) {
     job->report.warnings = settings->warnings;
     const bool has_hub = fp8_hub_open(&job->invocation.hub, &job->cancel, &job->error);
     settings->output.hub = job->invocation.hub;
-    const bool valid =
-        has_hub && fp8_validate_options(settings, &job->arena) && fp8_report_files_check(&job->invocation);
+    const bool valid = has_hub && fp8_validate_options(settings, &job->arena) &&
+                       fp8_report_files_check(&job->invocation);
     job->report.command = settings->request.command;
     job->report.part = settings->output.part;
     job->report.parts = settings->output.parts;

@@ -43,7 +43,8 @@ bool fp8_report_guard(const char *path, Fp8Arena *arena, const Fp8Settings *sett
     bool on_calibration = false;
     Fp8Hub *hub = settings->output.hub;
     const char *calibration = fp8_entry_place(hub, arena, settings->calibration);
-    if (settings->calibration && (!calibration || !overlaps(&on_calibration, arena, path, calibration)))
+    if (settings->calibration &&
+        (!calibration || !overlaps(&on_calibration, arena, path, calibration)))
         return false;
     if (on_calibration)
         return fail_report(path, "calibration file", arena->error);

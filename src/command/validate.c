@@ -152,7 +152,8 @@ static const char *conflict_in(const Fp8Settings *settings) {
                                                                : settings->inputs.items[0]);
     if (request->to && request->command != FP8_CONVERT && !fp8_dtype_is_usual_float(request->to))
         return "here --to takes f32, f16 or bf16; fp8conv convert casts to the others";
-    if (fp8_is_hub_address(settings->output.path) || fp8_is_hub_address(settings->report) || fp8_is_hub_address(settings->html))
+    if (fp8_is_hub_address(settings->output.path) || fp8_is_hub_address(settings->report) ||
+        fp8_is_hub_address(settings->html))
         return "the Hub is only read; write to a local path, and then use hf upload";
     if (settings->has_shape && !settings->dtype)
         return "--shape describes raw input, which needs --dtype too";

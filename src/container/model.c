@@ -30,8 +30,9 @@ Fp8File *fp8_model_open_file(Fp8Model *model, const char *name) {
     const char *path = fp8_path_join(arena, model->path, name);
     if (!file || !path || !fp8_keep_going(model->options->cancel, arena->error) ||
         !FP8_APPEND(arena, model->opened, file) ||
-        !fp8_entry_open(&file->source, model->options->hub, path, model->opened.count <= FILES_KEPT_OPEN,
-                         model->options->cancel, arena->error))
+        !fp8_entry_open(&file->source, model->options->hub, path,
+                        model->opened.count <= FILES_KEPT_OPEN, model->options->cancel,
+                        arena->error))
         return NULL;
     file->name = name;
     file->path = fp8_source_name(file->source);

@@ -33,7 +33,8 @@ static bool read_neighbour(Fp8Document *document, Fp8Model *model, const char *f
                     read_text(document, model, source);
     fp8_source_close(source);
     // A bad moment of the network must not change the result.
-    return ok || (error->kind != FP8_ERROR_MEMORY && !fp8_is_hub_address(path) && fp8_keep_going(model->options->cancel, error));
+    return ok || (error->kind != FP8_ERROR_MEMORY && !fp8_is_hub_address(path) &&
+                  fp8_keep_going(model->options->cancel, error));
 }
 
 bool fp8_neighbours_read(Fp8Model *model, Fp8Checkpoint *checkpoint, const Fp8File *file) {

@@ -303,7 +303,8 @@ static bool prepare(Executor *executor, Fp8Arena *arena, const Fp8Plan *plan, si
                                                        : executor->total_bytes / BYTES_PER_THREAD +
                                                              fp8_max(1, schedule->count / 2));
     // A download comes in the order of the outputs.
-    schedule->most_active = executor->forecast.tasks.count ? 1 : fp8_min(*threads, FP8_MOST_ACTIVE_QUEUES);
+    schedule->most_active =
+        executor->forecast.tasks.count ? 1 : fp8_min(*threads, FP8_MOST_ACTIVE_QUEUES);
     // A file system lets one thread at a time write to a file, at under 4 GB/s. Plain writes still
     // cost less than a mapping as long as few threads wait for each file.
     const size_t files = fp8_max(1, fp8_min(shards, schedule->most_active));
@@ -327,10 +328,10 @@ bool fp8_execute(Fp8Results *results, const Fp8Runner *runner, Fp8Arena *arena, 
     size_t threads;
     // What has gone into a pipe cannot be taken back if the GPU then fails to start.
     const bool ok = release_dropped(&plan->choices.decisions, arena->error) &&
- fp8_forecast_start(&executor.forecast, arena, plan, results, !sinks) &&
-           prepare(&executor, arena, plan, &threads) &&
-           (!sinks || !sinks->is_stream || fp8_pool_await(runner->pool, arena->error)) &&
-           run_workers(&executor, threads) && fp8_pool_await(runner->pool, arena->error);
+                    fp8_forecast_start(&executor.forecast, arena, plan, results, !sinks) &&
+                    prepare(&executor, arena, plan, &threads) &&
+                    (!sinks || !sinks->is_stream || fp8_pool_await(runner->pool, arena->error)) &&
+                    run_workers(&executor, threads) && fp8_pool_await(runner->pool, arena->error);
     fp8_forecast_end(&executor.forecast);
     return ok;
 }

@@ -40,8 +40,9 @@ static Fp8Range codes_read(const Fp8Task *task, const Fp8Operand *operand) {
     Fp8Range range = {operand->row / band * band * pitch,
                       fp8_round_up(operand->row + task->rows, band) * pitch};
     if (task->rows == 1 && band == 1 && task->transform.arrangement == FP8_OPERANDS_APART)
-        range = (Fp8Range){range.begin + fp8_packed_bytes(codes->format, operand->col),
-                           range.begin + fp8_packed_bytes(codes->format, operand->col + task->cols)};
+        range =
+            (Fp8Range){range.begin + fp8_packed_bytes(codes->format, operand->col),
+                       range.begin + fp8_packed_bytes(codes->format, operand->col + task->cols)};
     range.end = fp8_min(range.end, codes->tensor->bytes);
     return (Fp8Range){fp8_min(range.begin, range.end), range.end};
 }

@@ -41,8 +41,8 @@ static const char *end_of_revision(const char *text) {
 
 static char *decoded(char *text) {
     for (char *from = text, *to = text; text; from++) {
-        const bool is_escape = *from == '%' && isxdigit((unsigned char)from[1]) &&
-                               isxdigit((unsigned char)from[2]);
+        const bool is_escape =
+            *from == '%' && isxdigit((unsigned char)from[1]) && isxdigit((unsigned char)from[2]);
         const char byte = *from;
         *to++ = (char)(is_escape ? strtol((char[]){from[1], from[2], 0}, NULL, 16) : byte);
         from += is_escape ? 2 : 0;
@@ -72,7 +72,8 @@ bool fp8_address_parse(Fp8Address *address, Fp8Arena *arena, const char *text) {
         return false;
     return (fp8_is_plain_relative_path(address->revision) &&
             (!*address->file || fp8_is_plain_relative_path(address->file))) ||
-           FP8_FAIL_USAGE(arena->error, "%s has a part that is empty, \".\" or \"..\"; " FORM, text);
+           FP8_FAIL_USAGE(arena->error, "%s has a part that is empty, \".\" or \"..\"; " FORM,
+                          text);
 }
 
 Fp8Label fp8_address_guess(const char *path) {

@@ -76,10 +76,11 @@ static bool take(Fp8HubRequest *request, const uint8_t *bytes, size_t size) {
     if (size > self->body.end - start)
         return fail_other(self, "a response of the wrong length");
     self->body.begin += size;
-    const Fp8Range use = {delivery->missing.begin, fp8_min(self->body.begin, delivery->missing.end)};
+    const Fp8Range use = {delivery->missing.begin,
+                          fp8_min(self->body.begin, delivery->missing.end)};
     request->has_enough = use.end == delivery->missing.end && use.end < self->body.end;
-    return use.begin >= use.end ||
-           delivery->take(delivery, bytes + (use.begin - start), use.end - use.begin, request->error);
+    return use.begin >= use.end || delivery->take(delivery, bytes + (use.begin - start),
+                                                  use.end - use.begin, request->error);
 }
 
 // A response can break off after its last byte, and an empty range cannot be asked for.

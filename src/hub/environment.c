@@ -60,7 +60,8 @@ static bool read_token(Fp8HubEnvironment *environment, Fp8Arena *arena, const ch
     if (is_true("HF_HUB_DISABLE_IMPLICIT_TOKEN"))
         return true;
     const char *path = place(arena, "HF_TOKEN_PATH", home, "token");
-    const char *token = stripped(arena, variable("HF_TOKEN", variable("HUGGING_FACE_HUB_TOKEN", "")));
+    const char *token =
+        stripped(arena, variable("HF_TOKEN", variable("HUGGING_FACE_HUB_TOKEN", "")));
     if (!path || !token || (!*token && !(token = fp8_read_word(arena, path))))
         return false;
     for (const char *at = token; *at; at++)
@@ -91,8 +92,9 @@ bool fp8_hub_environment_read(Fp8HubEnvironment *environment, Fp8Arena *arena) {
     const char *caches = place(arena, "XDG_CACHE_HOME", variable("HOME", "/"), ".cache");
     const char *home = place(arena, "HF_HOME", caches, "huggingface");
     *environment = (Fp8HubEnvironment){
-        .cache = place(arena, variable("HF_HUB_CACHE", NULL) ? "HF_HUB_CACHE" : "HUGGINGFACE_HUB_CACHE",
-                       home, "hub"),
+        .cache =
+            place(arena, variable("HF_HUB_CACHE", NULL) ? "HF_HUB_CACHE" : "HUGGINGFACE_HUB_CACHE",
+                  home, "hub"),
         .certificate_file = variable(
             "SSL_CERT_FILE", variable("REQUESTS_CA_BUNDLE", variable("CURL_CA_BUNDLE", NULL))),
         .certificate_folder = variable("SSL_CERT_DIR", NULL),

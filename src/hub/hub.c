@@ -99,11 +99,12 @@ static Fp8HubEntry *find(Fp8Hub *hub, const char *path) {
     }
     Fp8HubEntry *entry = fp8_names_get(&repository->entries, address.file);
     if (!entry)
-        fp8_error_set(&hub->error, FP8_ERROR_NOT_FOUND, 0,
-                      repository->is_from_cache
-                          ? "the cache has no such file or folder for commit %s; download it"
-                          : "commit %s has no such file or folder; check the name on the model's page",
-                      repository->commit);
+        fp8_error_set(
+            &hub->error, FP8_ERROR_NOT_FOUND, 0,
+            repository->is_from_cache
+                ? "the cache has no such file or folder for commit %s; download it"
+                : "commit %s has no such file or folder; check the name on the model's page",
+            repository->commit);
     return entry;
 }
 
@@ -180,10 +181,10 @@ bool fp8_entry_open(Fp8Source **source, Fp8Hub *hub, const char *path, bool stay
         return FP8_FAIL(error, "it is a folder where a file should be; add /FILE") ||
                FP8_LOCATE(error, path, NULL);
     const char *copy = file ? reach(hub, file) : NULL;
-    const char *version =
-        !copy         ? NULL
-        : *file->hash ? file->hash
-                      : fp8_path_join(&hub->arena, file->repository->commit, file->path);
+    const char *version = !copy ? NULL
+                          : *file->hash
+                              ? file->hash
+                              : fp8_path_join(&hub->arena, file->repository->commit, file->path);
     if (!version)
         return pass_on(error, hub, path);
     if (!(*copy ? fp8_source_open(source, copy, stay_open, cancel, error)

@@ -1,7 +1,7 @@
 // What readers ask of a path, answered for local ones and for hf:// addresses alike. Only such an
 // address makes anything here read the environment, load libcurl or touch the network. A repository
-// is pinned to a commit when it is first named, and stays so. For one thread; `hub` may be NULL, and
-// then every path is local.
+// is pinned to a commit when it is first named, and stays so. For one thread; `hub` may be NULL,
+// and then every path is local.
 #pragma once
 
 #include "hub/address.h"

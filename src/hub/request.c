@@ -78,9 +78,10 @@ static bool fail_refused(const Fp8HubRequest *request) {
     const char *remark = fp8_http_header(&request->exchange, "X-Error-Message");
     const char *meaning =
         fp8_equal(code, "GatedRepo")
-            ? (token ? "the repository is gated, and your token has no access; accept the terms "
-                       "on the model's page, and let the token read gated repositories"
-                     : "the repository is gated; accept the terms on the model's page, then " LOG_IN)
+            ? (token
+                   ? "the repository is gated, and your token has no access; accept the terms "
+                     "on the model's page, and let the token read gated repositories"
+                   : "the repository is gated; accept the terms on the model's page, then " LOG_IN)
         : fp8_equal(code, "RevisionNotFound")
             ? "the repository has no such branch, tag or commit; check what follows the @"
         : fp8_equal(code, "EntryNotFound") ? "the file is not there; check its name"

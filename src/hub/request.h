@@ -16,7 +16,7 @@ typedef struct Fp8HubRequest {
     bool (*take)(struct Fp8HubRequest *request, const uint8_t *bytes, size_t size);
     bool has_enough;       // set by `take`, to leave before the end
     bool is_first_contact; // so a host that cannot be reached is no passing trouble
-    Fp8Text shortcut;      // where `url` led before, to be tried first; afterwards, where it led now
+    Fp8Text shortcut; // where `url` led before, to be tried first; afterwards, where it led now
 
     bool shortcut_refused;
     bool is_unavailable; // it failed for want of an answer, and not by one

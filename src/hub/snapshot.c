@@ -26,7 +26,8 @@ static bool add_tree(Fp8Repository *repository, Fp8Arena *arena, const char *pat
                                           fp8_base_name(blob));
     }
     Fp8Strings names = {0};
-    bool ok = !S_ISDIR(status.st_mode) || level > MOST_LEVELS || fp8_folder_list(&names, arena, place);
+    bool ok =
+        !S_ISDIR(status.st_mode) || level > MOST_LEVELS || fp8_folder_list(&names, arena, place);
     for (size_t i = 0; ok && i < names.count; i++) {
         const char *below = fp8_path_join(arena, path, names.items[i]);
         ok = below && add_tree(repository, arena, below, level + 1);

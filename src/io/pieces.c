@@ -157,18 +157,23 @@ Fp8Piece *fp8_pieces_next(Fp8Pieces *books) {
     return urgent || books->ahead_bytes >= MOST_AHEAD ? urgent : first_planned(&books->claimed);
 }
 
+// A place in the file is as large as the largest piece. Memory is dearer than that.
+static uint64_t room_taken(const Fp8Piece *piece) {
+    return !piece->is_ahead ? 0 : piece->place.memory ? 16 * FP8_SMALL_BLOCK : FP8_LARGEST_BLOCK;
+}
+
 bool fp8_piece_begin(Fp8Piece *piece) {
     Fp8Pieces *books = piece->remote->books;
     if (!fp8_shelf_reserve(&piece->place, &books->shelf, &books->arena, fp8_piece_bytes(piece)))
         return false;
     piece->state = FP8_FETCHING;
     piece->is_ahead = !piece->is_urgent;
-    books->ahead_bytes += piece->is_ahead ? fp8_piece_bytes(piece) : 0;
+    books->ahead_bytes += room_taken(piece);
     return true;
 }
 
 void fp8_piece_ask_for(Fp8Piece *piece) {
-    piece->remote->books->ahead_bytes -= piece->is_ahead ? fp8_piece_bytes(piece) : 0;
+    piece->remote->books->ahead_bytes -= room_taken(piece);
     piece->is_ahead = false;
 }
 

@@ -43,7 +43,8 @@ static bool call_connection(Fp8Fetcher *self, Fp8Error *error) {
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, STACK_BYTES);
-    const int code = pthread_create(&self->threads[self->started], &attributes, run_connection, self);
+    const int code =
+        pthread_create(&self->threads[self->started], &attributes, run_connection, self);
     pthread_attr_destroy(&attributes);
     self->started += !code;
     self->idle += !code;
@@ -200,7 +201,8 @@ static bool await(const Fp8Piece *piece, Fp8Error *error) {
         struct timespec until;
         clock_gettime(CLOCK_REALTIME, &until);
         const long nanoseconds = until.tv_nsec + PATIENCE_NANOSECONDS;
-        until = (struct timespec){until.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
+        until =
+            (struct timespec){until.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
         if (!fp8_keep_going(self->cancel, error))
             return false;
         pthread_cond_timedwait(&self->arrived, &self->lock, &until);

@@ -126,7 +126,7 @@ static bool wrap(Fp8Source **source, Fp8Error *error) {
         return FP8_FAIL_MEMORY(error);
     Fp8Source *inner = *source;
     *outer = (Fp8Source){.name = inner->name,
- .version = inner->version,
+                         .version = inner->version,
                          .cancel = inner->cancel,
                          .fd = -1,
                          .status = inner->status,
@@ -211,8 +211,8 @@ static bool check_unchanged(const Fp8Source *source, int fd, Fp8Error *error) {
 }
 
 // Input is not mapped, since a file that shrank would then kill the process with SIGBUS.
-static bool read_file(Fp8Source *source, void *bytes, size_t size, uint64_t offset, bool keep, size_t *got,
-                      Fp8Error *error) {
+static bool read_file(Fp8Source *source, void *bytes, size_t size, uint64_t offset, bool keep,
+                      size_t *got, Fp8Error *error) {
     size = offset < source->size ? fp8_min(size, source->size - offset) : 0;
     if (source->remote)
         return fp8_remote_read(source->remote, bytes, *got = size, offset, keep, error);
@@ -340,9 +340,10 @@ bool fp8_source_expect(Fp8Source *source, uint64_t size, bool exactly, Fp8Error 
 
 bool fp8_source_finish(Fp8Source *source, Fp8Error *error) {
     const uint64_t end = source->exactly ? source->expected + 1 : UINT64_MAX;
-    const bool ok = source->is_stream
-                        ? skip_to(source, end, false, error) && check_size(source, error)
-                        : source->inner || source->remote || check_unchanged(source, source->fd, error);
+    const bool ok =
+        source->is_stream
+            ? skip_to(source, end, false, error) && check_size(source, error)
+            : source->inner || source->remote || check_unchanged(source, source->fd, error);
     if (!ok)
         return FP8_LOCATE(error, source->name, NULL);
     return !source->inner || fp8_source_finish(source->inner, error);

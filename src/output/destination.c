@@ -71,7 +71,8 @@ static bool name_by_default(Fp8Destination *destination, Fp8Arena *arena,
                             const char *input, const Fp8Container *container) {
     const char *cached;
     bool held = false;
-    if (!(fp8_is_hub_address(input) ? name_in_hub(&cached, arena, input, true) : fp8_hub_cache_name(&cached, arena, input)) ||
+    if (!(fp8_is_hub_address(input) ? name_in_hub(&cached, arena, input, true)
+                                    : fp8_hub_cache_name(&cached, arena, input)) ||
         (cached && !fp8_hub_cache_holds(&held, arena, ".")))
         return false;
     if (held && !options->dry_run)

@@ -50,7 +50,8 @@ static bool check_overlap(const char *path, Fp8Arena *arena, const Fp8Model *inp
         const Fp8File *file = input->opened.items[i];
         if (!file->source)
             continue;
-        const char *real = S_ISDIR(status.st_mode) ? resolve_input(input->options->hub, arena, file->path) : "";
+        const char *real =
+            S_ISDIR(status.st_mode) ? resolve_input(input->options->hub, arena, file->path) : "";
         if (!real)
             return false;
         if (fp8_path_is_within(real, output) || fp8_path_is_within(root, output))
@@ -102,9 +103,11 @@ static bool looks_like_model(const char *path, const Fp8Strings *names, Fp8Arena
         const char *twin = fp8_path_join(arena, input->path, name);
         struct stat status;
         if (!own || !twin || fp8_equal(name, ".git") ||
-            (lstat(own, &status) == 0 && S_ISDIR(status.st_mode) && !fp8_entry_is_folder(hub, twin)))
+            (lstat(own, &status) == 0 && S_ISDIR(status.st_mode) &&
+             !fp8_entry_is_folder(hub, twin)))
             return false;
-        if (fp8_matches_any(name, "*.py *.ipynb *.sh *.pdf *.tex *.csv") && !fp8_entry_exists(hub, twin))
+        if (fp8_matches_any(name, "*.py *.ipynb *.sh *.pdf *.tex *.csv") &&
+            !fp8_entry_exists(hub, twin))
             return false;
         weights |= fp8_has_extension(name, ".safetensors") || fp8_equal(name, "model_index.json");
         described |=

@@ -10,14 +10,16 @@ static bool open_model(Fp8Model *model, Fp8Arena *arena, const char *path,
     if (!fp8_entry_check(options->hub, path, arena->error))
         return false;
     const bool is_index = fp8_is_index_name(path) && fp8_entry_exists(options->hub, path);
-    model->is_folder = is_index || (!fp8_equal(path, "-") && fp8_entry_is_folder(options->hub, path));
+    model->is_folder =
+        is_index || (!fp8_equal(path, "-") && fp8_entry_is_folder(options->hub, path));
     model->path = model->is_folder ? fp8_model_root(arena, path) : path;
     if (!model->path)
         return false;
     if (model->is_folder)
         return fp8_folder_read(model, is_index ? fp8_base_name(path) : NULL);
     Fp8Checkpoint *checkpoint = fp8_model_add_checkpoint(model);
-    Fp8File *file = checkpoint && fp8_model_expect_file(model, "") ? fp8_model_open_file(model, "") : NULL;
+    Fp8File *file =
+        checkpoint && fp8_model_expect_file(model, "") ? fp8_model_open_file(model, "") : NULL;
     if (!file)
         return false;
     if (!fp8_container_read(file, arena, options))

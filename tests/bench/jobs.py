@@ -68,6 +68,15 @@ def search_row(name: str, plain: Job) -> Row:
     return Row(name, searched, Ratio.TIME, 1.25, (plain,))
 
 
+def hub_row(name: str, label: str, options: str = "") -> Row:
+    local = quantize(f"{label} from the Hub", "1gb", options)
+    job = replace(
+        local, command="env {hub_variables} " + local.command.replace("{input}", "hf://bench/1gb")
+    )
+    command = "{python} -m tests.bench.download {hub} bench/1gb"
+    return Row(name, job, Ratio.TIME, 1.1, (Job("the download alone", "1gb", command, slow=True),))
+
+
 def earlier_row(name: str, job: Job) -> Row:
     earlier = replace(
         job,
@@ -206,6 +215,11 @@ STAGES = (
         "cpu",
         "Two cores",
         (Row("two-cores", TWO_CORES, Ratio.RATE, 10, (on_two_cores(TORCH_CPU),)),),
+    ),
+    Stage(
+        "hub",
+        "From a local server that gives each connection 8 MB/s",
+        (hub_row("hub-fp8", "per-row FP8"), hub_row("hub-nvfp4", "NVFP4", "--format nvfp4")),
     ),
     Stage("disk", "From the disk", (Row("cold", COLD, Ratio.RATE, 0.9, (DISK,)),)),
 )

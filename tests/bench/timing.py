@@ -16,9 +16,11 @@ from typing import Any
 
 from tests.bench.jobs import Job
 from tests.bench.models import Store, drop_from_cache, remove, weight_files
+from tests.support.hub_server import Hub, digest
 from tests.support.measure import measure
 
 AFTER_IMPORTS = re.compile(r"([0-9.]+) s after imports")
+HUB_BYTES_PER_SECOND = 8e6
 
 
 @dataclass
@@ -45,8 +47,10 @@ class Timer:
         store.provide(["1mb"])
         probe = [store.executable, "quantize", store.path("1mb"), "-o", "-", "--device", "cuda"]
         self.has_gpu = subprocess.run(list(map(str, probe)), capture_output=True).returncode == 0
+        self.hub = Hub({}, HUB_BYTES_PER_SECOND)
         self.fields = {
             **fields,
+            "hub": self.hub.url,
             "fp8conv": store.executable,
             "python": sys.executable,
             "scratch": scratch,
@@ -83,6 +87,8 @@ class Timer:
             if "{statistics}" in job.command:
                 paths["statistics"] = self.store.statistics(job.model)
             words = {key: shlex.quote(str(value)) for key, value in (self.fields | paths).items()}
+            variables = self.hub.variables(self.scratch / "no-cache").items()
+            words["hub_variables"] = shlex.join(f"{key}={value}" for key, value in variables)
             line = job.command.format_map(words)
             piped = "|" in job.command
             commands.append(["bash", "-o", "pipefail", "-c", line] if piped else shlex.split(line))
@@ -92,6 +98,10 @@ class Timer:
         source = self.store.path(timing.job.model)
         timing.input_bytes = sum(file.stat().st_size for file in weight_files(source))
         self.scratch.mkdir()
+        if "{hub" in timing.job.command:
+            self.hub.repositories[f"bench/{timing.job.model}"] = source
+            for file in source.iterdir():
+                digest(file)  # which the server then remembers
         if timing.job.cold:
             drop_from_cache(source)
         try:

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 import fp8conv
+from tests.support.hub_server import COMMIT, Hub
 from tests.support.model_folder import fingerprint
 from tests.support.safetensors_file import header_for
 from tests.support.tiny_llama import TINY_LLAMA
@@ -154,3 +155,13 @@ def test_an_interrupt_leaves_nothing_unfinished(tool, send):
             time.sleep(0.01)
         send(python.pid, signal.SIGINT)
         assert python.communicate(timeout=HANG_SECONDS)[0] == "stalled\n"
+
+
+@pytest.mark.parametrize("kind", [str, Path])
+def test_a_hub_address_is_passed_on(tool, monkeypatch, kind):
+    with contextlib.closing(Hub({"acme/tiny": TINY_LLAMA})) as hub:
+        for key, value in hub.variables(tool.cwd / "home").items():
+            monkeypatch.setenv(key, value)
+        report = fp8conv.quantize(kind("hf://acme/tiny"))
+    assert report["inputs"][0]["commit"] == COMMIT
+    assert fingerprint(tool.cwd / "tiny-fp8") == fingerprint(tool.quantize(TINY_LLAMA))

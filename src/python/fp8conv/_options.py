@@ -17,6 +17,9 @@ def spell(value: object) -> str:
     word = os.fsdecode(value) if isinstance(value, bytes | os.PathLike) else str(value)
     if "\0" in word:
         raise UsageError(f"{word!r} holds a null character")
+    # pathlib folds the two slashes of a Hub address into one.
+    if isinstance(value, os.PathLike) and word.startswith("hf:/") and not word.startswith("hf://"):
+        return word.replace("/", "//", 1)
     # To the command, a lone dash is a standard stream.
     return "./-" if word == "-" else word
 
