@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/exact_sum.h"
+#include "kernels/low_rank.h"
 #include "kernels/minifloat.h"
 #include "kernels/statistics.h"
 
@@ -65,6 +66,7 @@ typedef enum {
     FP8_OP_CONVERT,  // encode with the scales in out.scales, if any
     FP8_OP_QUANTIZE, // fill out.scales first; the region holds whole blocks
     FP8_OP_SEARCH,   // sum each candidate's error around the one scale in out.scales
+    FP8_OP_MERGE,    // add `update`, into f32 with no scales; finds only the amax
     FP8_OP_SCAN,     // amax and counts only; CPU only, as it is cheaper than a copy to the GPU
     FP8_OP_COMPARE,  // measure `second` against `in`; CPU only, likewise
 } Fp8OpKind;
@@ -78,6 +80,7 @@ typedef struct {
     Fp8Swiglu swiglu;
     Fp8ScaleChoice choice;
     Fp8Statistics statistics; // with them, a region that is encoded or compared holds whole rows
+    Fp8LowRank update;
     Fp8Overflow overflow;
     bool measure;      // without it, only `nonfinite` is sure to be counted
     bool sums_exactly; // fills the result's `exact`; CPU only
@@ -105,7 +108,7 @@ typedef struct {
 typedef struct {
     Fp8Stats stats;
     Fp8ExactStats exact;
-    uint32_t amax_bits; // FP8_OP_SCAN: of the finite values
+    uint32_t amax_bits; // FP8_OP_SCAN and FP8_OP_MERGE: of the finite values
     // FP8_OP_SCAN: values that are not positive; FP8_OP_COMPARE: NaN and Inf that only the second
     // operand has; the host: bytes that differ.
     uint64_t flagged;

@@ -9,7 +9,7 @@ cd "$root"
 
 # What each layer may include besides itself. "fp8conv" is the public headers in include/.
 common="core base fp8conv"
-planned="plan calibration arch layout container io $common"
+planned="plan adapter calibration arch layout container io $common"
 declare -A allowed=(
   [cli]="fp8conv"
   [command]="report output exec backend $planned"
@@ -17,6 +17,7 @@ declare -A allowed=(
   [output]="$planned"
   [exec]="backend $planned"
   [plan]="$planned"
+  [adapter]="arch layout container io kernels $common"
   [calibration]="arch layout container io kernels $common"
   [arch]="layout $common"
   [layout]="$common"

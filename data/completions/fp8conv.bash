@@ -25,10 +25,10 @@ _fp8conv() {
       if [[ $word == -* ]]; then
         choices='--activations --alpha --calibration --container --device --dry-run --dtype
           --exclude --for --force --format --gate --gzip --help --html --include --json --keep-above
-          --kv-cache --layout --limit --max-error --measure --memory --no-report --nonfinite --only
-          --output --overflow --part --quiet --recipe --report --resume --round --scale --scale-type
-          --search --seed --select --shape --single-rounding --split --sync --target-size --threads
-          --to --up --up-bias --version'
+          --kv-cache --layout --limit --lora --max-error --measure --memory --no-report --nonfinite
+          --only --output --overflow --part --quiet --recipe --report --resume --round --scale
+          --scale-type --search --seed --select --shape --shard-size --single-rounding --split --sync
+          --target-size --threads --to --up --up-bias --version'
       elif ((COMP_CWORD == 1)); then
         choices='quantize dequantize convert swiglu inspect verify compare'
       fi

@@ -24,6 +24,8 @@ _arguments -s -S \
   '--seed=[seed of stochastic rounding]:seed: ' \
   '--search[choose each scale for least squared error]' \
   '--calibration=[statistics of the inputs of each layer]:file:_files' \
+  '*--lora=[merge this adapter]:adapter:_files' \
+  '--shard-size=[cut the weights anew into files of at most this size]:size: ' \
   '--activations=[whether to store scales for inputs]:mode:(dynamic static)' \
   '--kv-cache=[store scales for keys and values]:type:(none fp8)' \
   '--nonfinite=[what NaN or Inf in a weight does]:policy:(error saturate)' \

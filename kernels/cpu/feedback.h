@@ -2,6 +2,7 @@
 // A comparison takes the same way, to find the error of the layer's output.
 #pragma once
 
+#include "kernels/cpu/lanes.h"
 #include "kernels/cpu/load.h"
 #include "kernels/cpu/sums.h"
 #include "kernels/feedback.h"
@@ -79,21 +80,11 @@ static void load_factors(Panel *restrict panel, const uint16_t *restrict tile) {
         panel->factors[i] = fp8_float((uint32_t)tile[i] << 16);
 }
 
-// Arrays of floats would not stay in registers.
-typedef float Lanes __attribute__((vector_size(FP8_CPU_LANES * sizeof(float)), may_alias));
 enum {
     BAND_VECTORS = BAND / FP8_CPU_LANES,
     VECTORS_AT_ONCE = 2,
     TURNS_AT_ONCE = FP8_CPU_LANES >= 16 ? 8 : 4
 };
-
-FP8_INLINE void add_product(Lanes *sum, const Lanes *errors, float factor) {
-    Lanes result;
-#pragma omp simd
-    for (size_t lane = 0; lane < FP8_CPU_LANES; lane++)
-        result[lane] = fmaf((*errors)[lane], factor, (*sum)[lane]);
-    *sum = result;
-}
 
 // The loop that most time goes to. `next` is the tile of factors that follows.
 FP8_INLINE void add_to_corner(Lanes *restrict corrections, const Lanes *restrict errors,

@@ -3,6 +3,7 @@
 #include "kernels/cpu/choose.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/feedback.h"
+#include "kernels/cpu/merge.h"
 #include "kernels/cpu/store.h"
 #include "kernels/cpu/widen.h"
 
@@ -128,6 +129,8 @@ void FP8_CPU_KERNEL(Fp8OpResult *result, const Fp8Op *op) {
     } else if (op->kind == FP8_OP_SEARCH) {
         unpack(tile.codes, op->out.scales.data, 1, op->out.scales.codec.width, false);
         add_candidate_errors(result->candidate_errors, &tile, op, region, tile.codes[0]);
+    } else if (op->kind == FP8_OP_MERGE) {
+        merge(result, &tile, op);
     } else if (op->kind != FP8_OP_CONVERT || !op->statistics.data) {
         walk(result, &tile, op, region);
     }

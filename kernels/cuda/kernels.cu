@@ -1,6 +1,7 @@
 // The entry points: one for each row of FP8_KERNEL_LIST.
 #include "kernels/cuda/fast.cuh"
 #include "kernels/cuda/feedback.cuh"
+#include "kernels/cuda/merge.cuh"
 #include "kernels/cuda/search.cuh"
 
 template <Fp8Walk Walk, int In, int Out, int Swiglu> FP8_INLINE void walk(const Task &task) {
@@ -12,6 +13,8 @@ template <Fp8Walk Walk, int In, int Out, int Swiglu> FP8_INLINE void walk(const 
         walk_units(task);
     else if constexpr (Walk == FP8_WALK_FEEDBACK)
         walk_feedback(task);
+    else if constexpr (Walk == FP8_WALK_MERGE)
+        walk_merge(task);
     else if constexpr (Walk == FP8_WALK_FRAGMENTS)
         walk_fragments<In, Out, Swiglu>(task);
     else if constexpr (Walk == FP8_WALK_GROUPS)

@@ -9,6 +9,7 @@ typedef enum {
     FP8_WALK_SEARCH,    // FP8_OP_SEARCH
     FP8_WALK_UNITS,     // encodes with given scales
     FP8_WALK_FEEDBACK,  // likewise, with statistics
+    FP8_WALK_MERGE,     // FP8_OP_MERGE
                         // Fast: contiguous rows of whole fragments, and ordinary values.
     FP8_WALK_FRAGMENTS, // encodes with given scales
     FP8_WALK_GROUPS,    // chooses scales and encodes; a group of a row lies within a warp
@@ -23,6 +24,7 @@ enum { FP8_NO_SWIGLU, FP8_PLAIN_SWIGLU, FP8_ANY_SWIGLU };
     X(SEARCH, 0, 0, 0)      \
     X(UNITS, 0, 0, 0)       \
     X(FEEDBACK, 0, 0, 0)    \
+    X(MERGE, 0, 0, 0)       \
     X(FRAGMENTS, 4, 16, 0)  \
     X(FRAGMENTS, 6, 16, 0)  \
     X(FRAGMENTS, 8, 16, 0)  \
@@ -44,8 +46,10 @@ enum { FP8_NO_SWIGLU, FP8_PLAIN_SWIGLU, FP8_ANY_SWIGLU };
     X(GROUPS, 16, 8, 0)     \
     X(GROUPS, 16, 12, 0)    \
     X(GROUPS, 16, 8, 1)     \
+    X(GROUPS, 32, 4, 0)     \
     X(BLOCKS, 8, 8, 0)      \
     X(BLOCKS, 16, 8, 0)     \
+    X(BLOCKS, 32, 8, 0)     \
     X(BLOCKS, 16, 8, 1)
 
 #define FP8_KERNEL_NAME(walk, in, out, swiglu) fp8_##walk##_##in##_##out##_##swiglu
@@ -58,7 +62,7 @@ enum { FP8_NO_SWIGLU, FP8_PLAIN_SWIGLU, FP8_ANY_SWIGLU };
 // faster.
 #define FP8_THREAD_FRAGMENTS(walk, in_bits, out_bits, swiglu)            \
     (((in_bits) >= 8 && (in_bits) < 16 && (out_bits) == 16) ||           \
-             ((walk) == FP8_WALK_BLOCKS && !(swiglu) && (in_bits) >= 16) \
+             ((walk) == FP8_WALK_BLOCKS && !(swiglu) && (in_bits) == 16) \
          ? 4                                                             \
          : 2)
 
@@ -67,6 +71,8 @@ enum {
     FP8_THREADS = 256,      // per thread block
     FP8_MAX_THREADS = 1024, // FP8_WALK_BLOCKS takes as many as its block needs
     FP8_HELD_UNITS = 2,     // in the registers of a thread that chooses scales
+    FP8_PATCH_ROWS = 8,     // that a warp merges
+    FP8_PATCH_STRIPS = 4,   // likewise
     FP8_LAUNCH_REGIONS = 16,
     FP8_TOTALS_PARTS = 16, // atomics on one address would queue up
 };
@@ -82,8 +88,9 @@ typedef struct {
 typedef struct {
     Fp8DeviceSumsPart parts[FP8_TOTALS_PARTS];
     uint64_t candidate_errors[FP8_MAX_CANDIDATES];
-    uint64_t declined; // a fast kernel met values that only the generic ones handle
-    uint64_t padding[7];
+    uint64_t declined;  // a fast kernel met values that only the generic ones handle
+    uint64_t amax_bits; // FP8_OP_MERGE
+    uint64_t padding[6];
 } Fp8DeviceSums;
 
 // n / d is n * multiplier >> shift, for n below 2^31.

@@ -46,12 +46,13 @@ static bool add_entry(Fp8ModuleList *list, Fp8Arena *arena, const char *entry,
     bool is_read =
         strlen(entry) <= LONGEST_ENTRY && states + 8 * list->patterns.shared.count < MOST_STATES;
     const bool ok =
-        !is_read || (syntax == FP8_ENTRIES_SDNQ
-                         ? add_sdnq(list, arena, entry)
-                         : (syntax == FP8_ENTRIES_WHOLE || add_fragment(list, arena, entry)) &&
-                               (fp8_starts_with(entry, "re:")
-                                    ? fp8_regex_add(&is_read, &list->patterns, arena, entry + 3)
-                                    : fp8_names_put(&list->exact, arena, entry, entry)));
+        !is_read ||
+        (syntax == FP8_ENTRIES_SDNQ
+             ? add_sdnq(list, arena, entry)
+             : (syntax == FP8_ENTRIES_WHOLE || add_fragment(list, arena, entry)) &&
+                   (fp8_starts_with(entry, "re:")
+                        ? fp8_regex_add(&is_read, &list->patterns, arena, entry + 3, NULL)
+                        : fp8_names_put(&list->exact, arena, entry, entry)));
     list->has_unread |= !is_read;
     return ok;
 }

@@ -17,14 +17,17 @@ typedef struct Fp8Gpu Fp8Gpu;
 // A pinned host buffer, its twin on the device and a stream. One thread uses it at a time.
 typedef struct Fp8GpuSlot Fp8GpuSlot;
 
-// Independent operations whose pointers, but for statistics, lie in the slot's host buffer. What
+// Operations whose pointers, but for statistics and factors, lie in the slot's host buffer. What
 // they read lies in [0, in_bytes) and what they write in [out_offset, out_offset + out_bytes).
+// Merges come first: later operations may read their output, which can lie anywhere and stay on the
+// device.
 typedef struct {
     const Fp8Op *ops;
     Fp8OpResult *results; // one for each, zeroed by the caller
     size_t count;
     size_t in_bytes, out_offset, out_bytes;
     const uint8_t *statistics; // the device's copy of those that the operations have, all the same
+    const float *factors;      // likewise, of the merges
 } Fp8OpList;
 
 typedef struct {
@@ -61,6 +64,6 @@ bool fp8_gpu_upload(Fp8GpuCopy *copy, Fp8GpuSlot *slot, const void *bytes, size_
                     Fp8Error *error);
 void fp8_gpu_discard(Fp8GpuCopy *copy, Fp8Gpu *gpu);
 
-// Copies in, runs, copies out and waits; adds to `seconds`. Takes FP8_OP_CONVERT, FP8_OP_QUANTIZE
-// and FP8_OP_SEARCH. The input part of the buffer is left as it was, also after a failure.
+// Copies in, runs, copies out and waits; adds to `seconds`. Takes no FP8_OP_SCAN or
+// FP8_OP_COMPARE. The input part of the buffer is left as it was, also after a failure.
 bool fp8_gpu_run(Fp8GpuSlot *slot, Fp8GpuSeconds *seconds, const Fp8OpList *list, Fp8Error *error);

@@ -175,12 +175,25 @@ static Fp8Step feedback_step(const Fp8Op *op) {
                      .geometry = {.blocks_across = across}};
 }
 
+static Fp8Step merge_step(const Fp8Op *op) {
+    const uint32_t strips = divide_up(op->update.first_col % FP8_STRIP + op->cols, FP8_STRIP);
+    const uint32_t patches =
+        divide_up(op->rows, FP8_PATCH_ROWS) * divide_up(strips, FP8_PATCH_STRIPS);
+    return (Fp8Step){.kernel = FP8_KERNEL_MERGE_0_0_0,
+                     .blocks = divide_up(patches, FP8_THREADS / FP8_WARP),
+                     .threads = FP8_THREADS};
+}
+
 void fp8_launch_plan(Fp8Steps *steps, const Fp8Op *op, bool may_be_fast) {
     steps->count = 0;
     if (!op->rows || !op->cols)
         return;
     if (op->kind == FP8_OP_SEARCH) {
         steps->steps[steps->count++] = units_step(op, FP8_KERNEL_SEARCH_0_0_0, FP8_HELD_UNITS);
+        return;
+    }
+    if (op->kind == FP8_OP_MERGE) {
+        steps->steps[steps->count++] = merge_step(op);
         return;
     }
     const bool fast = may_be_fast && !op->statistics.data && suits_fast_kernels(op);

@@ -103,7 +103,8 @@ bool fp8_gpu_upload(Fp8GpuCopy *copy, Fp8GpuSlot *slot, const void *bytes, size_
     }
     code = code ? code : driver->copy_in(copy->device, bytes, size, slot->stream);
     code = code ? code : driver->stream_wait(slot->stream);
-    return (copy->is_current = fp8_driver_check(driver, code, "take the statistics", error));
+    return (copy->is_current =
+                fp8_driver_check(driver, code, "take statistics or an adapter", error));
 }
 
 static uint8_t *on_device(const Fp8GpuSlot *slot, const uint8_t *address) {
@@ -132,6 +133,7 @@ static void prepare_job(Fp8GpuSlot *slot, const Fp8OpList *list, size_t index) {
     memcpy(&job->shared, op, sizeof *op);
     fp8_region_apply(&job->shared, &(Fp8LaunchRegion){0});
     job->shared.statistics.data = op->statistics.data ? list->statistics : NULL;
+    job->shared.update.data = op->update.data ? list->factors : NULL;
     fp8_launch_plan(&job->steps, op, true);
     job->wanted = job->steps.count > 0;
 }
@@ -254,6 +256,7 @@ static bool gather(Fp8GpuSlot *slot, const Fp8OpList *list) {
         fp8_stats_merge(&list->results[i].stats, &stats);
         for (int k = 0; k < FP8_MAX_CANDIDATES; k++)
             list->results[i].candidate_errors[k] += totals->candidate_errors[k];
+        list->results[i].amax_bits = (uint32_t)totals->amax_bits;
         job->wanted = false;
     }
     return complete;

@@ -188,11 +188,12 @@ static Fp8State *after_choice(Reader *self, Fp8State *from, const char *at, cons
     return last;
 }
 
-bool fp8_regex_add(bool *is_read, Fp8Automaton *automaton, Fp8Arena *arena, const char *regex) {
+bool fp8_regex_add(bool *is_read, Fp8Automaton *automaton, Fp8Arena *arena, const char *regex,
+                   void *pattern) {
     const size_t length = strlen(regex);
     Reader self = {automaton, .work_left = WORK_PER_BYTE * length};
     Fp8State *last =
         after_choice(&self, fp8_automaton_start(automaton, arena), regex, regex + length);
     *is_read = !self.is_unread;
-    return self.is_unread || fp8_automaton_accept(automaton, last, NULL);
+    return self.is_unread || fp8_automaton_accept(automaton, last, pattern);
 }

@@ -1,4 +1,5 @@
 // One input's way from its headers to a published output.
+#include "command/adapters.h"
 #include "command/keep_above.h"
 #include "command/trial.h"
 #include "io/files.h"
@@ -13,6 +14,7 @@ typedef struct {
     Fp8Arena arena;
     Fp8ReadOptions options;
     Fp8Input input;
+    Fp8Adapters adapters;
     Fp8Calibration calibration;
     Fp8Destination destination;
     Fp8Request request;
@@ -63,7 +65,8 @@ static bool open_input(Conversion *self) {
     invocation->output_refused = false;
     if (file && (settings->measure || settings->has_keep_above))
         fp8_source_keep_everything(file->source);
-    const bool only_copies = request->command == FP8_CONVERT && !request->to;
+    const bool only_copies =
+        request->command == FP8_CONVERT && !request->to && !settings->adapters.count;
     return fp8_findings_allow(&self->input.model.findings, only_copies ? FP8_BROKEN : FP8_OBSCURED,
                               self->arena.error);
 }
@@ -80,11 +83,16 @@ static bool make_plan(Conversion *self) {
     if (settings->output.parts && request->container)
         return FP8_FAIL_USAGE(self->arena.error, "--part shares out the shards of a model folder, "
                                                  "and this output is one file; leave it out");
+    if (request->shard_bytes && request->container)
+        return FP8_FAIL_USAGE(self->arena.error,
+                              "--shard-size cuts a model folder anew, and this output is one file; "
+                              "give a folder as the input and as -o");
     if (request->target_bytes && request->gzip)
         return FP8_FAIL_USAGE(
             self->arena.error,
             "--target-size cannot foresee a compressed size; write the output without gzip");
-    if (!fp8_invocation_open_calibration(&self->calibration, request, invocation, &self->arena,
+    if (!fp8_adapters_open(&self->adapters, &self->input, invocation, &self->destination) ||
+        !fp8_invocation_open_calibration(&self->calibration, request, invocation, &self->arena,
                                          &self->input))
         return false;
     if (!settings->output.dry_run &&
@@ -129,7 +137,7 @@ static bool execute(Conversion *self) {
         (!fp8_execute(&self->results, &invocation->runner, &self->arena, &self->plan, sinks) ||
          (settings->measure && !fp8_trial_formats(invocation, &self->input, &self->request,
                                                   &self->plan, &self->results)) ||
-         !fp8_model_finish(model) ||
+         !fp8_model_finish(model) || !fp8_adapters_finish(&self->adapters) ||
          (self->request.calibration &&
           !fp8_source_finish(self->calibration.file.source, self->arena.error))))
         return false;
@@ -175,6 +183,7 @@ bool fp8_invocation_convert(Fp8Invocation *invocation, Fp8InputReport *entry) {
                                leftover.message);
     *error = cause;
     fp8_calibration_close(&self.calibration);
+    fp8_adapters_close(&self.adapters);
     fp8_model_close(&self.input.model);
     fp8_arena_free(&self.arena);
     return ok;

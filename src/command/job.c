@@ -174,6 +174,7 @@ static void run_command(Fp8Job *job) {
     job->report.parts = settings->output.parts;
     job->report.command_name = fp8_commands[settings->request.command].name;
     job->report.calibration = settings->calibration;
+    job->report.adapters = settings->adapters;
     job->report.dry_run = settings->output.dry_run;
     job->report.recipe = settings->request.recipe;
     job->report.to = settings->request.to;

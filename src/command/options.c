@@ -176,6 +176,17 @@ SETTER(add_recipe) {
     return FP8_APPEND(arena, settings->request.patterns, pattern);
 }
 
+// A path may hold ":", so only a number after the last one is a strength.
+SETTER(add_adapter) {
+    const char *colon = strrchr(value, ':');
+    Fp8AdapterChoice choice = {value, 1};
+    double strength;
+    if (colon && number(&strength, colon + 1, -FLT_MAX))
+        choice =
+            (Fp8AdapterChoice){fp8_arena_copy(arena, value, (size_t)(colon - value)), strength};
+    return choice.path && *choice.path && FP8_APPEND(arena, settings->adapters, choice);
+}
+
 SETTER(add_selected) {
     do {
         Fp8Range range;
@@ -296,6 +307,11 @@ SETTER(set_target_size) {
            settings->request.target_bytes;
 }
 
+SETTER(set_shard_size) {
+    return size_in_bytes(&settings->request.shard_bytes, value, floor) &&
+           settings->request.shard_bytes;
+}
+
 enum {
     QUANTIZE = 1 << FP8_QUANTIZE,
     DEQUANTIZE = 1 << FP8_DEQUANTIZE,
@@ -340,6 +356,8 @@ const Fp8Option fp8_options[] = {
      "dynamic (default), or static: store calibrated scales for inputs"},
     {"kv-cache", 0, "TYPE", QUANTIZE, set_kv_cache, "none fp8",
      "none (default), or fp8: store calibrated scales for keys and values"},
+    {"lora", 0, "PATH[:X]", QUANTIZE | DEQUANTIZE | CONVERT, add_adapter, "a path, perhaps with a strength, as in style.safetensors:0.8",
+     "merge this PEFT or kohya adapter, at strength X (default 1)"},
     {"round", 0, "MODE", SCALING | CONVERT, set_round, "nearest stochastic",
      "nearest (default) or stochastic"},
     {"seed", 0, "N", SCALING | CONVERT, set_seed, "a whole number of up to 64 bits",
@@ -378,6 +396,8 @@ const Fp8Option fp8_options[] = {
     {"container", 0, "KIND", WRITING, set_container, "safetensors npy npz raw",
      "safetensors, npy, npz or raw (default: by the extension)"},
     {"gzip", 0, NULL, WRITING, set_gzip, NULL, "compress the output, as a .gz extension does"},
+    {"shard-size", 0, "SIZE", WRITING, set_shard_size, "a size such as 5G",
+     "cut a folder's weights anew into files of at most this size"},
     {"dry-run", 0, NULL, WRITING, set_dry_run, NULL, "print the plan, and write no model"},
     {"measure", 0, NULL, QUANTIZE, set_measure, NULL,
      "with --dry-run: size and error of the main formats"},

@@ -45,6 +45,17 @@ bool fp8_report_guard(const char *path, Fp8Arena *arena, const Fp8Settings *sett
         return false;
     if (on_calibration)
         return fail_report(path, "calibration file", arena->error);
+    for (size_t i = 0; i < settings->adapters.count; i++) {
+        const char *adapter = settings->adapters.items[i].path;
+        const char *folder = fp8_is_folder(adapter) ? adapter : fp8_path_parent(arena, adapter);
+        const char *config = folder ? fp8_path_join(arena, folder, FP8_PEFT_CONFIG) : NULL;
+        bool on_adapter = false;
+        if (!config || !overlaps(&on_adapter, arena, path, adapter) ||
+            (!on_adapter && !overlaps(&on_adapter, arena, path, config)))
+            return false;
+        if (on_adapter)
+            return fail_report(path, "adapter", arena->error);
+    }
     for (size_t i = 0; i < settings->inputs.count; i++) {
         const char *input = settings->inputs.items[i];
         Fp8Destination destination;

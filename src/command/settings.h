@@ -1,6 +1,7 @@
 // Everything that the command line says.
 #pragma once
 
+#include "adapter/adapter.h"
 #include "exec/pool.h"
 #include "output/destination.h"
 #include "plan/input.h"
@@ -10,6 +11,7 @@ typedef struct {
     Fp8PoolOptions pool;
     Fp8OutputOptions output;
     Fp8Strings inputs;
+    Fp8AdapterChoices adapters;
     const Fp8Dtype *dtype;
     Fp8Shape shape;
     bool has_shape, has_split;

@@ -162,6 +162,9 @@ static const char *conflict_in(const Fp8Settings *settings) {
         return "--measure takes one input";
     if (request->target_bytes && settings->has_keep_above)
         return "--target-size chooses what stays wide, and so does --keep-above; use one of them";
+    if (request->shard_bytes && settings->has_keep_above && settings->output.parts)
+        return "with --keep-above a part knows only its own sizes, which --shard-size needs of "
+               "all; cut the finished model with fp8conv convert";
     if (settings->report && settings->no_report)
         return "--report and --no-report contradict each other; use one";
     if (data_out + (fp8_is_standard_output(settings->report) || settings->json) +

@@ -17,11 +17,11 @@ static bool read_text(Fp8Document *document, Fp8Model *model, Fp8Source *source)
            !fp8_error_is_transient(&cause) || FP8_FAIL_MEMORY(error);
 }
 
-// One that is there but cannot be read or parsed has a path and no JSON.
-static bool read_neighbour(Fp8Document *document, Fp8Model *model, const char *folder,
-                           const char *name) {
+bool fp8_neighbour_read(Fp8Document *document, Fp8Model *model, const char *name) {
     Fp8Error *error = model->arena->error;
-    const char *path = fp8_path_join(model->arena, folder, name);
+    // Links are not followed: the Hub's cache keeps a model's files together only as links.
+    const char *folder = fp8_path_parent(model->arena, model->path);
+    const char *path = folder ? fp8_path_join(model->arena, folder, name) : NULL;
     struct stat status;
     if (!path || stat(path, &status) != 0 || !S_ISREG(status.st_mode))
         return path;
@@ -41,13 +41,12 @@ bool fp8_neighbours_read(Fp8Model *model, Fp8Checkpoint *checkpoint, const Fp8Fi
     if (file->container != &fp8_safetensors || !strcasestr(model->path, ".safetensors"))
         return true;
     Fp8Arena *arena = model->arena;
-    // Links are not followed: the Hub's cache keeps a model's files together only as links.
-    const char *folder = fp8_path_parent(arena, model->path);
+
     Fp8Checkpoint *around = checkpoint->surroundings = FP8_NEW(arena, Fp8Checkpoint, 1);
-    bool ok = folder && around && read_neighbour(&around->config, model, folder, "config.json") &&
-              read_neighbour(&around->modelopt_config, model, folder, "hf_quant_config.json");
+    bool ok = around && fp8_neighbour_read(&around->config, model, "config.json") &&
+              fp8_neighbour_read(&around->modelopt_config, model, "hf_quant_config.json");
     for (size_t i = 0; ok && i < FP8_COUNT(side_configs); i++)
         ok = FP8_APPEND(arena, around->side_configs, (Fp8Document){.name = "", .text = ""}) &&
-             read_neighbour(&around->side_configs.items[i], model, folder, side_configs[i]);
+             fp8_neighbour_read(&around->side_configs.items[i], model, side_configs[i]);
     return ok;
 }

@@ -286,3 +286,21 @@ const char *fp8_shards_rewrite_index(Fp8Arena *arena, const Fp8Document *index,
     fp8_text_free(&text);
     return edited;
 }
+
+bool fp8_shards_name(Fp8ShardNames *names, Fp8Arena *arena, const Fp8Checkpoint *checkpoint) {
+    const bool is_indexed = checkpoint->index.json;
+    const char *name = is_indexed ? checkpoint->index.name : checkpoint->files.items[0]->name;
+    const char *base = fp8_base_name(name);
+    const bool is_named =
+        is_indexed || fp8_matches_any(base, "diffusion_pytorch_model* consolidated*");
+    const char *const variants[] = {".fp16", ".bf16", ".fp32", ".fp8", ".ema", ".non_ema", ""};
+    const char *const *variant = variants;
+    while (!strstr(base, *variant))
+        variant++;
+    const int length = (int)(base - name + (is_named ? strcspn(base, is_indexed ? "." : ".-") : 0));
+    const char *usual = is_named ? "" : "model";
+    return (names->stem = fp8_arena_print(arena, "%.*s%s%s", length, name, usual, *variant)) &&
+           (names->index = is_indexed ? name
+                                      : fp8_arena_print(arena, "%.*s%s.safetensors.index%s.json",
+                                                        length, name, usual, *variant));
+}

@@ -11,6 +11,13 @@ bool fp8_shards_read(Fp8Checkpoint *checkpoint, Fp8Names *taken, Fp8Model *model
 // Like model.fp16.safetensors beside model.safetensors, or Mistral's consolidated.safetensors.
 bool fp8_is_variant_name(const char *name);
 
+typedef struct {
+    const char *stem, *index; // as in unet/diffusion_pytorch_model.fp16
+} Fp8ShardNames;
+
+// What loaders would look for, if the checkpoint were saved in other shards.
+bool fp8_shards_name(Fp8ShardNames *names, Fp8Arena *arena, const Fp8Checkpoint *checkpoint);
+
 // The index with its weight map and total size rewritten for these tensors, which it sorts. NULL if
 // memory ran out.
 const char *fp8_shards_rewrite_index(Fp8Arena *arena, const Fp8Document *index,

@@ -1,6 +1,7 @@
 // A weight: the values that a model means, and the tensors that store them.
 #pragma once
 
+#include "core/delta.h"
 #include "core/packing.h"
 
 // A tensor's bytes seen as a matrix. Each row is padded to a whole byte.
@@ -17,7 +18,7 @@ typedef struct {
 enum { FP8_TILE_ROWS = 128, FP8_TILE_COLS = 4 };
 enum { FP8_ZERO_POINTS, FP8_COLUMN_GROUPS, FP8_STATED_SHAPE, FP8_EXTRAS };
 
-typedef struct {
+typedef struct Fp8Weight {
     const char *name;
     Fp8Shape shape; // in elements, as the codes are stored
     Fp8Plane codes, scales, global;
@@ -32,6 +33,7 @@ typedef struct {
     const char *layout;       // NULL unless it is quantized
     const char *marks; // JSON members of its layer's marker that a new one keeps; may be NULL
     const Fp8Dtype *original; // the type before quantizing, where the file tells it
+    Fp8Delta *delta;          // NULL unless an adapter changes it
     bool is_own;              // fp8conv's metadata describes it
     bool companion;           // no weight, but a marker or an activation scale
     bool obscured;            // it has a scale or should have, and its values cannot be known

@@ -7,6 +7,7 @@
 enum { LARGEST_BLOCK_IN_CHUNK = 1 << 18 };
 
 static const Fp8Plane factor_plane = {.format = FP8_F32, .cols = 1};
+static const Fp8Plane merged_plane = {.format = FP8_F32};
 
 size_t fp8_chunk_region_bytes(const Fp8Region *region) {
     if (!region->plane)
@@ -21,7 +22,8 @@ const Fp8Moments *fp8_chunk_moments(const Fp8Chunk *chunk) {
 }
 
 bool fp8_chunk_is_for_device(const Fp8Chunk *chunk) {
-    return chunk->phase != FP8_PHASE_AMAX && fp8_task_converts(chunk->task) &&
+    return (chunk->phase != FP8_PHASE_AMAX || fp8_task_delta(chunk->task)) &&
+           fp8_task_converts(chunk->task) &&
            !(chunk->phase == FP8_PHASE_MAIN && chunk->task->sums_exactly);
 }
 
@@ -76,6 +78,9 @@ static size_t frame(Fp8Chunk *chunk, uint64_t rows, uint64_t cols) {
         regions[FP8_OUT] = codes_region(&task->output, chunk->at, chunk->rows, chunk->cols);
     if (task->output.weight && chunk->phase != FP8_PHASE_AMAX)
         regions[FP8_OUT_SCALES] = scales_region(&task->output, chunk);
+    if (fp8_task_delta(task))
+        regions[FP8_SUMS] =
+            (Fp8Region){.plane = &merged_plane, .rows = chunk->rows, .cols = chunk->cols};
     chunk->bytes = chunk->scratch_bytes = 0;
     for (int i = 0; i < FP8_REGIONS; i++) {
         if (!regions[i].plane)
@@ -88,6 +93,7 @@ static size_t frame(Fp8Chunk *chunk, uint64_t rows, uint64_t cols) {
     return chunk->bytes + chunk->scratch_bytes;
 }
 
+// That are read or written.
 static double bytes_per_element(const Fp8Chunk *chunk) {
     const Fp8Task *task = chunk->task;
     const bool writes =

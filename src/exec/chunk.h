@@ -7,7 +7,16 @@
 // A scale that spans more than a chunk is found by a scale pass, in the phases before the main one.
 typedef enum { FP8_PHASE_AMAX, FP8_PHASE_SEARCH, FP8_PHASE_MAIN } Fp8Phase;
 
-enum { FP8_IN, FP8_IN_SCALES, FP8_SECOND, FP8_SECOND_SCALES, FP8_OUT, FP8_OUT_SCALES, FP8_REGIONS };
+enum {
+    FP8_IN,
+    FP8_IN_SCALES,
+    FP8_SECOND,
+    FP8_SECOND_SCALES,
+    FP8_OUT,
+    FP8_OUT_SCALES,
+    FP8_SUMS, // of the input and its delta
+    FP8_REGIONS
+};
 
 typedef struct {
     uint64_t row, col;
@@ -23,6 +32,7 @@ typedef struct {
     Fp8Region regions[FP8_REGIONS];
     size_t bytes, scratch_bytes; // of buffer
     const uint8_t *statistics;   // once they are loaded
+    const float *factors;        // likewise
     float
         global_scales[FP8_MAX_OPERANDS + 1]; // of the operands, once they are read, and the output
 } Fp8Chunk;

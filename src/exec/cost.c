@@ -11,15 +11,18 @@ static double cost_per_element(const Fp8Task *task) {
         return 0;
     const Fp8Weight *out = task->output.weight;
     const bool is_screened = task->operands[0].weight->codes.format == FP8_BF16 &&
-                             fp8_dtype_is_fp8(fp8_weight_dtype(out)) && !task->partners &&
-                             out->block.rows * out->block.cols > 512;
+                             !fp8_task_delta(task) && fp8_dtype_is_fp8(fp8_weight_dtype(out)) &&
+                             !task->partners && out->block.rows * out->block.cols > 512;
     // Scales of 8 bits leave a search few candidates.
     const double search = !task->transform.search                                   ? 1
                           : is_screened || fp8_codec(out->scales.format).width == 8 ? 7
                                                                                     : 35;
     const double two_levels = out->global.tensor ? 0.6 : 0;
     const double feedback = task->statistics ? 12 + task->statistics->moments->span / 48.0 : 0;
-    return search + feedback + two_levels + task->transform.stochastic +
+    const Fp8Delta *delta = fp8_task_delta(task);
+    const double merging =
+        delta ? (0.5 + delta->rank / 24.0) * (1 + (out->global.tensor != NULL)) : 0;
+    return merging + search + feedback + two_levels + task->transform.stochastic +
            3 * (task->transform.kind == FP8_TRANSFORM_SWIGLU);
 }
 

@@ -83,14 +83,37 @@ static Fp8Statistics statistics_of(const Fp8Chunk *chunk) {
                    : (Fp8Statistics){0};
 }
 
+static Fp8View input_of(const Fp8Chunk *chunk) {
+    return view_of(chunk, &chunk->task->operands[0], &chunk->regions[FP8_IN],
+                   &chunk->regions[FP8_IN_SCALES], chunk->global_scales[0]);
+}
+
+static Fp8View merged_of(const Fp8Chunk *chunk) {
+    const Fp8Region *region = &chunk->regions[FP8_SUMS];
+    return (Fp8View){
+        .data = region->data, .pitch_bytes = fp8_region_pitch(region), .codec = fp8_codec(FP8_F32)};
+}
+
+void fp8_operation_to_merge(Fp8Op *op, const Fp8Chunk *chunk) {
+    const Fp8Delta *delta = fp8_task_delta(chunk->task);
+    const Fp8Operand *operand = &chunk->task->operands[0];
+    *op = (Fp8Op){.kind = FP8_OP_MERGE,
+                  .rows = chunk->rows,
+                  .cols = chunk->cols,
+                  .in = input_of(chunk),
+                  .out = merged_of(chunk),
+                  .update = {chunk->factors,
+                             fp8_up_index(delta->rank, delta->cols, operand->row + chunk->at.row),
+                             delta->rank, (uint32_t)(operand->col + chunk->at.col)}};
+}
+
 void fp8_operation_for(Fp8Op *op, const Fp8Chunk *chunk) {
     const Fp8Task *task = chunk->task;
     const Fp8Region *regions = chunk->regions;
     *op = (Fp8Op){.kind = kind_of(chunk),
                   .rows = chunk->rows,
                   .cols = chunk->cols,
-                  .in = view_of(chunk, &task->operands[0], &regions[FP8_IN],
-                                &regions[FP8_IN_SCALES], chunk->global_scales[0]),
+                  .in = fp8_task_delta(task) ? merged_of(chunk) : input_of(chunk),
                   .statistics = statistics_of(chunk),
                   .overflow = task->transform.overflow,
                   .measure = chunk->phase == FP8_PHASE_MAIN,

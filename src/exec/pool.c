@@ -39,7 +39,7 @@ struct Fp8Pool {
     bool was_ready, has_helper;
     pthread_t helper; // opens the GPUs, and later closes them
     Fp8Gpu *gpus[FP8_MAX_GPUS];
-    Fp8MomentsCache *cache;
+    Fp8SideCache *cache;
     Fp8Slot slots[];
 };
 
@@ -166,7 +166,7 @@ size_t fp8_pool_room(const Fp8Pool *pool) {
     return pool->room;
 }
 
-Fp8MomentsCache *fp8_pool_cache(const Fp8Pool *pool) {
+Fp8SideCache *fp8_pool_cache(const Fp8Pool *pool) {
     return pool->cache;
 }
 
@@ -210,12 +210,15 @@ static bool compute_on_gpu(Fp8Pool *pool, Fp8Slot *slot, const Fp8OpList *list, 
     const size_t index = slot->index % pool->options.gpu_count;
     Fp8OpList on_gpu = *list;
     Fp8GpuSeconds seconds = {0};
-    const bool ok =
-        (slot->gpu ||
-         fp8_gpu_attach(&slot->gpu, pool->gpus[index], slot->buffer, pool->room, error)) &&
-        (!slot->moments ||
-         (on_gpu.statistics = fp8_cache_on_gpu(slot->moments, slot->gpu, index, error))) &&
-        fp8_gpu_run(slot->gpu, &seconds, &on_gpu, error);
+    const uint8_t *side[FP8_SIDE_KINDS] = {0};
+    bool ok =
+        slot->gpu || fp8_gpu_attach(&slot->gpu, pool->gpus[index], slot->buffer, pool->room, error);
+    for (int kind = 0; ok && kind < FP8_SIDE_KINDS; kind++)
+        ok = !slot->side[kind] ||
+             (side[kind] = fp8_cache_on_gpu(slot->side[kind], slot->gpu, index, error));
+    on_gpu.statistics = side[FP8_SIDE_MOMENTS];
+    on_gpu.factors = (const float *)side[FP8_SIDE_FACTORS];
+    ok = ok && fp8_gpu_run(slot->gpu, &seconds, &on_gpu, error);
     slot->seconds.copy_in += seconds.copy_in;
     slot->seconds.kernel += seconds.kernel;
     slot->seconds.copy_out += seconds.copy_out;

@@ -3,7 +3,7 @@
 
 #include "backend/gpu.h"
 #include "base/text.h"
-#include "exec/moments_cache.h"
+#include "exec/side_cache.h"
 
 enum { FP8_MAX_THREADS = 1024 };
 
@@ -27,7 +27,7 @@ typedef struct {
     uint8_t *buffer;
     size_t index;
     Fp8GpuSlot *gpu;
-    Fp8CacheLine *moments; // of the work unit at hand; may be NULL
+    Fp8CacheLine *side[FP8_SIDE_KINDS]; // of the work unit at hand; each may be NULL
     Fp8StageSeconds seconds;
     uint64_t cpu_elements, gpu_elements;
 } Fp8Slot;
@@ -42,7 +42,7 @@ unsigned fp8_pool_threads(const Fp8Pool *pool);
 Fp8Slot *fp8_pool_slot(Fp8Pool *pool, size_t index);
 size_t fp8_pool_room(const Fp8Pool *pool); // of each buffer
 
-Fp8MomentsCache *fp8_pool_cache(const Fp8Pool *pool);
+Fp8SideCache *fp8_pool_cache(const Fp8Pool *pool);
 
 // The size that suits the device now in use, or else the CPU.
 size_t fp8_pool_chunk_bytes(const Fp8Pool *pool, bool for_device);

@@ -6,12 +6,12 @@
 // main phase, and a stream has to spool it.
 enum { AHEAD_OF_STREAM = 1 << 20, AHEAD_OF_FILE = 1 << 27, AHEAD_OF_GPU = 1 << 30 };
 
-// Returns the chunk, or NULL if the unit is full.
 static bool is_transposed(const Fp8Weight *weight) {
     return weight && (weight->codes.transposed_rows ||
                       (weight->codes.packing && weight->codes.packing->codes.weave.transposed));
 }
 
+// Returns the chunk, or NULL if the unit is full.
 static const Fp8Chunk *add_chunk(const Fp8Schedule *schedule, Fp8WorkUnit *unit,
                                  const Fp8Task *task, Fp8Position at) {
     const size_t room = fp8_pool_room(schedule->pool);
@@ -24,14 +24,20 @@ static const Fp8Chunk *add_chunk(const Fp8Schedule *schedule, Fp8WorkUnit *unit,
     const bool is_tall =
         is_transposed(task->operands[0].weight) || is_transposed(task->operands[1].weight);
     fp8_chunk_cut(chunk, is_tall ? room : wanted, room);
-    const Fp8Moments *moments = fp8_chunk_moments(chunk);
-    if (moments && unit->moments && moments != unit->moments)
+    const void *side[FP8_SIDE_KINDS] = {fp8_chunk_moments(chunk), fp8_task_delta(task)};
+    for (int kind = 0; kind < FP8_SIDE_KINDS; kind++) {
+        if (side[kind] && unit->side[kind] && side[kind] != unit->side[kind])
+            return NULL;
+        side[kind] = side[kind] ? side[kind] : unit->side[kind];
+    }
+    // A merge is an operation of its own.
+    if (side[FP8_SIDE_FACTORS] && unit->count >= FP8_MAX_OPS / 2)
         return NULL;
     const size_t scratch_bytes = fp8_max(unit->scratch_bytes, chunk->scratch_bytes);
     if (unit->count && unit->bytes + chunk->bytes + scratch_bytes > fp8_min(room, wanted / 4 * 5))
         return NULL;
     unit->count++;
-    unit->moments = moments ? moments : unit->moments;
+    memcpy(unit->side, side, sizeof side);
     unit->bytes += chunk->bytes;
     unit->scratch_bytes = scratch_bytes;
     return chunk;
@@ -131,7 +137,7 @@ static bool take_from(Fp8Schedule *schedule, Fp8WorkUnit *unit, Fp8Queue **taken
 
 Fp8Taking fp8_schedule_take(Fp8Schedule *schedule, Fp8WorkUnit *unit, Fp8Queue **queue) {
     unit->count = unit->bytes = unit->scratch_bytes = 0;
-    unit->moments = NULL;
+    memset(unit->side, 0, sizeof unit->side);
     while (schedule->active_count < schedule->most_active && schedule->started < schedule->count)
         schedule->active[schedule->active_count++] = &schedule->queues[schedule->started++];
     const size_t count = schedule->active_count;

@@ -6,14 +6,14 @@
 #include "exec/operation.h"
 #include "exec/scale_pass.h"
 
-typedef enum { TO_DEVICE, FROM_DEVICE, HOST_ONLY } Zone;
+typedef enum { TO_DEVICE, FROM_DEVICE, NOT_COPIED } Zone;
 
 static uint8_t *place_zone(Fp8WorkUnit *unit, uint8_t *next, Zone zone) {
     for (Fp8Chunk *chunk = unit->chunks; chunk < unit->chunks + unit->count; chunk++)
         for (int i = 0; i < FP8_REGIONS; i++) {
-            const Zone own = !fp8_chunk_is_for_device(chunk) ? HOST_ONLY
-                             : fp8_chunk_writes(chunk, i)    ? FROM_DEVICE
-                                                             : TO_DEVICE;
+            const Zone own = !fp8_chunk_is_for_device(chunk) || i == FP8_SUMS ? NOT_COPIED
+                             : fp8_chunk_writes(chunk, i)                     ? FROM_DEVICE
+                                                                              : TO_DEVICE;
             if (own != zone || !chunk->regions[i].plane)
                 continue;
             const bool shared = i == FP8_OUT && chunk->task->transform.kind == FP8_TRANSFORM_COPY;
@@ -26,7 +26,7 @@ static uint8_t *place_zone(Fp8WorkUnit *unit, uint8_t *next, Zone zone) {
 static void place(Fp8WorkUnit *unit, uint8_t *buffer) {
     uint8_t *outputs = place_zone(unit, buffer, TO_DEVICE);
     uint8_t *rest = place_zone(unit, outputs, FROM_DEVICE);
-    unit->scratch = place_zone(unit, rest, HOST_ONLY);
+    unit->scratch = place_zone(unit, rest, NOT_COPIED);
     unit->list = (Fp8OpList){.ops = unit->ops,
                              .results = unit->storage,
                              .in_bytes = (size_t)(outputs - buffer),
@@ -103,6 +103,10 @@ static void compute_on_host(Fp8OpResult *result, const Fp8Chunk *chunk, const Fp
             result->flagged += regions[FP8_IN].data[i] != regions[FP8_SECOND].data[i];
     } else if (chunk->task->transform.kind != FP8_TRANSFORM_COPY) {
         Fp8Op op;
+        if (fp8_task_delta(chunk->task)) {
+            fp8_operation_to_merge(&op, chunk);
+            fp8_pool_compute_on_cpu(pool, result, &op);
+        }
         fp8_operation_for(&op, chunk);
         fp8_pool_compute_on_cpu(pool, result, &op);
     }
@@ -138,7 +142,7 @@ static bool check_sample(const Fp8Chunk *chunk, const Fp8Pool *pool, Fp8Error *e
         return false;
     Fp8Op own;
     Fp8OpResult result;
-    fp8_operation_for(&own, chunk);
+    (fp8_task_delta(task) ? fp8_operation_to_merge : fp8_operation_for)(&own, chunk);
     fp8_pool_compute_on_cpu(
         pool, &result,
         &(Fp8Op){.kind = FP8_OP_COMPARE,
@@ -153,22 +157,35 @@ static bool check_sample(const Fp8Chunk *chunk, const Fp8Pool *pool, Fp8Error *e
            FP8_LOCATE(error, sample->file->path, task->subject->name);
 }
 
+static Fp8Op *list_operation(Fp8WorkUnit *unit, size_t chunk) {
+    Fp8OpResult *result = &unit->storage[unit->list.count];
+    *result = (Fp8OpResult){0};
+    unit->results[chunk] = result;
+    return &unit->ops[unit->list.count++];
+}
+
+static const void *side_data(const Fp8Slot *slot, Fp8SideKind kind) {
+    return slot->side[kind] ? slot->side[kind]->data : NULL;
+}
+
 static bool compute(Fp8WorkUnit *unit, Fp8Pool *pool, Fp8Slot *slot, Fp8Error *error) {
     const double start = fp8_seconds();
-    size_t on_host = unit->count;
     for (size_t i = 0; i < unit->count; i++) {
         Fp8Chunk *chunk = &unit->chunks[i];
-        chunk->statistics = slot->moments ? slot->moments->data : NULL;
+        chunk->statistics = side_data(slot, FP8_SIDE_MOMENTS);
+        chunk->factors = side_data(slot, FP8_SIDE_FACTORS);
         if (!check_sample(chunk, pool, error))
             return false;
-        const bool for_device = fp8_chunk_is_for_device(chunk);
-        Fp8OpResult *result = &unit->storage[for_device ? unit->list.count : --on_host];
-        unit->results[i] = result;
-        if (for_device) {
-            *result = (Fp8OpResult){0};
-            fp8_operation_for(&unit->ops[unit->list.count++], chunk);
-        } else {
-            compute_on_host(result, chunk, pool);
+        if (fp8_task_delta(chunk->task) && fp8_chunk_is_for_device(chunk))
+            fp8_operation_to_merge(list_operation(unit, i), chunk);
+    }
+    for (size_t i = 0, on_host = FP8_MAX_OPS; i < unit->count; i++) {
+        const Fp8Chunk *chunk = &unit->chunks[i];
+        if (!fp8_chunk_is_for_device(chunk)) {
+            compute_on_host(&unit->storage[--on_host], chunk, pool);
+            unit->results[i] = &unit->storage[on_host];
+        } else if (chunk->phase != FP8_PHASE_AMAX) {
+            fp8_operation_for(list_operation(unit, i), chunk);
         }
     }
     slot->seconds.kernel += fp8_seconds() - start;
@@ -182,12 +199,16 @@ static bool compute(Fp8WorkUnit *unit, Fp8Pool *pool, Fp8Slot *slot, Fp8Error *e
 
 bool fp8_work_unit_compute(Fp8WorkUnit *unit, Fp8Pool *pool, Fp8Slot *slot, Fp8Error *error) {
     const double start = fp8_seconds();
-    bool ok = !unit->moments ||
-              fp8_cache_acquire(&slot->moments, fp8_pool_cache(pool), unit->moments, error);
+    bool ok = true;
+    for (Fp8SideKind kind = 0; ok && kind < FP8_SIDE_KINDS; kind++)
+        ok = !unit->side[kind] || fp8_cache_acquire(&slot->side[kind], fp8_pool_cache(pool), kind,
+                                                    unit->side[kind], error);
     slot->seconds.read += fp8_seconds() - start;
     ok = ok && compute(unit, pool, slot, error);
-    fp8_cache_release(fp8_pool_cache(pool), slot->moments);
-    slot->moments = NULL;
+    for (int kind = 0; kind < FP8_SIDE_KINDS; kind++) {
+        fp8_cache_release(fp8_pool_cache(pool), slot->side[kind]);
+        slot->side[kind] = NULL;
+    }
     return ok;
 }
 

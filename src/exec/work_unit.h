@@ -7,9 +7,9 @@
 
 typedef struct {
     size_t count, bytes, scratch_bytes;
-    Fp8Chunk chunks[FP8_MAX_OPS]; // those for the device are in `list`, in this order
+    Fp8Chunk chunks[FP8_MAX_OPS];
     const Fp8OpResult *results[FP8_MAX_OPS];
-    const Fp8Moments *moments; // the only ones that its chunks need; may be NULL
+    const void *side[FP8_SIDE_KINDS]; // the only data of each kind that its chunks need, or NULL
 
     Fp8OpList list;
     uint8_t *scratch;

@@ -14,6 +14,27 @@ static void write_recipe(Fp8JsonWriter *json, Fp8Recipe recipe) {
     fp8_recipe_write_members(json, &recipe);
 }
 
+// Returns whether all have the usual recipe.
+static bool write_tensors(Fp8JsonWriter *json, const char *key, const Fp8Weights *weights,
+                          const Fp8Recipe *usual) {
+    bool are_usual = true;
+    fp8_json_open(json, key, '{');
+    for (size_t i = 0; i < weights->count; i++) {
+        const Fp8Weight *weight = weights->items[i];
+        fp8_json_open(json, weight->name, '{');
+        fp8_json_string(json, "dtype", weight->original->name);
+        fp8_json_counts(json, "shape", weight->shape.dims, weight->shape.rank);
+        if (!fp8_recipes_alike(weight->recipe, usual)) {
+            fp8_json_string(json, "format", weight->recipe->scheme->name);
+            fp8_json_string(json, "scale", fp8_block_label(weight->recipe->block).text);
+            are_usual = false;
+        }
+        fp8_json_close(json, '}');
+    }
+    fp8_json_close(json, '}');
+    return are_usual;
+}
+
 static const char *write_own(Fp8Arena *arena, const Fp8Weights *weights) {
     const Fp8Recipe *first = weights->items[0]->recipe;
     Fp8Recipe usual = *first;
@@ -29,20 +50,7 @@ static const char *write_own(Fp8Arena *arena, const Fp8Weights *weights) {
     fp8_json_open(&json, NULL, '{');
     fp8_json_count(&json, "version", fits_first ? FIRST_VERSION : STORED_VERSION);
     write_recipe(&json, usual);
-    fp8_json_open(&json, "tensors", '{');
-    for (size_t i = 0; i < weights->count; i++) {
-        const Fp8Weight *weight = weights->items[i];
-
-        fp8_json_open(&json, weight->name, '{');
-        fp8_json_string(&json, "dtype", weight->original->name);
-        fp8_json_counts(&json, "shape", weight->shape.dims, weight->shape.rank);
-        if (!fp8_recipes_alike(weight->recipe, first)) {
-            fp8_json_string(&json, "format", weight->recipe->scheme->name);
-            fp8_json_string(&json, "scale", fp8_block_label(weight->recipe->block).text);
-        }
-        fp8_json_close(&json, '}');
-    }
-    fp8_json_close(&json, '}');
+    (void)write_tensors(&json, "tensors", weights, first);
     fp8_json_close(&json, '}');
     return fp8_text_finish(&text, arena);
 }
@@ -151,6 +159,22 @@ static bool read_own(Fp8OwnEntry *entry, Fp8Arena *arena, const cJSON *json) {
         weight->original = dense.dtype;
     }
     return true;
+}
+
+const char *fp8_own_entry_for(Fp8Arena *arena, const char *entry, const Fp8Weights *weights) {
+    cJSON *json;
+    if (!fp8_json_parse(&json, entry, strlen(entry), "its fp8conv metadata", arena->error))
+        return NULL;
+    const Fp8Recipe *usual =
+        read_recipe(arena, fp8_layout_named(fp8_json_get_string(json, "layout")), json);
+    cJSON_Delete(json);
+    if (!usual)
+        return NULL;
+    Fp8Text text = {0};
+    if (!write_tensors(&(Fp8JsonWriter){.text = &text}, NULL, weights, usual))
+        entry = fp8_json_edit(arena, entry, NULL, "version", fp8_label("%d", STORED_VERSION).text);
+    const char *tensors = fp8_text_finish(&text, arena);
+    return entry && tensors ? fp8_json_edit(arena, entry, NULL, "tensors", tensors) : NULL;
 }
 
 bool fp8_own_entry_parse(Fp8OwnEntry *entry, Fp8Arena *arena, const char *text) {

@@ -20,4 +20,8 @@ typedef struct {
     bool has_input_scales, has_cache_scales;
 } Fp8OwnEntry;
 
+// An entry that was parsed before, with these weights of any file in the place of its own. NULL if
+// memory ran out.
+const char *fp8_own_entry_for(Fp8Arena *arena, const char *entry, const Fp8Weights *weights);
+
 bool fp8_own_entry_parse(Fp8OwnEntry *entry, Fp8Arena *arena, const char *text);

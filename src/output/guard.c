@@ -57,14 +57,16 @@ static bool check_overlap(const char *path, Fp8Arena *arena, const Fp8Model *inp
 }
 
 // The work folder beside the output is emptied too.
-static bool check_calibration(const char *path, Fp8Arena *arena, const char *calibration) {
+bool fp8_guard_spared_file(const Fp8Destination *destination, Fp8Arena *arena, const char *file,
+                           const char *kind) {
+    const char *path = destination->path;
     struct stat spared;
     struct stat status;
-    if (calibration && fp8_equal(calibration, "-"))
-        calibration = "/dev/stdin";
-    if (!calibration || stat(calibration, &spared) != 0)
+    if (file && fp8_equal(file, "-"))
+        file = "/dev/stdin";
+    if (!file || stat(file, &spared) != 0)
         return true;
-    const char *real = fp8_path_resolve(arena, calibration);
+    const char *real = fp8_path_resolve(arena, file);
     const char *output = fp8_path_resolve(arena, path);
     const char *base = output ? fp8_base_name(output) : NULL;
     const char *work =
@@ -77,9 +79,9 @@ static bool check_calibration(const char *path, Fp8Arena *arena, const char *cal
     return (!is_same && (fp8_is_standard_output(path) || !S_ISREG(spared.st_mode) ||
                          (!fp8_path_is_within(real, output) && !fp8_path_is_within(real, work)))) ||
            FP8_FAIL(arena->error,
-                    "the output would replace the calibration file %s, which is never touched; "
+                    "the output would replace the %s file %s, which is never touched; "
                     "choose another -o, or move that file",
-                    calibration);
+                    kind, file);
 }
 
 // Weights with their config, or nothing that this run would not write again. Subfolders, scripts
@@ -176,7 +178,7 @@ static bool check_name(const char *path, Fp8Arena *arena, const Fp8OutputOptions
 bool fp8_guard_destination(const Fp8Destination *destination, Fp8Arena *arena,
                            const Fp8OutputOptions *options, const Fp8Model *input) {
     const char *path = destination->path;
-    if (!check_calibration(path, arena, options->calibration))
+    if (!fp8_guard_spared_file(destination, arena, options->calibration, "calibration"))
         return FP8_LOCATE(arena->error, path, NULL);
     if (fp8_is_standard_output(path))
         return options->dry_run || check_standard_output(input, arena->error);

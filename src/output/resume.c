@@ -38,6 +38,17 @@ static uint64_t hash_packing(uint64_t hash, const Fp8Packing *packing) {
     return hash;
 }
 
+static uint64_t hash_delta(uint64_t hash, const Fp8Delta *delta) {
+    for (size_t i = 0; i < delta->terms.count; i++) {
+        const Fp8DeltaTerm *term = &delta->terms.items[i];
+        const uint64_t place[] = {term->up->offset, term->down->offset, term->rank,
+                                  term->transposed};
+        hash = fp8_hash(fp8_hash(hash, place, sizeof place), &term->factor, sizeof term->factor);
+        hash = hash_source(hash, term->up->file->source);
+    }
+    return hash;
+}
+
 static uint64_t hash_operand(uint64_t hash, const Fp8Operand *operand) {
     const Fp8Weight *weight = operand->weight;
     if (!weight)
@@ -54,6 +65,7 @@ static uint64_t hash_operand(uint64_t hash, const Fp8Operand *operand) {
         if (plane->tensor->file->source)
             hash = hash_source(hash, plane->tensor->file->source);
     }
+    hash = weight->delta ? hash_delta(hash, weight->delta) : hash;
     return weight->codes.packing ? hash_packing(hash, weight->codes.packing) : hash;
 }
 

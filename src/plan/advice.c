@@ -146,7 +146,7 @@ bool fp8_advise(Fp8Plan *plan, const Fp8Planning *self) {
     case FP8_QUANTIZE:
         if (!fp8_note_overrides(&plan->choices, self, &plan->layers))
             return false;
-        if (changed == counts[FP8_DEQUANTIZED])
+        if (changed == counts[FP8_DEQUANTIZED] + counts[FP8_MERGED])
             return check_nothing_quantized(plan, self);
         return !counts[FP8_REQUANTIZED] ||
                note(plan, self,

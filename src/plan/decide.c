@@ -265,6 +265,23 @@ static const Fp8Decision *find_misfit(const Decider *self) {
     return NULL;
 }
 
+// What an adapter changes cannot be copied.
+static bool decide_merge(Fp8Decision *decision, Fp8Error *error) {
+    const Fp8Weight *weight = decision->weight;
+    if (decision->recipe.scheme && weight->delta->rank && weight->shape.rank > 2)
+        return FP8_FAIL_USAGE(
+            error,
+            "a convolution with an adapter can only stay wide; merge with fp8conv convert first");
+    if (decision->action != FP8_COPIED)
+        return true;
+    decision->action = FP8_MERGED;
+    decision->dtype = fp8_weight_dtype(weight);
+    return !weight->scales.tensor ||
+           FP8_FAIL_USAGE(
+               error,
+               "an adapter changes it, so it cannot keep its codes; quantize or dequantize it");
+}
+
 bool fp8_decide(Fp8Choices *choices, const Fp8Planning *planning, const Fp8Descriptions *layers,
                 const Fp8Target *target) {
     Fp8Arena *arena = planning->arena;
@@ -285,9 +302,12 @@ bool fp8_decide(Fp8Choices *choices, const Fp8Planning *planning, const Fp8Descr
                               "use --layout native",
                               target->layout->name) ||
                FP8_LOCATE_WEIGHT(arena->error, misfit->weight);
-    for (Fp8Decision *at = choices->decisions.items; at < choices->decisions.items + count; at++)
+    for (Fp8Decision *at = choices->decisions.items; at < choices->decisions.items + count; at++) {
         if (at->action != FP8_COPIED && at->action != FP8_DROPPED)
             at->dtype = request->to ? request->to : fp8_dense_dtype(at->weight);
+        if (at->weight->delta && !decide_merge(at, arena->error))
+            return FP8_LOCATE_WEIGHT(arena->error, at->weight);
+    }
     return !choices->target.layout ||
            fp8_assign_recipes(&choices->decisions, arena, layers, choices->target.layout,
                               &choices->target.recipe);

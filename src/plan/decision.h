@@ -14,6 +14,7 @@
     X(REPACKED, "repacked")       \
     X(DEQUANTIZED, "dequantized") \
     X(CONVERTED, "converted")     \
+    X(MERGED, "merged")           \
     X(SWIGLUED, "swiglu")         \
     X(LISTED, "listed")           \
     X(CHECKED, "checked")         \

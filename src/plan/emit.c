@@ -36,13 +36,31 @@ static bool emit_copies(const Fp8Emitter *emitter, const Fp8Weight *weight) {
     return ok;
 }
 
-static Fp8Task start_task(const Fp8Decision *decision, Fp8TransformKind kind,
+// As tasks read it: with a delta only if that has terms, and then as their matrix. NULL if memory
+// ran out.
+static const Fp8Weight *operand_for(Fp8Arena *arena, const Fp8Weight *weight) {
+    Fp8Delta *delta = weight->delta;
+    if (!delta || !delta->rank)
+        return delta ? delta->replacement : weight;
+    Fp8Weight *operand = FP8_NEW(arena, Fp8Weight, 1);
+    if (operand) {
+        *operand = delta->replacement ? *delta->replacement : *weight;
+        operand->delta = delta;
+        operand->codes.cols = delta->cols;
+    }
+    return operand;
+}
+
+// Its first operand has no weight if memory ran out.
+static Fp8Task start_task(Fp8Arena *arena, const Fp8Decision *decision, Fp8TransformKind kind,
                           const Fp8Shape *shape) {
-    Fp8Task task = decision->formula ? *decision->formula
-                                     : (Fp8Task){.transform = {.kind = kind},
-                                                 .operands = {{.weight = decision->weight}}};
-    task.rows = fp8_shape_rows(shape);
-    task.cols = fp8_shape_cols(shape);
+    const Fp8Delta *delta = decision->weight->delta;
+    Fp8Task task = decision->formula
+                       ? *decision->formula
+                       : (Fp8Task){.transform = {.kind = kind},
+                                   .operands = {{.weight = operand_for(arena, decision->weight)}}};
+    task.rows = delta && delta->rank ? delta->rows : fp8_shape_rows(shape);
+    task.cols = delta && delta->rank ? delta->cols : fp8_shape_cols(shape);
     task.subject = decision->weight;
     return task;
 }
@@ -76,7 +94,7 @@ static bool emit_wide(const Fp8Emitter *emitter, const Fp8Decision *decision,
     const Fp8Tensor *tensor = fp8_emit_tensor(
         emitter,
         &(Fp8Tensor){.name = decision->name, .dtype = decision->dtype, .shape = decision->shape});
-    Fp8Task task = start_task(decision, FP8_TRANSFORM_CAST, shape);
+    Fp8Task task = start_task(emitter->arena, decision, FP8_TRANSFORM_CAST, shape);
     const Fp8Plane plane = {.tensor = tensor,
                             .format = decision->dtype->format,
                             .cols = task.cols,
@@ -93,7 +111,7 @@ static bool emit_wide(const Fp8Emitter *emitter, const Fp8Decision *decision,
         set_noise(&task.transform, &request->recipe, decision->name);
     if (request->selected.count)
         return emit_selected(emitter, task, &request->selected);
-    if (!in->scales.tensor) {
+    if (!in->scales.tensor && !in->delta) {
         task.cols = task.endless ? FP8_MAX_SIZE : task.rows * task.cols;
         task.rows = 1;
     }
@@ -142,7 +160,9 @@ static bool emit_slice(const Fp8Emitter *emitter, const Fp8Decision *decision, u
                        .original = decision->dtype};
     if (!emit_planes(emitter, out, layout))
         return false;
-    Fp8Task task = start_task(decision, FP8_TRANSFORM_QUANTIZE, &out->shape);
+    Fp8Task task = start_task(emitter->arena, decision, FP8_TRANSFORM_QUANTIZE, &out->shape);
+    if (!task.operands[0].weight)
+        return false;
     task.operands[0].weight =
         fp8_stack_by_rows(emitter->arena, task.operands[0].weight, &decision->stack);
     task.operands[0].row = slice * task.rows;

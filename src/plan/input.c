@@ -41,6 +41,13 @@ bool fp8_input_open(Fp8Input *input, Fp8Arena *arena, const char *path,
     return true;
 }
 
+bool fp8_input_regroup(Fp8Input *input) {
+    Fp8Findings known = {0};
+    input->contents[0] = (Fp8Contents){0};
+    return fp8_detect(&input->contents[0], &known, input->model.arena,
+                      input->model.checkpoints.items[0], read_tensor);
+}
+
 const Fp8File *fp8_input_file(const Fp8Input *input) {
     return input->model.is_folder ? NULL : input->model.opened.items[0];
 }

@@ -14,5 +14,8 @@ typedef struct {
 bool fp8_input_open(Fp8Input *input, Fp8Arena *arena, const char *path,
                     const Fp8ReadOptions *options);
 
+// After its first checkpoint gained a wide tensor, which can bring no new finding.
+bool fp8_input_regroup(Fp8Input *input);
+
 // The file of an input that is one file; else NULL.
 const Fp8File *fp8_input_file(const Fp8Input *input);

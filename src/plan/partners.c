@@ -105,7 +105,7 @@ static bool note_lost_codes(Fp8Choices *choices, Fp8Arena *arena) {
     size_t count = 0;
     for (size_t i = 0; i < choices->decisions.count; i++) {
         const Fp8Decision *decision = &choices->decisions.items[i];
-        if (decision->action == FP8_DEQUANTIZED &&
+        if (decision->action == FP8_DEQUANTIZED && !decision->weight->delta &&
             (decision->reason == FP8_REASON_EXCLUDED || decision->reason == FP8_REASON_KEPT) &&
             !count++)
             first = decision;

@@ -82,6 +82,7 @@ static bool is_to_quantize(const Fp8Decision *decision) {
 typedef struct {
     const Fp8Description *first; // of those that are to be quantized
     bool global_scales_differ;
+    bool is_adapted;
     const Fp8Decision *leader;
 } FusedSet;
 
@@ -90,12 +91,13 @@ static void assign(Fp8Decision *decision, FusedSet *set, const Fp8Layout *layout
     const Fp8Shape shape = fp8_decision_slice_shape(decision);
     const Fp8Dtype *like = decision->dtype;
     // Engines apply one global scale to layers that they fuse.
-    if (!(layout->for_engines && set->global_scales_differ) &&
+    const bool shares_scale =
+        layout->fuses_layers && (recipe->scheme->has_global || recipe->block.rows == FP8_ALL);
+    if (!(layout->for_engines && set->global_scales_differ) && !(shares_scale && set->is_adapted) &&
         fp8_can_repack(decision->weight, &shape, recipe)) {
         decision->action = FP8_REPACKED;
         like = decision->weight->scales.tensor->dtype;
-    } else if (layout->fuses_layers &&
-               (recipe->scheme->has_global || recipe->block.rows == FP8_ALL)) {
+    } else if (shares_scale) {
         decision->scale_leader = set->leader = set->leader ? set->leader : decision;
         like = set->leader->dtype;
     }
@@ -117,6 +119,7 @@ bool fp8_assign_recipes(Fp8Decisions *decisions, Fp8Arena *arena,
         if (!decisions->items[i].recipe.scheme)
             decisions->items[i].recipe = *recipe;
         set->first = set->first ? set->first : layer;
+        set->is_adapted |= layer->weight->delta != NULL;
         set->global_scales_differ |= set->first->global_scale_bits != layer->global_scale_bits;
     }
     for (size_t i = 0; sets && i < decisions->count; i++)

@@ -26,7 +26,7 @@ bool fp8_can_repack(const Fp8Weight *weight, const Fp8Shape *shape, const Fp8Rec
     const Fp8Block block = weight->block;
     Fp8Weight out = {.shape = *shape};
     fp8_weight_set_block(&out, recipe->block);
-    if (!fp8_can_keep_codes(weight, recipe) || block.cols != out.block.cols ||
+    if (weight->delta || !fp8_can_keep_codes(weight, recipe) || block.cols != out.block.cols ||
         out.block.rows != fp8_min(block.rows, rows))
         return false;
     // Blocks must also start in the same rows, where the result is a slice or matrices are stacked.

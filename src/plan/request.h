@@ -64,6 +64,7 @@ typedef struct {
     bool has_only;
     FP8_LIST(Fp8Override) overrides; // the different ones that --recipe names, but for keep
     uint64_t target_bytes;           // --target-size; else 0
+    uint64_t shard_bytes;            // --shard-size; else 0
     Fp8IndexRanges selected;         // along dimension 0
     Fp8SwigluRequest swiglu;
 

@@ -82,6 +82,11 @@ static inline bool fp8_task_converts(const Fp8Task *task) {
            task->transform.kind != FP8_TRANSFORM_RECIPROCAL;
 }
 
+// What is added to the first operand before all else; may be NULL.
+static inline const Fp8Delta *fp8_task_delta(const Fp8Task *task) {
+    return task->operands[0].weight->delta;
+}
+
 static inline float fp8_task_factor(const Fp8Task *task) {
     const Fp8TransformKind kind = task->transform.kind;
     return kind == FP8_TRANSFORM_CAST || kind == FP8_TRANSFORM_SCAN ? task->transform.factor : 0;

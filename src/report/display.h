@@ -19,6 +19,7 @@ void fp8_display_finding(Fp8Text *text, const char *prefix, const char *file, co
 void fp8_display_recipes(Fp8Text *text, const Fp8Report *report, const char *remark);
 
 // A line for each input on where it loads, and its advice.
+void fp8_display_adapters(Fp8Text *text, const Fp8Report *report);
 void fp8_display_engines(Fp8Text *text, const Fp8Report *report);
 
 // The line on what stayed wide, and why.

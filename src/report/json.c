@@ -78,6 +78,17 @@ static void write_calibration(Fp8JsonWriter *json, const Fp8Report *report) {
     fp8_json_close(json, '}');
 }
 
+static void write_adapters(Fp8JsonWriter *json, const Fp8AdapterChoices *adapters) {
+    fp8_json_open(json, "adapters", '[');
+    for (size_t i = 0; i < adapters->count; i++) {
+        fp8_json_open(json, NULL, '{');
+        fp8_json_string(json, "path", adapters->items[i].path);
+        fp8_json_number(json, "strength", adapters->items[i].strength);
+        fp8_json_close(json, '}');
+    }
+    fp8_json_close(json, ']');
+}
+
 static void write_engines(Fp8JsonWriter *json, const Fp8InputReport *entry) {
     fp8_json_open(json, "engines", '[');
     for (size_t i = 0; i < entry->engines.count; i++) {
@@ -127,6 +138,8 @@ static void write_row(Fp8JsonWriter *json, const Fp8Row *row) {
     fp8_json_string(json, "name", row->name);
     fp8_json_string(json, "action", fp8_action_name(row->action));
     write_optional(json, "reason", row->reason);
+    if (row->is_adapted)
+        fp8_json_bool(json, "adapted", true);
     if (row->measured)
         write_figures(json, &row->stats);
     if (fp8_row_has_output_error(row))
@@ -204,6 +217,8 @@ void fp8_report_write_json(Fp8Text *text, const Fp8Report *report) {
     write_totals(&json, report);
     if (report->calibration)
         write_calibration(&json, report);
+    if (report->adapters.count)
+        write_adapters(&json, &report->adapters);
     write_device(&json, report);
     write_inputs(&json, report);
     write_remarks(&json, report);

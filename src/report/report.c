@@ -113,6 +113,7 @@ bool fp8_report_add_rows(Fp8Report *report, const Fp8Plan *plan, const Fp8Result
                 decision->is_later_slice || action == FP8_EXTRA ? 0 : fp8_weight_bytes(weight),
             .bytes_out = product->bytes,
             .left_wide = decision->left_wide,
+            .is_adapted = weight->delta,
             .measured = measured && ((action >= FP8_QUANTIZED && action <= FP8_SWIGLUED) ||
                                      action == FP8_COMPARED),
             .calibration = calibration_use(report, decision, &product->tasks),

@@ -2,6 +2,7 @@
 // plan can be freed before the next begins.
 #pragma once
 
+#include "adapter/adapter.h"
 #include "exec/pool.h"
 #include "plan/results.h"
 
@@ -28,7 +29,7 @@ typedef struct {
     Fp8Shape shape;
     const Fp8Dtype *dtype, *dtype_out; // the latter may be NULL
     uint64_t bytes_in, bytes_out;
-    bool left_wide, measured;
+    bool left_wide, measured, is_adapted;
     Fp8CalibrationUse calibration; // of a stack, the least of its experts'
     Fp8Stats stats;
 } Fp8Row;
@@ -66,7 +67,8 @@ typedef struct {
     Fp8Arena *arena;
     Fp8Command command;
     const char *command_name; // empty if the arguments were wrong
-    const char *calibration;  // the file; may be NULL
+    Fp8AdapterChoices adapters;
+    const char *calibration; // the file; may be NULL
     bool dry_run;
     uint64_t part, parts;
     uint64_t target_bytes; // --target-size; else 0

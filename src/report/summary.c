@@ -119,6 +119,14 @@ void fp8_display_engines(Fp8Text *text, const Fp8Report *report) {
     }
 }
 
+void fp8_display_adapters(Fp8Text *text, const Fp8Report *report) {
+    size_t count = 0;
+    for (size_t i = 0; i < report->rows.count; i++)
+        count += report->rows.items[i]->is_adapted;
+    if (report->adapters.count)
+        fp8_text_print(text, "  --lora changes %zu tensors\n", count);
+}
+
 static void add_heading(Fp8Text *text, const Fp8Report *report) {
     size_t done = 0;
     for (size_t i = 0; i < report->inputs.count; i++)
@@ -162,6 +170,7 @@ void fp8_display_summary(Fp8Text *text, const Fp8Report *report) {
     else if (totals.stats.error_squares > 0)
         fp8_text_print(text, "  rounding to the wide type adds a relative L2 error of %.3g\n",
                        fp8_relative_error(&totals.stats));
+    fp8_display_adapters(text, report);
     fp8_display_target_size(text, report);
     fp8_display_calibration(text, report);
     fp8_display_engines(text, report);

@@ -80,6 +80,7 @@ static void display_plan(Fp8Text *text, const Fp8Report *report) {
     fp8_display_recipes(text, report, "");
     if (report->command == FP8_QUANTIZE)
         fp8_display_wide_share(text, report);
+    fp8_display_adapters(text, report);
     fp8_display_target_size(text, report);
     fp8_display_calibration(text, report);
     fp8_display_engines(text, report);

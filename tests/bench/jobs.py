@@ -68,6 +68,13 @@ def search_row(name: str, plain: Job) -> Row:
     return Row(name, searched, Ratio.TIME, 1.25, (plain,))
 
 
+def lora_row(name: str, plain: Job) -> Row:
+    merged = replace(
+        plain, label=f"{plain.label} --lora", command=plain.command + " --lora {adapter}"
+    )
+    return Row(name, merged, Ratio.TIME, 1.5, (plain,))
+
+
 def earlier_row(name: str, job: Job) -> Row:
     earlier = replace(
         job,
@@ -154,6 +161,11 @@ STAGES = (
             Row("calibrated-nvfp4", CALIBRATED, Ratio.TIME, 2, (CP,)),
             Row("gptq", OWN_WAY, Ratio.RATE, 10, (GPTQ,)),
         ),
+    ),
+    Stage(
+        "adapters",
+        "Merging an adapter of rank 64",
+        (lora_row("lora", AUTO), lora_row("lora-cuda", CUDA), lora_row("lora-nvfp4", NVFP4.job)),
     ),
     Stage("back", "Dequantizing to bf16", (Row("dequantize", DEQUANTIZE, Ratio.TIME, 0.8, (CP,)),)),
     Stage(

@@ -26,6 +26,7 @@ SHARDS = 4
 BF16_BYTES = 2
 PIECE_ELEMENTS = 1 << 20
 EXPERTS_PER_LAYER = 256
+ADAPTER_RANK = 64
 
 
 @dataclass(frozen=True)
@@ -196,6 +197,18 @@ class Store:
         if not path.exists():
             command = "-m", "tests.bench.calibrating", "statistics", self.path(name), path
             subprocess.run([sys.executable, *command, self.executable], check=True, stdout=2)
+        return path
+
+    def adapter(self, name: str) -> Path:
+        """For every projection."""
+        path = self.folder / f"{name}-adapter.safetensors"
+        shapes: dict[str, tuple[int, ...]] = {}
+        for weight, shape in self.models[name].shapes().items():
+            if weight.endswith("_proj.weight"):
+                shapes[weight.replace("weight", "lora_up.weight")] = shape[0], ADAPTER_RANK
+                shapes[weight.replace("weight", "lora_down.weight")] = ADAPTER_RANK, shape[1]
+        if not path.exists():
+            _write_files({path: shapes})
         return path
 
     def _make_room(self, size_bytes: int, keep: Collection[str]) -> None:

@@ -82,6 +82,8 @@ class Timer:
             paths = {"input": source, "shard": shard, "output": self.scratch / source.name}
             if "{statistics}" in job.command:
                 paths["statistics"] = self.store.statistics(job.model)
+            if "{adapter}" in job.command:
+                paths["adapter"] = self.store.adapter(job.model)
             words = {key: shlex.quote(str(value)) for key, value in (self.fields | paths).items()}
             line = job.command.format_map(words)
             piped = "|" in job.command

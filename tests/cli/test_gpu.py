@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.casts import TYPE_NAMES
 from tests.support.dialects import all_dialects
-from tests.support.llama import random_tensors
+from tests.support.llama import random_tensors, random_weights
 from tests.support.model_folder import fingerprint, read_model, write_folder
 from tests.support.report import assert_figures, figures_of
 from tests.support.samples import (
@@ -135,6 +135,32 @@ def test_calibration(tool, calibrated, options):
     source, stats = calibrated
     words = [*options.split(), "--nonfinite=saturate", "--calibration", stats]
     on_both(tool, "quantize", source, *words)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--scale row",
+        "--scale tensor --search",
+        "--layout fp8",
+        "--format nvfp4",
+        "--format int4 --round stochastic",
+    ],
+)
+def test_lora(tool, options):
+    tensors = linear_layers([(576, 7168), (4544, 128), (3, 300_032), (33, 4096)])
+    factors = {
+        name.removesuffix(".weight"): (
+            random_weights((t.shape[0], 19)),
+            random_weights((19, t.shape[1])),
+        )
+        for name, t in tensors.items()
+    }
+    lora = "--lora", write_peft(tool.cwd / "adapter", factors, r=19)
+    source = tool.write(tensors)
+    quantized = on_both(tool, "quantize", source, *options.split(), *lora)
+    on_both(tool, "dequantize", quantized, *lora)
+    on_both(tool, "convert", source, *lora)
 
 
 def test_calibration_of_quantized_input_and_in_compare(tool):

@@ -16,6 +16,7 @@ bool backend_open(Backend *backend, const char *name, size_t bytes, Fp8Error *er
 
 void backend_close(Backend *backend) {
     fp8_gpu_discard(&backend->statistics, backend->gpu);
+    fp8_gpu_discard(&backend->factors, backend->gpu);
     fp8_gpu_detach(backend->slot);
     fp8_gpu_close(backend->gpu);
     free(backend->buffer);
@@ -26,12 +27,18 @@ Room backend_room(const Backend *backend) {
     return (Room){backend->buffer, backend->buffer + backend->bytes / 2};
 }
 
-bool backend_upload_statistics(const uint8_t **on_gpu, Backend *backend, const Fp8Op *op,
-                               Fp8Error *error) {
+bool backend_upload_side_data(Fp8OpList *list, Backend *backend, Fp8Error *error) {
+    const Fp8Op *op = list->ops;
     const Fp8Statistics *own = &op->statistics;
-    const bool ok = !own->data || fp8_gpu_upload(&backend->statistics, backend->slot, own->data,
-                                                 fp8_statistics_bytes(own->cols, own->span), error);
-    *on_gpu = own->data ? backend->statistics.device : NULL;
+    const Fp8LowRank *update = &op->update;
+    const bool ok =
+        (!own->data || fp8_gpu_upload(&backend->statistics, backend->slot, own->data,
+                                      fp8_statistics_bytes(own->cols, own->span), error)) &&
+        (!update->data ||
+         fp8_gpu_upload(&backend->factors, backend->slot, update->data,
+                        (update->ups + (uint64_t)op->rows * update->rank) * sizeof(float), error));
+    list->statistics = backend->statistics.device;
+    list->factors = (const float *)backend->factors.device;
     return ok;
 }
 
@@ -55,6 +62,6 @@ bool backend_run(Backend *backend, Fp8OpResult *results, const Fp8Op *ops, size_
                       .out_offset = backend->bytes / 2,
                       .out_bytes = (size_t)(room.out - start.out)};
     Fp8GpuSeconds seconds = {0};
-    return backend_upload_statistics(&list.statistics, backend, ops, error) &&
+    return backend_upload_side_data(&list, backend, error) &&
            fp8_gpu_run(backend->slot, &seconds, &list, error);
 }

@@ -12,7 +12,7 @@ typedef struct {
     Fp8GpuSlot *slot;
     uint8_t *buffer;
     size_t bytes;
-    Fp8GpuCopy statistics;
+    Fp8GpuCopy factors, statistics;
 } Backend;
 
 enum { POISON = 0xCD };
@@ -23,9 +23,8 @@ void backend_close(Backend *backend);
 
 Room backend_room(const Backend *backend);
 
-// Leaves `*on_gpu` NULL if the operation has none.
-bool backend_upload_statistics(const uint8_t **on_gpu, Backend *backend, const Fp8Op *op,
-                               Fp8Error *error);
+// That of the list's first operation.
+bool backend_upload_side_data(Fp8OpList *list, Backend *backend, Fp8Error *error);
 
 // Fills the output that `room` has handed out with POISON, and runs the operations.
 bool backend_run(Backend *backend, Fp8OpResult *results, const Fp8Op *ops, size_t count, Room room,

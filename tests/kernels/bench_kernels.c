@@ -69,15 +69,15 @@ static bool time_on_gpu(double *gb_per_s, Backend *gpu, const Fp8Op *op, size_t 
     Fp8Op ops[LAUNCHES];
     Fp8OpResult results[LAUNCHES] = {0};
     double seconds[REPEATS];
-    const uint8_t *statistics;
-    if (!backend_upload_statistics(&statistics, gpu, op, error))
-        return false;
+    Fp8OpList list = {.ops = ops, .results = results, .count = LAUNCHES};
     for (int k = 0; k < LAUNCHES; k++) {
         ops[k] = *op;
         ops[k].choice.error_margin += k; // equal operations would share a launch
     }
+    if (!backend_upload_side_data(&list, gpu, error))
+        return false;
     for (int i = -1; i < REPEATS; i++) {
-        const Fp8OpList list = {ops, results, LAUNCHES, i < 0 ? in_bytes : 0, 0, 0, statistics};
+        list.in_bytes = i < 0 ? in_bytes : 0;
         Fp8GpuSeconds stages = {0};
         if (!fp8_gpu_run(gpu->slot, &stages, &list, error))
             return false;

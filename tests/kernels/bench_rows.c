@@ -78,6 +78,7 @@ const BenchRow bench_rows[] = {
      {QUANTIZE(E2M1) = NVFP4, .search = true, .calibrated = true, .span = 1024}},
     {"calibrated nvfp4, feedback alone", 0,
      {CAST(BF16, E2M1), .out_scales = NVFP4, .calibrated = true, .span = 1024}},
+    {"merge rank 64", 0, {.kind = FP8_OP_MERGE, .in = FP8_BF16, .out = FP8_F32, .rank = 64}},
     {"scan bf16", 0, {.kind = FP8_OP_SCAN, .in = FP8_BF16}},
     {"compare bf16", 0, {.kind = FP8_OP_COMPARE, .in = FP8_BF16}},
     {0},

@@ -191,6 +191,16 @@ Sample draw_swiglu(uint64_t seed) {
     return sample;
 }
 
+Sample draw_merge(uint64_t seed) {
+    Sample sample = seed % 2 ? draw_quantize(seed) : draw_dequantize(seed);
+    sample.kind = FP8_OP_MERGE;
+    sample.out = FP8_F32;
+    sample.out_scales = (Grid){0};
+    sample.rank = sample.cols > 2051 ? PICK(&seed, 1, 5) : PICK(&seed, 1, 3, 16, 67);
+    sample.first_col = PICK(&seed, 0, 0, 8, 152);
+    return sample;
+}
+
 Sample draw_scan(uint64_t seed) {
     Sample sample = seed % 2 ? draw_quantize(seed) : draw_dequantize(seed);
     sample.kind = FP8_OP_SCAN;

@@ -209,6 +209,16 @@ static void add_statistics(Fp8Op *op, Room *room, uint32_t span, uint64_t *state
         }
 }
 
+static void add_update(Fp8Op *op, Room *room, const Sample *sample, uint64_t *state) {
+    const uint64_t cols = sample->first_col + op->cols;
+    const uint64_t count = fp8_up_index(sample->rank, cols, op->rows);
+    float *factors = (float *)take(&room->in, count * sizeof *factors);
+    for (uint64_t i = 0; i < count; i++)
+        factors[i] = (float)random_below(state, 2001) / 9973 - 0.1F;
+    op->update =
+        (Fp8LowRank){factors, fp8_up_index(sample->rank, cols, 0), sample->rank, sample->first_col};
+}
+
 static void add_output(Fp8Op *op, Room *room, const Sample *sample, uint64_t *state) {
     const Grid *grid = &sample->out_scales;
     const bool chosen = op->kind == FP8_OP_QUANTIZE;
@@ -254,6 +264,8 @@ Fp8Op build_sample(Room *room, const Sample *sample) {
     }
     if (sample->calibrated)
         add_statistics(&op, room, sample->span, &state);
+    if (sample->rank)
+        add_update(&op, room, sample, &state);
     if (sample->out)
         add_output(&op, room, sample, &state);
     return op;

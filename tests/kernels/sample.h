@@ -37,7 +37,8 @@ typedef struct {
     Fp8Overflow overflow;
     Gate gate;
     bool calibrated;
-    uint32_t span; // of feedback
+    uint32_t span;            // of feedback
+    uint32_t rank, first_col; // of a merge
     bool search, stochastic, interleaved, high_first;
     uint32_t rows, cols, skip;
     Data data;

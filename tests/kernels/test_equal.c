@@ -92,12 +92,17 @@ DRAWN_CASE(swiglu)
 DRAWN_CASE(scan)
 DRAWN_CASE(compare)
 
-// The operations of a list share their statistics, so each has a list to itself.
+// The operations of a list share their side data, so each has a list to itself.
 static void check_alone(Draw *draw) {
     for (uint64_t seed = 0; seed < SAMPLES / 2; seed++) {
         const Sample sample = draw(seed);
         check_list(&sample, 1, true);
     }
+}
+
+static void merge(void **state) {
+    (void)state;
+    check_alone(draw_merge);
 }
 
 static void calibrated(void **state) {
@@ -146,8 +151,9 @@ static void full_list_of_small_tensors(void **state) {
 
 static void samples_reach_every_gpu_kernel(void **state) {
     (void)state;
-    Draw *const draws[] = {draw_cast,          draw_quantize, draw_given_scales, draw_dequantize,
-                           draw_search_totals, draw_swiglu,   draw_calibrated,   draw_requantize};
+    Draw *const draws[] = {draw_cast,       draw_quantize,      draw_given_scales,
+                           draw_dequantize, draw_search_totals, draw_swiglu,
+                           draw_calibrated, draw_requantize,    draw_merge};
     uint32_t uses[FP8_KERNEL_COUNT] = {0};
     for (uint64_t i = 0; i < SAMPLES * LENGTH(draws); i++) {
         const Sample sample = draws[i / SAMPLES](i % SAMPLES);
@@ -178,6 +184,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(swiglu),
         cmocka_unit_test(calibrated),
         cmocka_unit_test(screened),
+        cmocka_unit_test(merge),
         cmocka_unit_test(model_shapes),
         cmocka_unit_test(full_list_of_small_tensors),
         cmocka_unit_test(samples_reach_every_gpu_kernel),

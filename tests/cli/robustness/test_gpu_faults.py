@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.cli.robustness.scene import WEIGHT, shard, weights, write_sparse_file
+from tests.support.adapters import exact_factors, write_peft
 from tests.support.safetensors_file import write_file
 from tests.support.tensor import Tensor
 from tests.support.tool import assert_mentions, read_report
@@ -47,6 +48,18 @@ def test_the_gpus_named_do_the_work(gpu_tool, launches, devices):
     assert working_devices(launches) == set(devices.split(","))
     assert read_report(output)["device"]["gpu_share"] == 1
     assert output.read_bytes() == gpu_tool.quantize(source, "--device", "cpu", to="c").read_bytes()
+
+
+def test_each_gpu_gets_an_adapters_factors(gpu_tool, launches):
+    source = write_sparse_file(gpu_tool.cwd / "in.safetensors", (1 << 10, 1 << 11))
+    factors = {WEIGHT.removesuffix(".weight"): exact_factors(1 << 10, 1 << 11, 4)}
+    options = "--format=nvfp4", "--memory=2M", "--lora", write_peft(gpu_tool.cwd / "lora", factors)
+    output = gpu_tool.quantize(source, *options, "--device=cuda:0,1")
+    assert "MERGE" in launches.read_text()
+    assert (
+        output.read_bytes()
+        == gpu_tool.quantize(source, *options, "--device=cpu", to="c").read_bytes()
+    )
 
 
 def test_a_gpu_that_is_not_there(gpu_tool, scene):

@@ -95,6 +95,7 @@ static void run_region(const Fp8Kernel *kernel, const Fp8Launch *launch,
     cpu.run(&result, &op);
     if (kernel->walk == FP8_WALK_SCALES)
         return;
+    region->totals->amax_bits = result.amax_bits;
     Fp8DeviceSumsPart *part = &region->totals->parts[FP8_TOTALS_PARTS - 1];
     part->error_squares += result.stats.error_squares;
     part->signal_squares += result.stats.signal_squares;
