@@ -94,6 +94,24 @@ bool fp8_container_read(Fp8File *file, Fp8Arena *arena, const Fp8ReadOptions *op
            FP8_LOCATE(error, file->path, NULL);
 }
 
+// Whoever reads one layer's small tensor will read the other layers' too.
+static void announce_its_kind(Fp8Remote *remote, const Fp8Tensor *tensor) {
+    enum { LARGEST = 4096 };
+    const char *kind = strrchr(tensor->name, '.');
+    for (size_t i = 0; kind && i < tensor->file->tensors.count; i++) {
+        const Fp8Tensor *other = tensor->file->tensors.items[i];
+        if (other->bytes <= LARGEST && fp8_ends_with(other->name, kind))
+            fp8_remote_announce(remote, (Fp8Range){other->offset, other->offset + other->bytes});
+    }
+}
+
+bool fp8_tensor_read_small(void *bytes, const Fp8Tensor *tensor, Fp8Error *error) {
+    Fp8Remote *remote = fp8_source_remote(tensor->file->source);
+    if (remote && !fp8_remote_expects(remote, tensor->offset))
+        announce_its_kind(remote, tensor);
+    return fp8_source_read(tensor->file->source, bytes, tensor->bytes, tensor->offset, true, error);
+}
+
 Fp8Tensor *fp8_file_add_tensor(Fp8File *file, Fp8Arena *arena, const Fp8Tensor *tensor) {
     Fp8Tensor *copy = FP8_NEW(arena, Fp8Tensor, 1);
     if (!copy)

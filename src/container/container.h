@@ -43,6 +43,9 @@ size_t fp8_container_stem_length(const char *path); // up to a container's exten
 // Recognises and lists an opened source; file->source is set.
 bool fp8_container_read(Fp8File *file, Fp8Arena *arena, const Fp8ReadOptions *options);
 
+// For a single scale, a shape or a marker, which planning has to know.
+bool fp8_tensor_read_small(void *bytes, const Fp8Tensor *tensor, Fp8Error *error);
+
 Fp8HeaderEnd fp8_safetensors_header_end; // 0 for any other file
 
 // For the containers themselves.

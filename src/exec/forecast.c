@@ -48,6 +48,11 @@ static Fp8Range codes_read(const Fp8Task *task, const Fp8Operand *operand) {
 }
 
 static void visit_operands(Visit *visit, const Fp8Task *task, bool counts) {
+    const Fp8Delta *delta = fp8_task_delta(task);
+    for (size_t i = 0; delta && i < delta->terms.count; i++) {
+        visit_tensor(visit, delta->terms.items[i].down); // as files have them
+        visit_tensor(visit, delta->terms.items[i].up);
+    }
     for (int i = 0; i < FP8_MAX_OPERANDS && task->operands[i].weight; i++) {
         const Fp8WeightTensors tensors = fp8_weight_tensors(task->operands[i].weight);
         const Fp8Tensor *codes = tensors.items[0];

@@ -28,24 +28,6 @@ static bool open_model(Fp8Model *model, Fp8Arena *arena, const char *path,
            fp8_neighbours_read(model, checkpoint, file);
 }
 
-// Whoever reads one layer's small tensor will read the other layers' too.
-static void announce_its_kind(Fp8Remote *remote, const Fp8Tensor *tensor) {
-    enum { LARGEST = 4096 };
-    const char *kind = strrchr(tensor->name, '.');
-    for (size_t i = 0; kind && i < tensor->file->tensors.count; i++) {
-        const Fp8Tensor *other = tensor->file->tensors.items[i];
-        if (other->bytes <= LARGEST && fp8_ends_with(other->name, kind))
-            fp8_remote_announce(remote, (Fp8Range){other->offset, other->offset + other->bytes});
-    }
-}
-
-bool fp8_input_read_small(void *bytes, const Fp8Tensor *tensor, Fp8Error *error) {
-    Fp8Remote *remote = fp8_source_remote(tensor->file->source);
-    if (remote && !fp8_remote_expects(remote, tensor->offset))
-        announce_its_kind(remote, tensor);
-    return fp8_source_read(tensor->file->source, bytes, tensor->bytes, tensor->offset, true, error);
-}
-
 bool fp8_input_open(Fp8Input *input, Fp8Arena *arena, const char *path,
                     const Fp8ReadOptions *options) {
     Fp8Model *model = &input->model;
@@ -54,9 +36,16 @@ bool fp8_input_open(Fp8Input *input, Fp8Arena *arena, const char *path,
         return false;
     for (size_t i = 0; i < model->checkpoints.count; i++)
         if (!fp8_detect(&input->contents[i], &model->findings, arena, model->checkpoints.items[i],
-                        fp8_input_read_small))
+                        fp8_tensor_read_small))
             return false;
     return true;
+}
+
+bool fp8_input_regroup(Fp8Input *input) {
+    Fp8Findings known = {0};
+    input->contents[0] = (Fp8Contents){0};
+    return fp8_detect(&input->contents[0], &known, input->model.arena,
+                      input->model.checkpoints.items[0], fp8_tensor_read_small);
 }
 
 const Fp8File *fp8_input_file(const Fp8Input *input) {

@@ -19,6 +19,7 @@ from tests.cli.hub.scene import (
     fetched_bytes,
     is_data,
 )
+from tests.support.adapters import factors_for, write_peft
 from tests.support.hub_server import COMMIT
 from tests.support.llama import random_tensors
 from tests.support.model_folder import fingerprint, read_folder, write_folder
@@ -101,6 +102,17 @@ def test_statistics_from_the_hub(tool, hub):
     assert fingerprint(remote) == fingerprint(tool.quantize(TINY_LLAMA, "--calibration", local))
     assert read_report(remote)["hub"][0]["commit"] == COMMIT
     assert_fetched_once(hub)
+
+
+@pytest.mark.parametrize("suffix", ["", "@main:0.5", "/adapter_model.safetensors:2"])
+def test_an_adapter_from_the_hub(tool, hub, suffix):
+    factors = factors_for(read_folder(TINY_LLAMA), "_proj", rank=32)
+    local = hub.repositories["acme/own"] = write_peft(tool.cwd / "adapter", factors, r=32)
+    remote = tool.quantize(TINY_LLAMA, "--lora", f"hf://acme/own{suffix}", to="remote")
+    merged = tool.quantize(TINY_LLAMA, "--lora", str(local) + suffix.removeprefix("@main"))
+    assert fingerprint(remote) == fingerprint(merged)
+    assert_fetched_once(hub)
+    assert len(hub.spans("adapter_model.safetensors")) == 2
 
 
 @pytest.mark.parametrize("command", ["inspect", "quantize --dry-run --format nvfp4"])
