@@ -24,7 +24,7 @@ sources = files(
   'arch/claims.c', 'arch/diffusion_limits.c', 'arch/mistral.c', 'arch/statement_audit.c',
   'arch/groups.c', 'arch/ignore_list.c', 'arch/module_list.c', 'arch/module_names.c', 'arch/roles.c',
   'arch/activation_audit.c', 'arch/stacks.c', 'arch/verdict.c',
-  'adapter/adapter.c', 'adapter/attach.c', 'adapter/settings.c', 'adapter/untie.c',
+  'adapter/attach.c', 'adapter/read.c', 'adapter/settings.c', 'adapter/untie.c',
   'calibration/calibration.c', 'calibration/moments.c', 'calibration/own_file.c',
   'calibration/cursor.c', 'calibration/decoder.c', 'calibration/gguf.c', 'calibration/imatrix.c',
   'calibration/imatrix_file.c', 'calibration/imatrix_names.c', 'calibration/open.c',

@@ -49,10 +49,3 @@ static inline const Fp8Tensor *fp8_entry_tensor(const Fp8AdapterEntry *entry) {
 }
 
 #define FP8_LOCATE_TENSOR(error, tensor) FP8_LOCATE(error, (tensor)->file->path, (tensor)->name)
-
-// The file that a path stands for, which may be a folder.
-const char *fp8_adapter_file(Fp8Arena *arena, const char *path);
-
-// `model` is that file, opened. Close the adapter in either case.
-bool fp8_adapter_read(Fp8Adapter *adapter, Fp8Model *model);
-void fp8_adapter_close(Fp8Adapter *adapter);

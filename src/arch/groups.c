@@ -69,6 +69,15 @@ static bool add_module(Builder *self, Fp8ConfigGroup *group, const char *name) {
            FP8_APPEND(self->arena, self->modules, module);
 }
 
+static bool list_engine_names(Fp8Strings *names, Fp8Arena *arena, const Fp8QuantizedModel *model,
+                              const char *name) {
+    bool ok = fp8_other_names(names, arena, model, name);
+    for (size_t i = 0, others = names->count; ok && i <= others; i++)
+        ok = fp8_names_by_rules(names, arena, model->architecture, FUSED_NAMES,
+                                i < others ? names->items[i] : name);
+    return ok;
+}
+
 // The file's own names come first, since an engine's name for a draft layer can be one of them.
 static bool find_modules(Builder *self, const Fp8ConfigGroups *groups,
                          const Fp8QuantizedModel *model) {
@@ -78,9 +87,7 @@ static bool find_modules(Builder *self, const Fp8ConfigGroups *groups,
         for (Fp8ConfigGroup *group = groups->items; group < groups->items + groups->count; group++)
             for (size_t i = 0; ok && i < group->weights.count; i++) {
                 const char *name = group->weights.items[i]->name;
-                ok = by_engines ? fp8_other_names(&names, self->arena, model, name) &&
-                                      fp8_names_by_rules(&names, self->arena, model->architecture,
-                                                         FUSED_NAMES, name)
+                ok = by_engines ? list_engine_names(&names, self->arena, model, name)
                                 : add_module(self, group, name);
                 for (size_t k = 0; ok && k < names.count; k++)
                     ok = add_module(self, group, names.items[k]);

@@ -1,6 +1,7 @@
 #include "command/adapters.h"
 
 #include "adapter/attach.h"
+#include "adapter/read.h"
 #include "adapter/untie.h"
 #include "output/guard.h"
 

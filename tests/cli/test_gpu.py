@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from tests.support.adapters import write_peft
 from tests.support.casts import TYPE_NAMES
 from tests.support.dialects import all_dialects
 from tests.support.llama import random_tensors, random_weights

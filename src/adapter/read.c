@@ -1,4 +1,4 @@
-#include "adapter/adapter.h"
+#include "adapter/read.h"
 
 #include "adapter/settings.h"
 #include "base/checked.h"
