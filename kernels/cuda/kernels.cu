@@ -23,9 +23,11 @@ template <Fp8Walk Walk, int In, int Out, int Swiglu> FP8_INLINE void walk(const 
         walk_blocks<In, Out, Swiglu>(task);
 }
 
+// Groups of 4 bits are bound by latency, and gain from five blocks to a processor.
 #define DEFINE_KERNEL(kind, in, out, swiglu)                                               \
     extern "C" __global__ void __launch_bounds__(                                          \
-        FP8_WALK_##kind == FP8_WALK_BLOCKS ? FP8_MAX_THREADS : FP8_THREADS)                \
+        FP8_WALK_##kind == FP8_WALK_BLOCKS ? FP8_MAX_THREADS : FP8_THREADS,                \
+        FP8_WALK_##kind == FP8_WALK_GROUPS && (out) == 4 ? 5 : 0)                          \
         FP8_KERNEL_NAME(kind, in, out, swiglu)(const __grid_constant__ Fp8Launch launch) { \
         walk<FP8_WALK_##kind, in, out, swiglu>(this_task(launch));                         \
     }

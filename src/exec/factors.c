@@ -22,7 +22,7 @@ typedef struct {
     const Fp8Tensor *tensor;
     bool is_rank_last; // as in `up`
     bool spans_rows;   // of the weight; else its columns
-    double factor;
+    float factor;
 } Side;
 
 size_t fp8_factors_bytes(const Fp8Delta *delta) {
@@ -37,6 +37,12 @@ static uint64_t index_of(const Loader *self, const Side *side, uint64_t row, uin
                             : fp8_down_index(delta->rank, k, along);
 }
 
+FP8_INLINE void place_run(float *restrict to, uint64_t stride, const float *restrict values,
+                          size_t count, float factor) {
+    for (size_t i = 0; i < count; i++)
+        to[i * stride] = values[i] * factor;
+}
+
 static void place_piece(const Loader *self, const Side *side, uint64_t first, size_t count) {
     const uint64_t cols = fp8_shape_elements(&side->tensor->shape) / side->tensor->shape.dims[0];
     // Within a strip, neighbours go equally far apart.
@@ -45,8 +51,11 @@ static void place_piece(const Loader *self, const Side *side, uint64_t first, si
     for (size_t done = 0, col = first % cols; done < count;) {
         const size_t run = fp8_min(fp8_min(count - done, cols - col), FP8_STRIP - col % FP8_STRIP);
         float *to = self->factors + index_of(self, side, row, col);
-        for (size_t i = 0; i < run; i++)
-            to[i * stride] = (float)(self->values[done + i] * side->factor);
+        // Other workers wait for this, so the usual run gets vector code.
+        if (stride == 1 && run == FP8_STRIP)
+            place_run(to, 1, self->values + done, FP8_STRIP, side->factor);
+        else
+            place_run(to, stride, self->values + done, run, side->factor);
         done += run;
         row += col + run == cols;
         col = col + run == cols ? 0 : col + run;
@@ -91,7 +100,8 @@ bool fp8_factors_load(float *factors, const Fp8Delta *delta, Fp8Error *error) {
     bool ok = fp8_cpu_choose(&self->cpu, error);
     for (size_t i = 0; ok && i < delta->terms.count; i++) {
         const Fp8DeltaTerm *term = &delta->terms.items[i];
-        ok = load_side(self, (Side){term->up, true, !term->transposed, term->factor}, error) &&
+        ok = load_side(self, (Side){term->up, true, !term->transposed, (float)term->factor},
+                       error) &&
              load_side(self, (Side){term->down, false, term->transposed, 1}, error);
         self->first_rank += term->rank;
     }

@@ -98,7 +98,7 @@ static bool gpu_table(Backend *gpu, const Options *options, Fp8Error *error) {
         printf("%-40s %6s %8s %7s %16s\n", "", "GB/s", "of copy", "target", "with statistics");
     const char *comma = "";
     for (const BenchRow *row = bench_rows; row->name; row++) {
-        if (row->sample.kind > FP8_OP_SEARCH || !strstr(row->name, options->filter))
+        if (row->sample.kind >= FP8_OP_SCAN || !strstr(row->name, options->filter))
             continue;
         Room room = backend_room(gpu);
         Fp8Op op = build_row(&room, row, GPU_ELEMENTS / (row->sample.in == FP8_F32 ? 2 : 1));
