@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/checked.h"
+#include "base/system.h"
 #include "hub/repository.h"
 #include "hub/request.h"
 
@@ -92,14 +93,15 @@ static bool restart(Fp8HubRequest *request) {
     return got_further;
 }
 
-// Going straight to where the Hub last pointed saves a round trip, and the Hub's quota. That is
-// given up where an address is good for one request only.
-static void note_shortcut(const Download *self, bool had_one) {
+// Going straight to where the Hub last pointed saves a round trip, and the Hub's quota. An address
+// that is refused while it is fresh has not expired, but is good for one request only.
+static void note_shortcut(const Download *self, double age_of_refused) {
+    enum { FRESH_SECONDS = 30 };
     Fp8HubEntry *file = self->file;
     const Fp8HubRequest *request = &self->request;
     pthread_mutex_lock(&file->repository->lock);
-    file->shortcut_served |= had_one && !request->shortcut_refused;
-    file->shortcuts_fail = !file->shortcut_served && (file->shortcuts_fail || had_one);
+    file->shortcuts_fail |= request->shortcut_refused && age_of_refused < FRESH_SECONDS;
+    file->shortcut_time = fp8_seconds();
     file->shortcut.size = 0;
     if (!file->shortcuts_fail)
         fp8_text_append(&file->shortcut, request->shortcut.bytes, request->shortcut.size);
@@ -129,14 +131,15 @@ static bool fetch(void **connection, void *entry, Fp8Delivery *delivery, Fp8Erro
                      .delivery = delivery};
     pthread_mutex_lock(&repository->lock);
     const bool has_shortcut = file->shortcut.size;
+    const double age = fp8_seconds() - file->shortcut_time;
     fp8_text_append(&self.request.shortcut, file->shortcut.bytes, file->shortcut.size);
     pthread_mutex_unlock(&repository->lock);
     const bool ok = (!url.failed || FP8_FAIL_MEMORY(error)) &&
                     fp8_hub_request(&self.request, *connection) &&
                     (delivery->missing.begin == delivery->missing.end ||
                      fail_other(&self, "a response of the wrong length"));
-    if (ok)
-        note_shortcut(&self, has_shortcut);
+    if (ok && (!has_shortcut || self.request.shortcut_refused))
+        note_shortcut(&self, age);
     fp8_hub_request_free(&self.request);
     fp8_text_free(&url);
     return ok;

@@ -140,6 +140,9 @@ bool fp8_connection_open(Fp8Connection **connection, const Fp8Curl *curl,
     (void)SET(HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
     (void)SET(SUPPRESS_CONNECT_HEADERS, 1L);
     (void)SET(BUFFERSIZE, 256L << 10);
+#if LIBCURL_VERSION_NUM >= 0x075700
+    (void)SET(QUICK_EXIT, 1L); // so that a stop does not wait for a name server
+#endif
     if (environment->certificate_folder)
         (void)SET(CAPATH, environment->certificate_folder);
     *connection = self;

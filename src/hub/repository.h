@@ -21,7 +21,8 @@ typedef struct {
 
     // What the requests for it have shown, guarded by the repository's lock.
     Fp8Text shortcut;
-    bool shortcut_served, shortcuts_fail;
+    double shortcut_time;
+    bool shortcuts_fail;
     uint64_t tag; // a hash of its ETag; 0 until one is seen
 } Fp8HubEntry;
 

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import socket
 import threading
 
 import pytest
@@ -72,6 +73,15 @@ def test_a_signal_ends_any_wait(tool, hub, applies, change):
         assert_mentions(process.communicate(timeout=30)[1].decode(), "interrupted by SIGTERM")
     assert process.returncode == -signal.SIGTERM
     assert not (tool.cwd / "out").exists()
+
+
+def test_a_host_that_does_not_listen(tool):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        site = f"127.0.0.1:{unused.getsockname()[1]}"
+        message = tool.using(HF_ENDPOINT=f"http://me:secret@{site}/").refuse("inspect", TINY)
+    assert_mentions(message, f"cannot read from {site}", "HF_ENDPOINT")
+    assert "secret" not in message
 
 
 def test_the_quota_sets_the_wait(tool, hub):
