@@ -2,8 +2,10 @@
 // to fetch next. Nothing here blocks; the fetcher's lock guards it all.
 #pragma once
 
-#include "io/remote.h"
 #include "io/shelf.h"
+#include "io/transport.h"
+
+typedef struct Fp8Remote Fp8Remote;
 
 enum { FP8_CONNECTIONS = 16 };
 
@@ -38,7 +40,7 @@ typedef struct {
 } Fp8Pieces;
 
 struct Fp8Remote {
-    Fp8Fetcher *fetcher;
+    struct Fp8Fetcher *fetcher;
     Fp8Pieces *books;
     void *file;
     uint64_t size;

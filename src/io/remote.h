@@ -3,27 +3,10 @@
 // read at any time, from any thread. Nothing here knows a protocol.
 #pragma once
 
-#include <stdint.h>
-
-#include "base/cancel.h"
-#include "io/ranges.h"
+#include "io/transport.h"
 
 typedef struct Fp8Fetcher Fp8Fetcher;
 typedef struct Fp8Remote Fp8Remote;
-
-// One request's bytes, which are handed to `take` in order.
-typedef struct Fp8Delivery {
-    Fp8Range missing; // `take` moves its beginning
-    bool (*take)(struct Fp8Delivery *delivery, const uint8_t *bytes, size_t size, Fp8Error *error);
-    const Fp8Cancel *cancel;
-    bool starts_over; // set by the transport if the server sends the file from its start regardless
-} Fp8Delivery;
-
-typedef struct {
-    // `*connection` belongs to the calling thread, and is NULL at first. A failure is final.
-    bool (*fetch)(void **connection, void *file, Fp8Delivery *delivery, Fp8Error *error);
-    void (*hang_up)(void *connection);
-} Fp8Transport;
 
 bool fp8_fetcher_open(Fp8Fetcher **fetcher, Fp8Transport transport, const Fp8Cancel *cancel,
                       Fp8Error *error);
@@ -38,7 +21,6 @@ bool fp8_remote_read(Fp8Remote *remote, void *bytes, size_t size, uint64_t offse
                      Fp8Error *error);
 
 // Starts to fetch the first bytes, and then up to the offset that `header_end` finds in those.
-typedef uint64_t Fp8HeaderEnd(const uint8_t *head, size_t size);
 void fp8_remote_peek(Fp8Remote *remote, Fp8HeaderEnd *header_end);
 
 // For scattered small reads: all that were announced are fetched side by side at the next read.
