@@ -14,6 +14,8 @@ sources = files(
   'container/npy.c', 'container/npy_header.c', 'container/npy_order.c', 'container/npz.c',
   'container/raw.c', 'container/safetensors.c', 'container/shards.c', 'container/zip_read.c',
   'container/zip_write.c', 'container/downloads.c', 'container/saved_files.c',
+  'container/pickle.c', 'container/pytorch.c', 'container/state_dict.c', 'container/strided.c',
+  'container/ties.c', 'container/torch_archive.c', 'container/torch_tensor.c',
   'layout/block_fp8.c', 'layout/comfyui.c', 'layout/compressed_tensors.c', 'layout/config.c',
   'layout/detect.c', 'layout/fbgemm.c', 'layout/geometry.c', 'layout/gpt_oss.c', 'layout/layout.c',
   'layout/metadata.c', 'layout/modelopt.c', 'layout/native.c', 'layout/scale_names.c',

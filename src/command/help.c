@@ -42,8 +42,9 @@ void fp8_write_help(Fp8Text *text, const Fp8Command *command) {
         if (!command || *command == i)
             fp8_text_print(text, "  fp8conv %-10s %-21s %s\n", fp8_commands[i].name,
                            fp8_commands[i].operands, fp8_commands[i].summary);
-    fp8_text_add(text, "\nAn input is a model folder, a .safetensors, .npy, .npz, .gz or raw file, "
-                       "or - for a pipe.\n\nExamples:\n");
+    fp8_text_add(text,
+                 "\nAn input is a model folder, a safetensors, PyTorch, NumPy, gzip or raw file, "
+                 "or - for a pipe.\n\nExamples:\n");
     for (size_t i = 0; i < FP8_COUNT(examples); i++)
         if (!command || *command == examples[i].command)
             fp8_text_print(text, "  %s\n", examples[i].line);

@@ -6,27 +6,34 @@
 #include "container/foreign.h"
 
 // safetensors comes first, since its length field can mimic any magic number.
-static const Fp8Container *const containers[] = {&fp8_safetensors, &fp8_npy, &fp8_npz, &fp8_raw};
+static const Fp8Container *const containers[] = {&fp8_safetensors, &fp8_npy, &fp8_npz, &fp8_pytorch,
+                                                 &fp8_raw};
 
 const Fp8Container *fp8_container_named(const char *name) {
     for (size_t i = 0; i < FP8_COUNT(containers); i++)
-        if (strcasecmp(name, containers[i]->name) == 0)
+        if (containers[i]->lay_out && strcasecmp(name, containers[i]->name) == 0)
             return containers[i];
     return NULL;
 }
 
+static size_t length_without_gz(const char *path) {
+    return strlen(path) - (fp8_has_extension(path, ".gz") ? strlen(".gz") : 0);
+}
+
+static bool drop_extension(size_t *stem_length, const char *path, const char *extension) {
+    const size_t length = strlen(extension);
+    const bool has_it =
+        *stem_length >= length && strncasecmp(path + *stem_length - length, extension, length) == 0;
+    *stem_length -= has_it ? length : 0;
+    return has_it;
+}
+
 static const Fp8Container *split_extension(const char *path, size_t *stem_length) {
-    *stem_length = strlen(path) - (fp8_has_extension(path, ".gz") ? strlen(".gz") : 0);
+    *stem_length = length_without_gz(path);
     for (size_t i = 0; i < FP8_COUNT(containers); i++)
-        for (size_t k = 0; k < 2 && containers[i]->extensions[k]; k++) {
-            const char *extension = containers[i]->extensions[k];
-            const size_t length = strlen(extension);
-            if (*stem_length >= length &&
-                strncasecmp(path + *stem_length - length, extension, length) == 0) {
-                *stem_length -= length;
+        for (size_t k = 0; k < 2 && containers[i]->extensions[k]; k++)
+            if (drop_extension(stem_length, path, containers[i]->extensions[k]))
                 return containers[i];
-            }
-        }
     return NULL;
 }
 
@@ -39,6 +46,15 @@ size_t fp8_container_stem_length(const char *path) {
     size_t length;
     split_extension(path, &length);
     return length;
+}
+
+size_t fp8_pytorch_stem_length(const char *path) {
+    static const char *const extensions[] = {".bin", ".pt", ".pth", ".ckpt", ".pth.tar"};
+    size_t length = length_without_gz(path);
+    for (size_t i = 0; i < FP8_COUNT(extensions); i++)
+        if (drop_extension(&length, path, extensions[i]))
+            return length;
+    return 0;
 }
 
 static bool is_gzip(const uint8_t *head, size_t size) {
@@ -72,6 +88,11 @@ static bool recognise(Fp8File *file, const Fp8ReadOptions *options, bool may_be_
     // Raw values can pass safetensors' loose probe by chance, but not with a key after the brace.
     if (file->container == &fp8_safetensors && options->dtype && head[9] != '"')
         file->container = NULL;
+    if (file->container == &fp8_pytorch && options->dtype) {
+        file->container = NULL;
+        file->remark = "it starts like a PyTorch file, but --dtype has all its bytes read as raw "
+                       "values; leave that out to read its tensors";
+    }
     if (file->container)
         return true;
     if (may_be_gzip && is_gzip(head, size))
@@ -105,6 +126,11 @@ Fp8Tensor *fp8_file_add_tensor(Fp8File *file, Fp8Arena *arena, const Fp8Tensor *
         return NULL;
     }
     return FP8_APPEND(arena, file->tensors, copy) ? copy : NULL;
+}
+
+bool fp8_file_leave_out(Fp8Pairs *left_out, Fp8Arena *arena, const Fp8File *file, Fp8Pair entry) {
+    entry.key = fp8_arena_print(arena, "%s[%s]", file->path, entry.key);
+    return entry.key && FP8_APPEND(arena, *left_out, entry);
 }
 
 bool fp8_file_require_one_tensor(const Fp8File *file, Fp8Error *error) {

@@ -28,16 +28,20 @@ typedef struct Fp8Container {
     bool (*probe)(const uint8_t *head, size_t size);
     // Fills the file's tensors and metadata. It may replace the source by an unpacked one.
     bool (*list)(Fp8File *file, Fp8Arena *arena, const Fp8ReadOptions *options);
-    // Sets each tensor's offset, and adds the bytes around them to the framing.
+    // Sets each tensor's offset, and adds the bytes around them to the framing. NULL if it is only
+    // read.
     bool (*lay_out)(Fp8Framing *framing, Fp8Arena *arena, Fp8File *file);
 } Fp8Container;
 
-extern const Fp8Container fp8_safetensors, fp8_npy, fp8_npz, fp8_raw;
+extern const Fp8Container fp8_safetensors, fp8_npy, fp8_npz, fp8_pytorch, fp8_raw;
 
-// Both return NULL if there is no such container. The path may end in ".gz".
+// Both return NULL if no such container is written. The path may end in ".gz".
 const Fp8Container *fp8_container_named(const char *name);
 const Fp8Container *fp8_container_for_path(const char *path);
 size_t fp8_container_stem_length(const char *path); // up to a container's extension
+
+// The path's length up to an extension that PyTorch files have; 0 if it has none.
+size_t fp8_pytorch_stem_length(const char *path);
 
 // Recognises and lists an opened source; file->source is set.
 bool fp8_container_read(Fp8File *file, Fp8Arena *arena, const Fp8ReadOptions *options);
@@ -45,6 +49,8 @@ bool fp8_container_read(Fp8File *file, Fp8Arena *arena, const Fp8ReadOptions *op
 // For the containers themselves.
 #define FP8_LONE_NAME "tensor"
 Fp8Tensor *fp8_file_add_tensor(Fp8File *file, Fp8Arena *arena, const Fp8Tensor *tensor);
+// `entry` is a name within the file, and a constant reason.
+bool fp8_file_leave_out(Fp8Pairs *left_out, Fp8Arena *arena, const Fp8File *file, Fp8Pair entry);
 bool fp8_file_require_one_tensor(const Fp8File *file, Fp8Error *error);
 uint8_t *fp8_framing_add_literal(Fp8Framing *framing, Fp8Arena *arena, const void *bytes,
                                  size_t size); // returns its copy

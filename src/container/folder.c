@@ -4,6 +4,7 @@
 #include "container/downloads.h"
 #include "container/saved_files.h"
 #include "container/shards.h"
+#include "container/ties.h"
 #include "io/files.h"
 #include "io/remove.h"
 
@@ -12,6 +13,7 @@ enum { MAX_DEPTH = 16 };
 #define DUPLICATE "another copy of the weights"
 #define UNFINISHED "an unfinished file"
 #define WEIGHTS "*.safetensors *.pth *.pt *.ckpt *.bin"
+#define DUPLICATE_FOLDERS "original metal checkpoint-*"
 #define SIDE_CONFIGS \
     "*config*.json params.json quant*.json *config*.yaml *config*.yml *recipe*.yaml *recipe*.yml"
 
@@ -43,6 +45,7 @@ typedef struct {
     Fp8Model *model;
     Fp8Names taken;
     const char *index_name;
+    bool copies_pickles;    // a pipeline's pickled components, since others have safetensors
     Fp8Checkpoint *subject; // what the configs in the folder at hand describe; may be NULL
 } Walk;
 
@@ -87,7 +90,7 @@ static bool add_extra(Fp8Model *model, Fp8Checkpoint *subject, const char *name)
 
 // A safetensors file that the index does not name is stale, or else an addition such as MTP layers.
 static bool add_stray(Fp8Model *model, Fp8Checkpoint *checkpoint, const char *name) {
-    if (fp8_is_variant_name(name))
+    if (fp8_is_variant_name(name) || fp8_names_get(&model->renamed, name))
         return leave_out(model, name, DUPLICATE);
     Fp8File *file = fp8_model_open_file(model, name);
     const bool readable = file && fp8_container_read(file, model->arena, model->options);
@@ -129,7 +132,7 @@ static bool check_download(Fp8Model *model, const char *path, Role role) {
         return false;
     return fp8_path_exists(wanted) || reason_to_leave_out(wanted, role) ||
            (role == HOLDS_WEIGHTS && fp8_is_variant_name(wanted)) ||
-           !fp8_matches_any(wanted, "*.safetensors *.json *.model *.jinja") ||
+           !fp8_matches_any(wanted, "*.safetensors *pytorch_model*.bin *.json *.model *.jinja") ||
            fp8_findings_add(
                &model->findings, model->arena, FP8_FAULT, path, NULL,
                "this download is unfinished, so the folder lacks %s; download it again",
@@ -167,7 +170,7 @@ static bool visit_entry(Walk *walk, Fp8Checkpoint *checkpoint, const char *name,
         return leave_out(model, name, reason ? reason : "not a regular file");
     if (fp8_is_folder(path)) {
         const bool duplicates =
-            role == HOLDS_DUPLICATES || fp8_matches_any(base, "original metal checkpoint-*");
+            role == HOLDS_DUPLICATES || fp8_matches_any(base, DUPLICATE_FOLDERS);
         return visit(walk, name,
                      duplicates                 ? HOLDS_DUPLICATES
                      : role == HOLDS_COMPONENTS ? HOLDS_WEIGHTS
@@ -186,6 +189,47 @@ static bool visit_entry(Walk *walk, Fp8Checkpoint *checkpoint, const char *name,
     return add_extra(model, walk->subject, name);
 }
 
+static bool any_name(const Fp8Strings *names, bool (*matches)(const char *name)) {
+    for (size_t i = 0; i < names->count; i++)
+        if (matches(names->items[i]))
+            return true;
+    return false;
+}
+
+static bool look_at_components(Walk *walk, const Fp8Strings *names) {
+    Fp8Arena *arena = walk->model->arena;
+    for (size_t i = 0; i < names->count && !walk->copies_pickles; i++) {
+        const char *path = fp8_path_join(arena, walk->model->path, names->items[i]);
+        Fp8Strings inside = {0};
+        if (!path || (!reason_to_leave_out(names->items[i], HOLDS_COMPONENTS) &&
+                      !fp8_matches_any(names->items[i], DUPLICATE_FOLDERS) && fp8_is_folder(path) &&
+                      !fp8_folder_list(&inside, arena, path)))
+            return false;
+        walk->copies_pickles = any_name(&inside, is_shard_or_index);
+    }
+    return true;
+}
+
+// `*checkpoint` stays NULL if the folder has no weights to read.
+static bool read_weights(Fp8Checkpoint **checkpoint, Walk *walk, const char *folder,
+                         const Fp8Strings *names) {
+    Fp8Model *model = walk->model;
+    if (!walk->index_name && !any_name(names, is_shard_or_index)) {
+        if (!any_name(names, fp8_is_pickled_weights_name))
+            return true;
+        if (walk->copies_pickles)
+            return fp8_findings_add(&model->findings, model->arena, FP8_NOTE, model->path, NULL,
+                                    "the PyTorch weights in %s are copied as they are, since other "
+                                    "components have safetensors; name that folder to convert them",
+                                    folder);
+    }
+    if (!(*checkpoint = fp8_model_add_checkpoint(model)))
+        return false;
+    (*checkpoint)->component = *folder ? folder : NULL;
+    return fp8_shards_read(*checkpoint, &walk->taken, model, folder, names, walk->index_name) &&
+           fp8_saved_drop_bom(&(*checkpoint)->index, model);
+}
+
 static bool visit(Walk *walk, const char *folder, Role role, int depth) {
     Fp8Model *model = walk->model;
     Fp8Arena *arena = model->arena;
@@ -200,28 +244,21 @@ static bool visit(Walk *walk, const char *folder, Role role, int depth) {
                    "folders nest deeper than the limit of %d levels; look for a link that loops",
                    MAX_DEPTH) ||
                FP8_LOCATE(arena->error, path, NULL);
-    bool has_weights = depth == 0 && walk->index_name;
     bool has_own_subject = false;
     for (size_t i = 0; i < names.count; i++) {
         if (depth == 0 && !walk->index_name && fp8_equal(names.items[i], "model_index.json"))
             role = HOLDS_COMPONENTS;
-        has_weights |= is_shard_or_index(names.items[i]);
         has_own_subject |= role != HOLDS_DUPLICATES && fp8_matches_any(names.items[i], WEIGHTS);
         if (!(names.items[i] = fp8_path_join(arena, folder, names.items[i])) ||
             !fp8_saved_check_name(model, names.items[i]))
             return false;
     }
     Fp8Checkpoint *checkpoint = NULL;
-    if (role == HOLDS_WEIGHTS && !has_weights) {
+    if ((role == HOLDS_COMPONENTS && !look_at_components(walk, &names)) ||
+        (role == HOLDS_WEIGHTS && !read_weights(&checkpoint, walk, folder, &names)))
+        return false;
+    if (role == HOLDS_WEIGHTS && !checkpoint)
         role = HOLDS_OTHER;
-    } else if (role == HOLDS_WEIGHTS) {
-        checkpoint = fp8_model_add_checkpoint(model);
-        if (!checkpoint ||
-            !fp8_shards_read(checkpoint, &walk->taken, model, folder, &names, walk->index_name) ||
-            !fp8_saved_drop_bom(&checkpoint->index, model))
-            return false;
-        checkpoint->component = depth ? folder : NULL;
-    }
     // A subfolder's weights are copied as they are, so their configs stay true.
     Fp8Checkpoint *outer_subject = walk->subject;
     if (checkpoint || has_own_subject)
@@ -231,7 +268,7 @@ static bool visit(Walk *walk, const char *folder, Role role, int depth) {
             !visit_entry(walk, checkpoint, names.items[i], role, depth))
             return false;
     walk->subject = outer_subject;
-    return true;
+    return !checkpoint || fp8_ties_drop_aliases(model, checkpoint);
 }
 
 // Says what the folder holds instead.
@@ -242,13 +279,20 @@ static bool fail_without_weights(Fp8Model *model, const Fp8Strings *names) {
             return FP8_FAIL(
                 error,
                 "it is a Hugging Face cache entry; name one of the folders in its snapshots/");
-        if (!fp8_matches_any(names->items[i], "*model*.bin *.pt *.pth *.ckpt *.gguf *.h5"))
+        if (!fp8_matches_any(names->items[i], "*model*.bin *.pt *.pth *.ckpt *.gguf *.h5") ||
+            fp8_matches_any(names->items[i], "optimizer* scheduler* scaler* rng_state*"))
             continue;
         Fp8File *file = fp8_model_open_file(model, names->items[i]);
         if (!file || !fp8_container_read(file, model->arena, model->options))
             return false;
+        if (file->container == &fp8_pytorch)
+            return FP8_FAIL(error,
+                            "the folder holds neither .safetensors weights nor a "
+                            "pytorch_model.bin; name a file in it, such as %s",
+                            names->items[i]);
     }
-    return FP8_FAIL(error, "the folder holds no .safetensors weights; name a model's own folder, "
+    return FP8_FAIL(error, "the folder holds no .safetensors weights and no pytorch_model.bin; "
+                           "name a model's own folder, "
                            "or download its safetensors files");
 }
 
@@ -258,7 +302,7 @@ bool fp8_folder_read(Fp8Model *model, const char *index_name) {
     if (!fp8_folder_list(&names, model->arena, model->path))
         return false;
     // Looking before walking keeps a mistaken ~ or / from being crawled.
-    bool is_model = false;
+    bool is_model = any_name(&names, fp8_is_pickled_weights_name);
     for (size_t i = 0; i < names.count; i++)
         is_model |=
             is_shard_or_index(names.items[i]) || fp8_equal(names.items[i], "model_index.json");

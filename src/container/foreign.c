@@ -6,13 +6,14 @@
 #include "base/checked.h"
 #include "base/json.h"
 
-#define PICKLE                                                                             \
-    "it is a PyTorch pickle, which can run code when loaded; use the model's safetensors " \
-    "weights, or save them with safetensors.torch.save_file(torch.load(FILE, "             \
-    "weights_only=True), OUT)"
+#define PICKLE                                                                                   \
+    "it is a Python pickle, but no whole file of torch.save; save its weights with that, or as " \
+    "safetensors"
 #define GGUF                                                                            \
     "it is a GGUF file, which holds llama.cpp's own formats; use the model's original " \
     "safetensors weights"
+
+enum { TAR_MAGIC_AT = 257 };
 
 static const struct {
     const char *magic, *message;
@@ -30,10 +31,6 @@ static const struct {
     {"\x89HDF", "it is an HDF5 file; use the model's safetensors weights"},
 };
 
-bool fp8_fail_pickle(Fp8Error *error) {
-    return FP8_FAIL(error, PICKLE);
-}
-
 static bool is_text(const uint8_t *bytes, size_t size) {
     return !memchr(bytes, 0, size);
 }
@@ -47,6 +44,9 @@ bool fp8_fail_foreign(const uint8_t *head, size_t size, Fp8Error *error) {
             return FP8_FAIL(error, "%s", formats[i].message);
     if (head[0] == 0x80 && size > 8 && head[1] >= 2 && head[1] <= 5 && head[8] != '{')
         return FP8_FAIL(error, PICKLE);
+    if (size > TAR_MAGIC_AT && strncmp((const char *)head + TAR_MAGIC_AT, "ustar", 5) == 0)
+        return FP8_FAIL(error, "it is a tar archive; unpack it, or if a very old PyTorch wrote it, "
+                               "save it again with a newer one");
     const char first = (char)head[strspn((const char *)head, "\xEF\xBB\xBF \t\r\n")];
     if (is_text(head, size) && first == '<')
         return FP8_FAIL(error, "it is a saved web page (HTML), not the weights; download the file "
@@ -64,6 +64,7 @@ bool fp8_fail_foreign(const uint8_t *head, size_t size, Fp8Error *error) {
                         "it is truncated: %zu bytes are too short for any header; download it "
                         "again, or for raw data give --dtype",
                         size);
-    return FP8_FAIL(error, "it is not safetensors, .npy, .npz or gzip; for raw data give --dtype, "
-                           "and --shape if it has one");
+    return FP8_FAIL(
+        error, "it is not safetensors, .npy, .npz, PyTorch's or gzip; for raw data give --dtype, "
+               "and --shape if it has one");
 }

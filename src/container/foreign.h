@@ -5,6 +5,5 @@
 
 #include "base/error.h"
 
-// `head` holds the file's first `size` bytes and a NUL. Both functions return false.
+// `head` holds the file's first `size` bytes and a NUL. Returns false.
 bool fp8_fail_foreign(const uint8_t *head, size_t size, Fp8Error *error);
-bool fp8_fail_pickle(Fp8Error *error);

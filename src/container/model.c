@@ -13,8 +13,17 @@ bool fp8_is_index_name(const char *name) {
            strcasestr(fp8_base_name(name), ".index.") && fp8_has_extension(name, ".json");
 }
 
+bool fp8_is_pickle_index_name(const char *name) {
+    return fp8_matches_any(fp8_base_name(name), "pytorch_model*.bin.index*.json "
+                                                "diffusion_pytorch_model*.bin.index*.json");
+}
+
+bool fp8_is_any_index_name(const char *name) {
+    return fp8_is_index_name(name) || fp8_is_pickle_index_name(name);
+}
+
 const char *fp8_model_root(Fp8Arena *arena, const char *path) {
-    return fp8_is_index_name(path) ? fp8_path_parent(arena, path) : fp8_path_trim(arena, path);
+    return fp8_is_any_index_name(path) ? fp8_path_parent(arena, path) : fp8_path_trim(arena, path);
 }
 
 Fp8File *fp8_model_open_file(Fp8Model *model, const char *name) {
@@ -73,7 +82,12 @@ bool fp8_model_add_file(Fp8Model *model, Fp8Checkpoint *checkpoint, Fp8File *fil
                  : !fp8_names_put(&checkpoint->tensors, arena, tensor->name, tensor))
             return false;
     }
+    for (size_t i = 0; i < file->left_out.count; i++)
+        if (!FP8_APPEND(arena, model->left_out, file->left_out.items[i]))
+            return false;
     return FP8_APPEND(arena, checkpoint->files, file) &&
+           (!file->remark || fp8_findings_add(&model->findings, arena, FP8_NOTE, file->path, NULL,
+                                              "%s", file->remark)) &&
            (fp8_source_is_stream(file->source) || note_surplus(model, file));
 }
 

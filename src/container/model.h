@@ -15,6 +15,7 @@ typedef struct {
     Fp8Arena *arena;
     const Fp8ReadOptions *options;
     FP8_LIST(Fp8File *) opened;
+    Fp8Names renamed; // the names under which pickled weights are written
 } Fp8Model;
 
 // After the last read: fails if a file changed or a stream was cut short.
@@ -24,7 +25,9 @@ void fp8_model_close(Fp8Model *model);
 // The opened file that `status` describes, under whatever name; else NULL.
 const Fp8File *fp8_model_file_at(const Fp8Model *model, const struct stat *status);
 
-bool fp8_is_index_name(const char *name);
+bool fp8_is_index_name(const char *name);        // of safetensors shards
+bool fp8_is_pickle_index_name(const char *name); // of PyTorch's
+bool fp8_is_any_index_name(const char *name);
 
 // The file or folder that an input names; an index stands for its folder. NULL if memory ran out.
 const char *fp8_model_root(Fp8Arena *arena, const char *path);

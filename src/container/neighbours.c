@@ -38,7 +38,9 @@ bool fp8_neighbours_read(Fp8Model *model, Fp8Checkpoint *checkpoint, const Fp8Fi
     static const char *const side_configs[] = {"params.json",           "quantize_config.json",
                                                "quant_config.json",     "quanto_qmap.json",
                                                "quantization_map.json", "quantization_config.json"};
-    if (file->container != &fp8_safetensors || !strcasestr(model->path, ".safetensors"))
+    if (file->container == &fp8_pytorch
+            ? !fp8_pytorch_stem_length(model->path)
+            : file->container != &fp8_safetensors || !strcasestr(model->path, ".safetensors"))
         return true;
     Fp8Arena *arena = model->arena;
     // Links are not followed: the Hub's cache keeps a model's files together only as links.

@@ -2,9 +2,9 @@
 // {"metadata": {KEY: VALUE}, "types": {NAME: TYPE}}, the types being those stored as uint8.
 #include "base/checked.h"
 #include "base/json_writer.h"
-#include "container/foreign.h"
 #include "container/npy_order.h"
-#include "container/zip.h"
+#include "container/pytorch.h"
+#include "container/torch_archive.h"
 
 #define SIDECAR "__metadata__.npy"
 
@@ -14,9 +14,6 @@ static bool probe(const uint8_t *head, size_t size) {
 }
 
 static bool check_names(const Fp8ZipMembers *members, Fp8Error *error) {
-    for (size_t i = 0; i < members->count; i++)
-        if (fp8_ends_with(members->items[i].name, "data.pkl"))
-            return fp8_fail_pickle(error);
     for (size_t i = 0; i < members->count; i++) {
         const char *name = members->items[i].name;
         if (!fp8_ends_with(name, ".npy"))
@@ -125,7 +122,11 @@ static bool unpack(Fp8File *file, const Fp8ZipMembers *members, Fp8Need need, Fp
 
 static bool list(Fp8File *file, Fp8Arena *arena, const Fp8ReadOptions *options) {
     Fp8ZipMembers members = {0};
-    if (!fp8_zip_list(&members, arena, file->source) || !check_names(&members, arena->error))
+    if (!fp8_zip_list(&members, arena, file->source))
+        return false;
+    if (fp8_torch_find_pickle(&members))
+        return fp8_pytorch_list_zip(file, arena, options, &members);
+    if (!check_names(&members, arena->error))
         return false;
     Fp8NpyHeader *headers = FP8_NEW(arena, Fp8NpyHeader, members.count);
     Fp8ZipMember sidecar = {0};

@@ -6,10 +6,38 @@
 
 #include "base/json_edit.h"
 #include "base/json_writer.h"
+#include "container/downloads.h"
 #include "io/files.h"
 
-#define USUAL_WEIGHTS "model.safetensors diffusion_pytorch_model.safetensors"
-#define USUAL_INDEXES "model.safetensors.index.json diffusion_pytorch_model.safetensors.index.json"
+// A way to store a folder's weights, by its names.
+typedef struct {
+    const char *usual_weights, *usual_indexes;
+    bool (*is_shard)(const char *name), (*is_index)(const char *name);
+} Family;
+
+static bool is_safetensors_shard(const char *name) {
+    return fp8_has_extension(name, ".safetensors");
+}
+
+static bool is_pickled_shard(const char *name) {
+    const char *base = fp8_base_name(name);
+    base += fp8_starts_with(base, "diffusion_") ? strlen("diffusion_") : 0;
+    return fp8_matches_any(base, "pytorch_model.bin pytorch_model*-of-*.bin") ||
+           (fp8_matches_any(base, "pytorch_model.*.bin") && fp8_is_variant_name(base));
+}
+
+static const Family safetensors = {
+    "model.safetensors diffusion_pytorch_model.safetensors",
+    "model.safetensors.index.json diffusion_pytorch_model.safetensors.index.json",
+    is_safetensors_shard, fp8_is_index_name};
+static const Family pickles = {
+    "pytorch_model.bin diffusion_pytorch_model.bin",
+    "pytorch_model.bin.index.json diffusion_pytorch_model.bin.index.json", is_pickled_shard,
+    fp8_is_pickle_index_name};
+
+bool fp8_is_pickled_weights_name(const char *name) {
+    return is_pickled_shard(name) || fp8_is_pickle_index_name(name);
+}
 
 typedef struct {
     Fp8Model *model;
@@ -17,6 +45,7 @@ typedef struct {
     Fp8Names *taken;
     Fp8Names unreadable;
     const char *folder;
+    const Family *family;
 } Reader;
 
 bool fp8_is_variant_name(const char *name) {
@@ -25,12 +54,19 @@ bool fp8_is_variant_name(const char *name) {
                            "*.fp8.* *.fp8-* *.ema.* *.non_ema.*");
 }
 
-static bool list_shard(Fp8File *file, const Fp8Model *model) {
-    return fp8_container_read(file, model->arena, model->options) &&
-           ((file->container == &fp8_safetensors && !fp8_source_is_stream(file->source)) ||
+static bool list_shard(Fp8File *file, const Reader *reader) {
+    Fp8Model *model = reader->model;
+    const bool pickled = reader->family == &pickles;
+    return (!pickled ||
+            fp8_download_check(&model->findings, model->arena, file->path, FP8_BROKEN)) &&
+           fp8_container_read(file, model->arena, model->options) &&
+           (((file->container == &fp8_safetensors ||
+              (pickled && file->container == &fp8_pytorch)) &&
+             !fp8_source_is_stream(file->source)) ||
             FP8_FAIL(model->arena->error,
-                     "it is not plain safetensors, as a model folder's weights must "
-                     "be; convert it on its own first") ||
+                     "it is not plain %s, as a model folder's weights must "
+                     "be; convert it on its own first",
+                     pickled ? "PyTorch weights" : "safetensors") ||
             FP8_LOCATE(model->arena->error, file->path, NULL));
 }
 
@@ -50,7 +86,7 @@ static bool take_shards(Reader *reader, const char *const *names, size_t count) 
         if (fp8_names_get(reader->taken, names[i]))
             continue;
         Fp8File *file = fp8_model_open_file(model, names[i]);
-        ok = (file && list_shard(file, model)
+        ok = (file && list_shard(file, reader)
                   ? add_shard(reader, file)
                   : fp8_findings_add_error(&model->findings, arena, FP8_BROKEN) &&
                         fp8_names_put(&reader->unreadable, arena, names[i], names[i])) &&
@@ -203,53 +239,91 @@ static bool check_numbering(Reader *reader, const Fp8Strings *shards) {
 
 static bool read_unindexed(Reader *reader, const Fp8Strings *names) {
     Fp8Model *model = reader->model;
-    const size_t left_out = model->left_out.count;
     for (int variants = 0; variants < 2; variants++) {
         Fp8Strings shards = {0};
         for (size_t i = 0; i < names->count; i++)
-            if (fp8_has_extension(names->items[i], ".safetensors") &&
+            if (reader->family->is_shard(names->items[i]) &&
                 *fp8_base_name(names->items[i]) != '.' &&
                 fp8_is_variant_name(names->items[i]) == variants &&
-                !FP8_APPEND(reader->model->arena, shards, names->items[i]))
+                !FP8_APPEND(model->arena, shards, names->items[i]))
                 return false;
         if (!take_shards(reader, shards.items, shards.count))
             return false;
         if (reader->checkpoint->files.count || reader->unreadable.count)
             return check_numbering(reader, &shards);
     }
-    return model->left_out.count == left_out ||
-           fp8_findings_add(
-               &model->findings, model->arena, FP8_BROKEN, model->path, NULL,
-               "the folder holds statistics but no weights; name a model's own folder");
+    return true;
 }
 
-static int index_preference(const char *name) {
-    if (!fp8_is_index_name(name) || *fp8_base_name(name) == '.')
+static int index_preference(const Family *family, const char *name) {
+    if (!family->is_index(name) || *fp8_base_name(name) == '.')
         return 0;
-    return fp8_matches_any(fp8_base_name(name), USUAL_INDEXES) ? 3
-           : fp8_is_variant_name(name)                         ? 1
-                                                               : 2;
+    return fp8_matches_any(fp8_base_name(name), family->usual_indexes) ? 3
+           : fp8_is_variant_name(name)                                 ? 1
+                                                                       : 2;
+}
+
+static bool read_family(Reader *reader, const Family *family, const Fp8Strings *names) {
+    const char *single = NULL, *index_name = NULL;
+    int preference = 0;
+    reader->family = family;
+    for (size_t i = 0; i < names->count; i++) {
+        const char *name = names->items[i];
+        if (fp8_matches_any(fp8_base_name(name), family->usual_weights))
+            single = name;
+        if (index_preference(family, name) > preference) {
+            preference = index_preference(family, name);
+            index_name = name;
+        }
+    }
+    if (index_name && (preference == 3 || !single))
+        return read_indexed(reader, index_name, single);
+    return single ? take_shards(reader, &single, 1) : read_unindexed(reader, names);
+}
+
+// pytorch_model-1-of-2.bin becomes model-1-of-2.safetensors, and likewise the index.
+static bool rename_pickled(const char **name, Fp8Model *model) {
+    const char *old = *name, *base = fp8_base_name(old);
+    const char *stem = base + (fp8_starts_with(base, "pytorch_model") ? strlen("pytorch_") : 0);
+    const bool is_index = fp8_is_pickle_index_name(base);
+    const size_t pickle_stem = fp8_pytorch_stem_length(stem);
+    const size_t length = is_index      ? (size_t)(strstr(stem, ".bin.index") - stem)
+                          : pickle_stem ? pickle_stem
+                                        : fp8_container_stem_length(stem);
+    *name = fp8_arena_print(model->arena, "%.*s%.*s.safetensors%s", (int)(base - old), old,
+                            (int)length, stem, is_index ? stem + length + strlen(".bin") : "");
+    const char *other = *name ? fp8_names_get(&model->renamed, *name) : NULL;
+    if (other)
+        return fp8_findings_add(&model->findings, model->arena, FP8_BROKEN, model->path, NULL,
+                                "%s and %s would both become %s; rename one", other, old, *name);
+    return *name && fp8_names_put(&model->renamed, model->arena, *name, old);
+}
+
+static bool found_nothing(const Reader *reader) {
+    return !reader->checkpoint->files.count && !reader->unreadable.count &&
+           !reader->checkpoint->index.name;
 }
 
 bool fp8_shards_read(Fp8Checkpoint *checkpoint, Fp8Names *taken, Fp8Model *model,
                      const char *folder, const Fp8Strings *names, const char *index_name) {
     Reader reader = {.model = model, .checkpoint = checkpoint, .taken = taken, .folder = folder};
-    if (index_name)
-        return read_indexed(&reader, index_name, NULL);
-    const char *single = NULL;
-    int preference = 0;
-    for (size_t i = 0; i < names->count; i++) {
-        const char *name = names->items[i];
-        if (fp8_matches_any(fp8_base_name(name), USUAL_WEIGHTS))
-            single = name;
-        if (index_preference(name) > preference) {
-            preference = index_preference(name);
-            index_name = name;
-        }
-    }
-    if (index_name && (preference == 3 || !single))
-        return read_indexed(&reader, index_name, single);
-    return single ? take_shards(&reader, &single, 1) : read_unindexed(&reader, names);
+    const size_t left_out = model->left_out.count;
+    reader.family = index_name && !fp8_is_index_name(index_name) ? &pickles : &safetensors;
+    if (index_name ? !read_indexed(&reader, index_name, NULL)
+                   : !read_family(&reader, &safetensors, names) ||
+                         (found_nothing(&reader) && !read_family(&reader, &pickles, names)))
+        return false;
+    if (found_nothing(&reader))
+        return model->left_out.count == left_out ||
+               fp8_findings_add(
+                   &model->findings, model->arena, FP8_BROKEN, model->path, NULL,
+                   "the folder holds statistics but no weights; name a model's own folder");
+    if (reader.family != &pickles)
+        return true;
+    for (size_t i = 0; i < checkpoint->files.count; i++)
+        if (!rename_pickled(&checkpoint->files.items[i]->name, model))
+            return false;
+    return !checkpoint->index.name || rename_pickled(&checkpoint->index.name, model);
 }
 
 static int by_name(const void *a, const void *b) {

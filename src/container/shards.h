@@ -1,4 +1,4 @@
-// Finds the safetensors files that are a folder's weights, and reads and writes their index.
+// Finds the files that are a folder's weights, and reads and writes their index.
 #pragma once
 
 #include "container/model.h"
@@ -7,6 +7,10 @@
 // files that were taken, the index among them, are put into `taken`.
 bool fp8_shards_read(Fp8Checkpoint *checkpoint, Fp8Names *taken, Fp8Model *model,
                      const char *folder, const Fp8Strings *names, const char *index_name);
+
+// Whether transformers or diffusers would take it for pickled weights, or for their index. A folder
+// without safetensors is read from these, and they get the names that safetensors would have.
+bool fp8_is_pickled_weights_name(const char *name);
 
 // Like model.fp16.safetensors beside model.safetensors, or Mistral's consolidated.safetensors.
 bool fp8_is_variant_name(const char *name);

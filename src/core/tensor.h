@@ -22,6 +22,7 @@ typedef struct {
     Fp8File *file;
     uint64_t offset, bytes; // from the start of the file
     const char *contents;   // of an output tensor whose bytes are known without reading; else NULL
+    uint32_t tie;           // shared by a file's tensors that are one and the same array; else 0
     bool is_indexed;
     bool is_duplicate; // an earlier tensor of the checkpoint has its name
 } Fp8Tensor;
@@ -37,14 +38,16 @@ typedef FP8_LIST(Fp8Pair) Fp8Pairs;
 // An input or an output.
 struct Fp8File {
     const char *path; // for messages
-    const char *name; // within its model folder
+    const char *name; // within its model folder, and as it is written
     const struct Fp8Container *container;
     struct Fp8Source *source; // inputs only
-    Fp8Tensors tensors;       // an input's are in the order of their bytes
+    Fp8Tensors tensors;       // an input's are in the order of their bytes, unless it is pickled
     Fp8Pairs metadata;
-    bool lone;     // one array without a name
-    bool endless;  // that array's size is known only when its stream ends
-    bool unlisted; // lies beside the model's weights, but is not one of them
+    const char *remark; // a warning on how it was read; may be NULL
+    Fp8Pairs left_out;  // what it holds beside its tensors: a path and a reason
+    bool lone;          // one array without a name
+    bool endless;       // that array's size is known only when its stream ends
+    bool unlisted;      // lies beside the model's weights, but is not one of them
 };
 
 // A JSON file, both as it was written and parsed. All NULL if there is none.

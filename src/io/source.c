@@ -24,7 +24,8 @@ struct Fp8Source {
     uint64_t size;  // of a stream: how much has arrived
     uint64_t expected;
     bool has_expected, exactly;
-    Fp8Source *inner; // what this is made from
+    Fp8Source *inner;   // what this is made from
+    uint64_t inherited; // so many bytes are read from that, and come before this one's own
 
     bool is_stream, ended, keeps_everything;
     Fp8Inflater *inflater;
@@ -130,8 +131,16 @@ bool fp8_source_stand_in(Fp8Source **source, Fp8Error *error) {
     return wrap(source, error) && fp8_open_scratch(&(*source)->fd, error);
 }
 
+bool fp8_source_extend(Fp8Source **source, Fp8Error *error) {
+    if (!fp8_source_stand_in(source, error))
+        return false;
+    (*source)->inherited = (*source)->inner->size;
+    return true;
+}
+
 bool fp8_source_fill(Fp8Source *source, const void *bytes, size_t size, uint64_t offset,
                      Fp8Error *error) {
+    offset -= source->inherited;
     source->size = fp8_max(source->size, offset + size);
     return fp8_keep_going(source->cancel, error) &&
            (fp8_write_at(source->fd, bytes, size, offset, error) ||
@@ -144,7 +153,7 @@ const char *fp8_source_name(const Fp8Source *source) {
 }
 
 bool fp8_source_is_stream(const Fp8Source *source) {
-    return source->is_stream;
+    return source->inherited ? source->inner->is_stream : source->is_stream;
 }
 
 const struct stat *fp8_source_status(const Fp8Source *source) {
@@ -263,6 +272,9 @@ static bool read_stream(Fp8Source *source, uint8_t *bytes, size_t size, uint64_t
 
 bool fp8_source_read_some(Fp8Source *source, void *bytes, size_t size, uint64_t offset, bool keep,
                           size_t *got, Fp8Error *error) {
+    if (offset < source->inherited)
+        return fp8_source_read_some(source->inner, bytes, size, offset, keep, got, error);
+    offset -= source->inherited;
     return (source->is_stream ? read_stream(source, bytes, size, offset, keep, got, error)
                               : read_file(source, bytes, size, offset, got, error)) ||
            FP8_LOCATE(error, source->name, NULL);

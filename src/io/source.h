@@ -26,6 +26,9 @@ bool fp8_source_gunzip(Fp8Source **source, Fp8Error *error);
 
 // Replaces a source by an empty temporary file, which then owns it and is filled by the caller.
 bool fp8_source_stand_in(Fp8Source **source, Fp8Error *error);
+// The same, but the file only continues the source, whose size must be known. No read may span
+// both.
+bool fp8_source_extend(Fp8Source **source, Fp8Error *error);
 bool fp8_source_fill(Fp8Source *source, const void *bytes, size_t size, uint64_t offset,
                      Fp8Error *error);
 

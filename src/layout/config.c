@@ -9,7 +9,7 @@
 // The names of files that a folder's config is surely about.
 #define USUAL_WEIGHTS                                                                 \
     "model.safetensors diffusion_pytorch_model.safetensors consolidated.safetensors " \
-    "*-of-*.safetensors"
+    "*-of-*.safetensors pytorch_model.bin diffusion_pytorch_model.bin *-of-*.bin"
 
 // Sections without a quant_method, by a member that gives them away. The first that matches counts.
 static const struct {

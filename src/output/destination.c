@@ -23,7 +23,8 @@ static const Fp8Container *default_container(const Fp8Request *request, const Fp
     if (request->container)
         return request->container;
     const bool holds_scales = input == &fp8_npz && !to_stream;
-    return !input || (request->recipe.scheme && !holds_scales) ? &fp8_safetensors : input;
+    return !input || !input->lay_out || (request->recipe.scheme && !holds_scales) ? &fp8_safetensors
+                                                                                  : input;
 }
 
 // The input's path with the output's extension, and before that the tag unless it is NULL.
@@ -33,7 +34,13 @@ static bool derive(Fp8Destination *destination, Fp8Arena *arena, const Fp8Reques
     const bool one_file =
         !is_folder || request->container || request->gzip || request->engines == 1U << FP8_COMFYUI;
     const Fp8Container *by_name = is_folder ? NULL : fp8_container_for_path(input);
-    const size_t stem = is_folder ? strlen(input) : fp8_container_stem_length(input);
+    const size_t pickle_stem = !is_folder && (!container || container == &fp8_pytorch)
+                                   ? fp8_pytorch_stem_length(input)
+                                   : 0;
+    const size_t stem = is_folder     ? strlen(input)
+                        : pickle_stem ? pickle_stem
+                                      : fp8_container_stem_length(input);
+    container = pickle_stem ? &fp8_pytorch : container;
     const bool gzip_name = !is_folder && fp8_has_extension(input, ".gz");
     destination->container =
         one_file ? default_container(request, container ? container : by_name, false) : NULL;

@@ -50,7 +50,7 @@ static bool describe_layers(Fp8Description *layers, Fp8Architecture *architectur
         return false;
     for (Fp8Description *layer = layers; layer < layers + contents->weights.count; layer++) {
         const bool is_linear = classify(layer, architecture, layer == layers ? NULL : layer - 1);
-        layer->tied = fp8_names_get(&tied, layer->weight->name);
+        layer->tied = layer->weight->codes.tensor->tie || fp8_names_get(&tied, layer->weight->name);
         if (layer->weight->shape.rank < 2)
             continue;
         Fp8LayerType *type = fp8_architecture_add(architecture, arena, layer->weight->name);

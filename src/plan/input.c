@@ -7,7 +7,7 @@
 static bool open_model(Fp8Model *model, Fp8Arena *arena, const char *path,
                        const Fp8ReadOptions *options) {
     *model = (Fp8Model){.arena = arena, .options = options};
-    const bool is_index = fp8_is_index_name(path) && fp8_path_exists(path);
+    const bool is_index = fp8_is_any_index_name(path) && fp8_path_exists(path);
     model->is_folder = is_index || (!fp8_equal(path, "-") && fp8_is_folder(path));
     model->path = model->is_folder ? fp8_model_root(arena, path) : path;
     if (!model->path)

@@ -24,8 +24,10 @@ VALUES = {
 REFUSALS = {
     "numpy_py3-objarr.npy": ["object", "pickle"],
     "numpy_py2-objarr.npz": ["object", "pickle"],
-    "burn_bfloat16.pt": ["PyTorch", "safetensors"],
-    "burn_simple_legacy.pt": ["PyTorch", "safetensors"],
+}
+PYTORCH_SHAPES = {
+    "burn_bfloat16.pt": {"tensor": (3,)},
+    "burn_simple_legacy.pt": {"weight": (2, 3), "bias": (2,), "running_mean": (2,)},
 }
 MATRICES = {
     "safetensors-cpp_model.safetensors": [(8, 8), (16, 16)],
@@ -55,6 +57,13 @@ def test_pickles_are_named_with_the_way_out(tool, name):
     assert_mentions(tool.refuse("inspect", FOLDER / name), name, *REFUSALS[name])
     piped = tool.pipe((FOLDER / name).read_bytes(), "convert", status=FAILED)
     assert_mentions(piped.decode(), *REFUSALS[name])
+
+
+@pytest.mark.parametrize("name", PYTORCH_SHAPES)
+def test_pytorch_files(tool, name):
+    tensors = read_file(tool.convert(FOLDER / name))
+    assert {key: tensor.shape for key, tensor in tensors.items()} == PYTORCH_SHAPES[name]
+    assert_same_tensors(from_bytes(tool.pipe((FOLDER / name).read_bytes(), "convert")), tensors)
 
 
 @pytest.mark.parametrize("name", MATRICES)

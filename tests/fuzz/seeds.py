@@ -3,10 +3,12 @@
 import json
 import shutil
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
 
+from tests.support import torch_file
 from tests.support.integers import Layer
 from tests.support.llama import random_tensors, random_weights
 from tests.support.model_folder import INDEX, write_folder
@@ -108,6 +110,32 @@ def write_file_seeds(tool: Tool, folder: Path) -> None:
     tool.run("convert", folder / "plain.npy", "-o", folder / "plain.npy.gz")
 
 
+def write_pickle_seeds(seeds: Path) -> None:
+    storage = torch_file.Storage(Tensor.of("F32", np.arange(24)))
+    plain = torch_file.view(storage, 0, (4, 6), (6, 1))
+    strided = torch_file.view(storage, 1, (3, 2, 2), (1, 0, 12), {"neg": True})
+    call, name = torch_file.Call, torch_file.Global
+    typed = storage, 0, (2, 4), (1, 2), False, {}, name("torch.float8_e4m3fn")
+    marked = name("torch._utils._rebuild_tensor_v3"), name("torch.Tensor"), typed, {}
+    layer = torch_file.module(
+        {"weight": call("torch._utils._rebuild_parameter", plain, True, {})},
+        _buffers={"mean": strided},
+        _non_persistent_buffers_set={"mean"},
+    )
+    roots = {
+        "views": {"a.weight": plain, "b.weight": plain, "c": [strided, 1.5, b"x", 1 << 40]},
+        "typed": call("torch._tensor._rebuild_from_type_v2", *marked),
+        "module": {"model": torch_file.module({}, _modules={"0": layer}), "ema": {0: plain}},
+        "training": {"G": {"w": strided}, "opt": {"param_groups": [plain]}, "args": call("a.B")},
+    }
+    for kind, root in roots.items():
+        for protocol in 2, 5:
+            (seeds / f"pickle/{kind}-{protocol}").write_bytes(torch_file.legacy(root, protocol))
+    members = torch_file.members_of(roots["views"], big_endian=True)
+    for method in zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED:
+        (seeds / f"file/pytorch-{method}").write_bytes(torch_file.zip_of(members, method))
+
+
 def write_folder_seeds(fixtures: Path, folder: Path) -> None:
     names = [*FOLDERS, *INTEGERS]
     for row, file in enumerate(JSON_FILES):
@@ -144,12 +172,13 @@ def main(root: Path) -> None:
     for name in "fixtures", "seeds":
         shutil.rmtree(root / name, ignore_errors=True)
     fixtures, seeds = root / "fixtures", root / "seeds"
-    targets = "calibration", "file", "folder", "options", "record"
+    targets = "calibration", "file", "folder", "options", "pickle", "record"
     for folder in fixtures, *(seeds / name for name in targets):
         folder.mkdir(parents=True)
     tool = Tool(default_executable(), fixtures, ("--no-report",))
     write_fixtures(tool)
     write_file_seeds(tool, seeds / "file")
+    write_pickle_seeds(seeds)
     write_folder_seeds(fixtures, seeds / "folder")
     write_calibration_seeds(fixtures, seeds / "calibration")
     for number, line in enumerate(COMMAND_LINES):
