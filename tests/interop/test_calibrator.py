@@ -104,6 +104,15 @@ def edited(folder, to, edit):
     return to
 
 
+def test_pickled_weights_give_the_same_figures(saved, measured, tmp_path):
+    expected = measured(saved("llama"), WINDOWS[:2]).tensors
+    expected = {name: tensor.clone() for name, tensor in expected.items()}
+    folder = edited(saved("llama"), tmp_path / "pickled", lambda _: None)
+    torch.save(load_file(folder / "model.safetensors"), folder / "pytorch_model.bin")
+    (folder / "model.safetensors").unlink()
+    torch.testing.assert_close(measured(folder, WINDOWS[:2]).tensors, expected, rtol=0, atol=0)
+
+
 def near(value, rel=None, abs=None):
     return pytest.approx(float(value), rel=rel, abs=abs)
 

@@ -44,7 +44,8 @@ class Storage:
 def view(
     storage: Storage, offset: int, shape: Sequence[int], strides: Sequence[int], *flags: object
 ) -> Call:
-    arguments = storage, offset, tuple(shape), tuple(strides), False, OrderedDict[str, None]()
+    hooks: OrderedDict[int, None] = OrderedDict()
+    arguments = storage, offset, tuple(shape), tuple(strides), False, hooks
     return Call("torch._utils._rebuild_tensor_v2", *arguments, *flags)
 
 

@@ -47,13 +47,17 @@ def _locate(model: str) -> Path:
     from huggingface_hub import snapshot_download
 
     try:
-        return Path(
-            snapshot_download(
-                model,
-                allow_patterns=["*.safetensors", "*.json", "*.jinja", "*.model", "*.txt", "*.py"],
-                ignore_patterns=["*/*", "consolidated*"],
+        for weights in "*.safetensors", "pytorch_model*.bin":
+            folder = Path(
+                snapshot_download(
+                    model,
+                    allow_patterns=[weights, "*.json", "*.jinja", "*.model", "*.txt", "*.py"],
+                    ignore_patterns=["*/*", "consolidated*"],
+                )
             )
-        )
+            if any(folder.glob(weights)):
+                break
+        return folder
     except Exception as error:
         raise CalibrationError(
             f"{model}: no such folder, and the Hub does not give it ({first_line(error)})"
@@ -118,7 +122,8 @@ class Checkpoint:
             self._ahead = {tuple(names): self._background.submit(self._read, names)}
 
     def _read(self, names: Sequence[str]) -> Tensors:
-        plain = [name for name in names if name not in self._quantized]
+        unscaled = [name for name in names if name not in self._quantized]
+        plain = [name for name in unscaled if self._files[name].suffix == ".safetensors"]
         for path in {self._files[name] for name in plain} - self._headers.keys():
             with path.open("rb") as file:
                 header = _read_header(file)
@@ -127,9 +132,11 @@ class Checkpoint:
             name: self._allocate(self._headers[self._files[name]][1][name]) for name in plain
         }
         reads = self._readers.map(self._read_plain, plain, tensors.values())
-        decoded = self._dequantize([name for name in names if name in self._quantized])
+        wide = "bf16" if self.device.type == "cuda" else "f32"
+        decoded = self._decode([name for name in names if name in self._quantized], "--to", wide)
+        unpickled = self._decode([name for name in unscaled if name not in tensors])
         list(reads)
-        return tensors | decoded
+        return tensors | decoded | unpickled
 
     def _allocate(self, entry: dict[str, Any]) -> torch.Tensor:
         shape, dtype = entry["shape"], _DTYPES[entry["dtype"]]
@@ -146,12 +153,11 @@ class Checkpoint:
             if file.readinto(bytes_of(tensor)) != tensor.nbytes:
                 raise CalibrationError(f"{path}: it ends within {name}")
 
-    def _dequantize(self, names: Sequence[str]) -> Tensors:
+    def _decode(self, names: Sequence[str], *options: str) -> Tensors:
         if not names:
             return {}
         command = [str(fp8conv.executable()), "dequantize", str(self.folder), "-o", "-", "-q"]
-        command += ["--no-report", "--device", "cpu"]
-        command += ["--to", "bf16" if self.device.type == "cuda" else "f32"]
+        command += ["--no-report", "--device", "cpu", *options]
         command += [word for name in names for word in ("--only", name)]
         tensors: Tensors = {}
         with tempfile.TemporaryFile() as messages:
