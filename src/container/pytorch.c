@@ -193,7 +193,8 @@ static bool list_archive(Reader *self) {
     Fp8Error *error = self->arena->error;
     Fp8StateDict found;
     // Tensors may share bytes, which a stream would give only once.
-    fp8_source_keep_everything(file->source);
+    if (fp8_source_is_stream(file->source))
+        fp8_source_keep_everything(file->source);
     if (!fp8_source_size(file->source, &self->end, error) ||
         !fp8_state_dict_find(&found, &self->scratch, self->archive.root,
                              self->archive.pickle_bytes) ||

@@ -7,6 +7,15 @@
 
 enum { END_BYTES = 22, LOCATOR_BYTES = 20, CENTRAL_BYTES = 46, LOCAL_BYTES = 30 };
 
+enum { WINDOW_BYTES = 256 << 10 }; // holds any entry of the directory
+
+// The directory is read in large pieces, since a read may be a request to a server.
+typedef struct {
+    Fp8Source *source;
+    Fp8Range unread, held;
+    uint8_t *window;
+} Directory;
+
 static bool fail_damaged(Fp8Error *error) {
     return FP8_FAIL(error, "the zip archive is damaged or truncated; download or save it again");
 }
@@ -50,42 +59,63 @@ static void widen(uint64_t values[3], const uint8_t *extra, size_t size) {
     }
 }
 
-static bool read_entry(Fp8ZipMember *member, Fp8Arena *arena, Fp8Source *source, Fp8Range *unread,
-                       uint64_t data_end, uint8_t *scratch) {
+// The next `size` unread bytes, until the next call. NULL on failure.
+static const uint8_t *peek(Directory *self, size_t size, Fp8Error *error) {
+    const uint64_t begin = self->unread.begin;
+    if (size > self->unread.end - begin && !fail_damaged(error))
+        return NULL;
+    if (begin + size > self->held.end) {
+        self->held = (Fp8Range){begin, fp8_min(begin + WINDOW_BYTES, self->unread.end)};
+        if (!fp8_source_read(self->source, self->window, self->held.end - begin, begin, true,
+                             error))
+            return NULL;
+    }
+    return self->window + (begin - self->held.begin);
+}
+
+// Leaves the stored range as if the member had no local header.
+static bool read_entry(Fp8ZipMember *member, Fp8Arena *arena, Directory *directory) {
     Fp8Error *error = arena->error;
-    uint8_t entry[CENTRAL_BYTES];
-    if (!fp8_source_read(source, entry, sizeof entry, unread->begin, true, error))
+    const uint8_t *entry = peek(directory, CENTRAL_BYTES, error);
+    if (!entry)
         return false;
     if (fp8_load_le(entry, 4) != FP8_ZIP_CENTRAL)
         return fail_damaged(error);
     const size_t name_size = fp8_load_le(entry + 28, 2);
     const size_t extra_size = fp8_load_le(entry + 30, 2);
-    if (!fp8_source_read(source, scratch, name_size + extra_size, unread->begin + sizeof entry,
-                         true, error))
+    if (!(entry = peek(directory, CENTRAL_BYTES + name_size + extra_size, error)))
         return false;
-    unread->begin += sizeof entry + name_size + extra_size + fp8_load_le(entry + 32, 2);
+    const uint8_t *name = entry + CENTRAL_BYTES;
+    directory->unread.begin += CENTRAL_BYTES + name_size + extra_size + fp8_load_le(entry + 32, 2);
     const uint64_t method = fp8_load_le(entry + 10, 2);
     if ((entry[8] & 1) || (method != 0 && method != Z_DEFLATED))
         return FP8_FAIL(error, "the zip archive is encrypted, or compressed by another method than "
-                               "deflate; save it with numpy.savez or savez_compressed");
+                               "deflate; save it with numpy.savez or torch.save");
     enum { SIZE, STORED_SIZE, HEADER_OFFSET };
     uint64_t values[] = {fp8_load_le(entry + 24, 4), fp8_load_le(entry + 20, 4),
                          fp8_load_le(entry + 42, 4)};
-    widen(values, scratch + name_size, extra_size);
-    *member = (Fp8ZipMember){.name = fp8_arena_copy(arena, scratch, name_size),
+    widen(values, name + name_size, extra_size);
+    *member = (Fp8ZipMember){.name = fp8_arena_copy(arena, name, name_size),
                              .deflated = method != 0,
                              .crc = (uint32_t)fp8_load_le(entry + 16, 4),
-                             .size = values[SIZE]};
+                             .size = values[SIZE],
+                             .stored.begin = values[HEADER_OFFSET]};
+    return member->name &&
+           ((strlen(member->name) == name_size && member->size <= FP8_MAX_SIZE &&
+             fp8_checked_add(&member->stored.end, member->stored.begin, values[STORED_SIZE]) &&
+             (member->deflated || member->size == values[STORED_SIZE])) ||
+            fail_damaged(error));
+}
+
+static bool skip_local_header(Fp8Range *stored, Fp8Source *source, uint64_t data_end,
+                              Fp8Error *error) {
     uint8_t local[LOCAL_BYTES];
-    if (!member->name || !fp8_source_read(source, local, sizeof local,
-                                          fp8_min(values[HEADER_OFFSET], data_end), true, error))
+    if (!fp8_source_read(source, local, sizeof local, fp8_min(stored->begin, data_end), true,
+                         error))
         return false;
-    member->stored.begin = values[HEADER_OFFSET] + sizeof local + fp8_load_le(local + 26, 2) +
-                           fp8_load_le(local + 28, 2);
-    return (fp8_load_le(local, 4) == FP8_ZIP_LOCAL && strlen(member->name) == name_size &&
-            fp8_checked_add(&member->stored.end, member->stored.begin, values[STORED_SIZE]) &&
-            member->stored.end <= data_end && member->size <= FP8_MAX_SIZE &&
-            (member->deflated || member->size == values[STORED_SIZE])) ||
+    const uint64_t size = sizeof local + fp8_load_le(local + 26, 2) + fp8_load_le(local + 28, 2);
+    *stored = (Fp8Range){stored->begin + size, stored->end + size};
+    return (fp8_load_le(local, 4) == FP8_ZIP_LOCAL && stored->end <= data_end) ||
            fail_damaged(error);
 }
 
@@ -97,21 +127,23 @@ static int by_place(const void *a, const void *b) {
 
 bool fp8_zip_list(Fp8ZipMembers *members, Fp8Arena *arena, Fp8Source *source) {
     uint64_t size;
-    Fp8Range unread;
-    uint8_t *scratch = FP8_NEW(arena, uint8_t, 2 * UINT16_MAX);
-    if (!scratch || !fp8_source_size(source, &size, arena->error) ||
-        !find_directory(&unread, arena, source, size))
+    Directory directory = {.source = source, .window = FP8_NEW(arena, uint8_t, WINDOW_BYTES)};
+    if (!directory.window || !fp8_source_size(source, &size, arena->error) ||
+        !find_directory(&directory.unread, arena, source, size))
         return false;
-    for (const uint64_t data_end = unread.begin; unread.begin < unread.end;) {
+    const uint64_t data_end = directory.unread.begin;
+    while (directory.unread.begin < directory.unread.end) {
         Fp8ZipMember member;
         if (members->count == FP8_MAX_TENSORS)
             return FP8_FAIL(arena->error,
                             "there are more tensors than the limit of %d; split the file",
                             FP8_MAX_TENSORS);
-        if (!read_entry(&member, arena, source, &unread, data_end, scratch) ||
-            !FP8_APPEND(arena, *members, member))
+        if (!read_entry(&member, arena, &directory) || !FP8_APPEND(arena, *members, member))
             return false;
     }
+    for (size_t i = 0; i < members->count; i++)
+        if (!skip_local_header(&members->items[i].stored, source, data_end, arena->error))
+            return false;
     if (members->count)
         qsort(members->items, members->count, sizeof *members->items, by_place);
     for (size_t i = 1; i < members->count; i++)

@@ -42,7 +42,10 @@ bool fp8_report_fill_input(Fp8Report *report, Fp8InputReport *entry, const Fp8In
     bool ok = true;
     for (size_t i = 0; i < model->checkpoints.count; i++) {
         const Fp8Weights *weights = &input->contents[i].weights;
-        entry->shards += model->checkpoints.items[i]->files.count;
+        const Fp8Checkpoint *checkpoint = model->checkpoints.items[i];
+        entry->shards += checkpoint->files.count;
+        entry->is_pickled |=
+            checkpoint->files.count && checkpoint->files.items[0]->container == &fp8_pytorch;
         for (size_t k = 0; ok && k < weights->count; k++)
             ok = !weights->items[k]->layout ||
                  add_layout(report, &entry->layouts, weights->items[k]->layout);

@@ -45,6 +45,7 @@ typedef struct {
 
 typedef struct {
     const char *input, *output, *container; // the last two may be NULL
+    bool is_pickled;
     Fp8Outcome outcome;
     Fp8Strings layouts;
     bool is_planned; // so that it has a recipe

@@ -47,7 +47,9 @@ static void display_listing(Fp8Text *text, const Fp8Report *report) {
     const Fp8InputReport *input = report->inputs.items[0];
     fp8_text_print(text, "%zu tensors, %.0f elements, %s, in %zu %s file%s\n", report->rows.count,
                    elements, fp8_size_label(fp8_report_totals(report).bytes_in).text, input->shards,
-                   fp8_equal(input->container, "folder") ? "safetensors" : input->container,
+                   input->is_pickled                       ? "PyTorch"
+                   : fp8_equal(input->container, "folder") ? "safetensors"
+                                                           : input->container,
                    input->shards == 1 ? "" : "s");
 }
 

@@ -4,6 +4,7 @@ import argparse
 
 import pytest
 
+from tests.support.adapters import factors_for, write_peft
 from tests.support.integers import Layer
 from tests.support.llama import random_tensors
 from tests.support.model_folder import fingerprint, read_folder, write_folder, write_json
@@ -44,7 +45,19 @@ def test_the_same_folder_as_from_safetensors(tool, sharded, named):
     tool.run("quantize", sharded / named)
     assert fingerprint(tool.cwd / "pickled-fp8") == fingerprint(tool.quantize(twin))
     tool.run("verify", sharded)
+    assert "2 PyTorch files" in tool.run("inspect", sharded).stdout
     tool.run("compare", sharded, twin, "--max-error", "0")
+
+
+def test_a_pickled_adapter_is_merged_and_the_shards_are_cut_anew(tool, sharded):
+    adapter = write_peft(tool.cwd / "adapter", factors_for(SHARDS[0], "_proj"))
+    options = "--lora", adapter, "--shard-size", "1G"
+    twin = write_folder(tool.cwd / "twin", SHARDS, CONFIG)
+    expected = fingerprint(tool.convert(twin, *options, to="expected"))
+    factors = adapter / "adapter_model.safetensors"
+    factors.with_suffix(".bin").write_bytes(zipped(state_dict(read_file(factors))))
+    factors.unlink()
+    assert fingerprint(tool.convert(sharded, *options)) == expected
 
 
 def test_safetensors_win(tool):
