@@ -128,11 +128,6 @@ Fp8Tensor *fp8_file_add_tensor(Fp8File *file, Fp8Arena *arena, const Fp8Tensor *
     return FP8_APPEND(arena, file->tensors, copy) ? copy : NULL;
 }
 
-bool fp8_file_leave_out(Fp8Pairs *left_out, Fp8Arena *arena, const Fp8File *file, Fp8Pair entry) {
-    entry.key = fp8_arena_print(arena, "%s[%s]", file->path, entry.key);
-    return entry.key && FP8_APPEND(arena, *left_out, entry);
-}
-
 bool fp8_file_require_one_tensor(const Fp8File *file, Fp8Error *error) {
     return file->tensors.count == 1 ||
            FP8_FAIL_USAGE(error,

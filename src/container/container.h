@@ -49,8 +49,6 @@ bool fp8_container_read(Fp8File *file, Fp8Arena *arena, const Fp8ReadOptions *op
 // For the containers themselves.
 #define FP8_LONE_NAME "tensor"
 Fp8Tensor *fp8_file_add_tensor(Fp8File *file, Fp8Arena *arena, const Fp8Tensor *tensor);
-// `entry` is a name within the file, and a constant reason.
-bool fp8_file_leave_out(Fp8Pairs *left_out, Fp8Arena *arena, const Fp8File *file, Fp8Pair entry);
 bool fp8_file_require_one_tensor(const Fp8File *file, Fp8Error *error);
 uint8_t *fp8_framing_add_literal(Fp8Framing *framing, Fp8Arena *arena, const void *bytes,
                                  size_t size); // returns its copy

@@ -64,6 +64,11 @@ static bool note_surplus(Fp8Model *model, const Fp8File *file) {
                "%" PRIu64 " trailing bytes follow the last tensor and are ignored", surplus);
 }
 
+bool fp8_model_leave_out_entry(Fp8Model *model, const Fp8File *file, Fp8Pair entry) {
+    entry.key = fp8_arena_print(model->arena, "%s[%s]", file->path, entry.key);
+    return entry.key && FP8_APPEND(model->arena, model->left_out, entry);
+}
+
 bool fp8_model_add_file(Fp8Model *model, Fp8Checkpoint *checkpoint, Fp8File *file) {
     Fp8Arena *arena = model->arena;
     if (checkpoint->tensors.count + file->tensors.count > FP8_MAX_TENSORS)
@@ -83,7 +88,7 @@ bool fp8_model_add_file(Fp8Model *model, Fp8Checkpoint *checkpoint, Fp8File *fil
             return false;
     }
     for (size_t i = 0; i < file->left_out.count; i++)
-        if (!FP8_APPEND(arena, model->left_out, file->left_out.items[i]))
+        if (!fp8_model_leave_out_entry(model, file, file->left_out.items[i]))
             return false;
     return FP8_APPEND(arena, checkpoint->files, file) &&
            (!file->remark || fp8_findings_add(&model->findings, arena, FP8_NOTE, file->path, NULL,

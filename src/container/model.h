@@ -39,5 +39,7 @@ const char *fp8_model_root(Fp8Arena *arena, const char *path);
 Fp8File *fp8_model_open_file(Fp8Model *model, const char *name);
 Fp8Checkpoint *fp8_model_add_checkpoint(Fp8Model *model);
 bool fp8_model_add_file(Fp8Model *model, Fp8Checkpoint *checkpoint, Fp8File *file);
+// `entry` is a name within the file, and a constant reason.
+bool fp8_model_leave_out_entry(Fp8Model *model, const Fp8File *file, Fp8Pair entry);
 bool fp8_model_read_document(Fp8Document *document, Fp8Model *model, const char *name);
 bool fp8_model_add_side_config(Fp8Model *model, Fp8Checkpoint *checkpoint, const Fp8File *file);

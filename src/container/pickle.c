@@ -92,6 +92,12 @@ static bool pop(Fp8PickleValues *values, Machine *self, int count) {
     return true;
 }
 
+static Value *pop_one(Machine *self) {
+    Value *value = top(self);
+    self->stack.count -= value != NULL;
+    return value;
+}
+
 static bool extend(const Machine *self, Value *target, const Fp8PickleValues *values) {
     for (size_t i = 0; i < values->count; i++)
         if (!FP8_APPEND(self->arena, target->items, values->items[i]))
@@ -248,30 +254,29 @@ static bool call(Machine *self, const Opcode *opcode) {
 }
 
 static bool set_state(Machine *self, const Opcode *opcode) {
-    Fp8PickleValues values;
-    Value *target = pop(&values, self, opcode->width) ? top(self) : NULL;
+    (void)opcode;
+    Value *state = pop_one(self);
+    Value *target = state ? top(self) : NULL;
     if (!target)
         return false;
-    target->state = values.items[0];
+    target->state = state;
     return target->kind == FP8_PICKLE_CALL || target->kind == FP8_PICKLE_DICT ||
            fail_malformed(self);
 }
 
 static bool persistent(Machine *self, const Opcode *opcode) {
-    Fp8PickleValues values;
-    Value *made = pop(&values, self, opcode->width)
-                      ? push(self, (Value){.kind = opcode->kind, .arguments = values.items[0]})
-                      : NULL;
+    Value *id = pop_one(self);
+    Value *made = id ? push(self, (Value){.kind = opcode->kind, .arguments = id}) : NULL;
     return made && FP8_APPEND(self->arena, self->input->persistent, made);
 }
 
 // The comments give pickletools' names.
 static const Opcode opcodes[256] = {
-    [0x80] = {skip, 1},                              // PROTO
-    [0x95] = {skip, 8},                              // FRAME
-    ['('] = {mark},                                  // MARK
-    ['0'] = {discard, 1},                            // POP
-    ['1'] = {discard, TO_MARK},                      // POP_MARK
+    [0x80] = {skip, .width = 1},                     // PROTO
+    [0x95] = {skip, .width = 8},                     // FRAME
+    ['('] = {mark, .width = 0},                      // MARK
+    ['0'] = {discard, .width = 1},                   // POP
+    ['1'] = {discard, .width = TO_MARK},             // POP_MARK
     ['N'] = {constant, 0, FP8_PICKLE_NONE},          // NONE
     [0x88] = {constant, 1, FP8_PICKLE_INTEGER},      // NEWTRUE
     [0x89] = {constant, 0, FP8_PICKLE_INTEGER},      // NEWFALSE
@@ -303,18 +308,18 @@ static const Opcode opcodes[256] = {
     [0x90] = {add_items, TO_MARK, FP8_PICKLE_LIST},  // ADDITEMS
     ['s'] = {add_items, 2, FP8_PICKLE_DICT},         // SETITEM
     ['u'] = {add_items, TO_MARK, FP8_PICKLE_DICT},   // SETITEMS
-    [0x94] = {remember, 0},                          // MEMOIZE
-    ['q'] = {remember, 1},                           // BINPUT
-    ['r'] = {remember, 4},                           // LONG_BINPUT
-    ['h'] = {recall, 1},                             // BINGET
-    ['j'] = {recall, 4},                             // LONG_BINGET
-    ['c'] = {global, 0},                             // GLOBAL
-    [0x93] = {global, 2},                            // STACK_GLOBAL
-    ['R'] = {call, 2},                               // REDUCE
-    [0x81] = {call, 2},                              // NEWOBJ
-    [0x92] = {call, 3},                              // NEWOBJ_EX
-    ['o'] = {call, TO_MARK},                         // OBJ
-    ['b'] = {set_state, 1},                          // BUILD
+    [0x94] = {remember, .width = 0},                 // MEMOIZE
+    ['q'] = {remember, .width = 1},                  // BINPUT
+    ['r'] = {remember, .width = 4},                  // LONG_BINPUT
+    ['h'] = {recall, .width = 1},                    // BINGET
+    ['j'] = {recall, .width = 4},                    // LONG_BINGET
+    ['c'] = {global, .width = 0},                    // GLOBAL
+    [0x93] = {global, .width = 2},                   // STACK_GLOBAL
+    ['R'] = {call, .width = 2},                      // REDUCE
+    [0x81] = {call, .width = 2},                     // NEWOBJ
+    [0x92] = {call, .width = 3},                     // NEWOBJ_EX
+    ['o'] = {call, .width = TO_MARK},                // OBJ
+    ['b'] = {set_state, .width = 1},                 // BUILD
     ['Q'] = {persistent, 1, FP8_PICKLE_PERSISTENT},  // BINPERSID
 };
 

@@ -18,6 +18,7 @@ typedef enum {
     FP8_PICKLE_STRING,
     FP8_PICKLE_OPAQUE, // a float, bytes, an integer past 64 bits, a long string or one with a NUL
     FP8_PICKLE_GLOBAL,
+    // From here on a value can hold others.
     FP8_PICKLE_TUPLE,
     FP8_PICKLE_LIST, // sets too
     FP8_PICKLE_DICT,

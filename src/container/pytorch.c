@@ -183,8 +183,11 @@ static bool note_choice(const Reader *self, const Fp8StateDict *found) {
     if (left_out->count > LEFT_OUT_NAMED)
         fp8_text_print(&text, " and %zu more", left_out->count - LEFT_OUT_NAMED);
     bool ok = (file->remark = fp8_text_finish(&text, self->arena));
-    for (size_t i = 0; ok && i < left_out->count; i++)
-        ok = fp8_file_leave_out(&file->left_out, self->arena, file, left_out->items[i]);
+    for (size_t i = 0; ok && i < left_out->count; i++) {
+        Fp8Pair entry = left_out->items[i];
+        ok = (entry.key = fp8_arena_string(self->arena, entry.key)) &&
+             FP8_APPEND(self->arena, file->left_out, entry);
+    }
     return ok;
 }
 

@@ -44,6 +44,7 @@ typedef struct {
     Fp8Checkpoint *checkpoint;
     Fp8Names *taken;
     Fp8Names unreadable;
+    Fp8Names left_out; // entries of pickled shards that are no tensors, which an index lists too
     const char *folder;
     const Family *family;
 } Reader;
@@ -70,8 +71,11 @@ static bool list_shard(Fp8File *file, const Reader *reader) {
             FP8_LOCATE(model->arena->error, file->path, NULL));
 }
 
-static bool add_shard(const Reader *reader, Fp8File *file) {
+static bool add_shard(Reader *reader, Fp8File *file) {
     Fp8Model *model = reader->model;
+    for (size_t i = 0; i < file->left_out.count; i++)
+        if (!fp8_names_put(&reader->left_out, model->arena, file->left_out.items[i].key, file))
+            return false;
     return fp8_pairs_get(&file->metadata, FP8_CALIBRATION_KEY)
                ? FP8_APPEND(model->arena, model->left_out,
                             (Fp8Pair){file->path, FP8_LEFT_OUT_STATISTICS})
@@ -148,6 +152,7 @@ static bool check_entry(Reader *reader, const cJSON *entry) {
                                  "the index names another shard for it than its own,",
                                  tensor->file->name, "fp8conv convert rebuilds the index");
     return fp8_names_get(&reader->unreadable, shard) ||
+           fp8_names_get(&reader->left_out, entry->string) ||
            add_index_finding(reader, FP8_BROKEN, entry->string,
                              "the index lists it, but it is missing from", shard,
                              "download the model again");

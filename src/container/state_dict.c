@@ -201,6 +201,16 @@ static bool add_module(Finder *self, const char *path, const Value *state, int d
     return true;
 }
 
+// Classes that derive from dict often repeat their items as attributes.
+static bool repeats_items(const Value *value) {
+    const Fp8PickleValues *items = &value->items, *attributes = &value->state->items;
+    bool same = items->count == attributes->count;
+    for (size_t i = 0; same && i < items->count; i++)
+        same = items->items[i] == attributes->items[i] ||
+               attributes->items[i]->kind < FP8_PICKLE_TUPLE;
+    return same;
+}
+
 // The value has data in it.
 static bool add_value(Finder *self, const char *path, Value *value, int depth) {
     Fp8Error *error = self->arena->error;
@@ -216,10 +226,10 @@ static bool add_value(Finder *self, const char *path, Value *value, int depth) {
         return leave_out(self, path, value, true);
     if (is_module(value))
         return add_module(self, path, value->state, depth);
-    // Classes that derive from dict often repeat their items as attributes.
     bool hides_data = false;
     if (!search(&hides_data, self, value->arguments) ||
-        (!hides_data && !value->items.count && !search(&hides_data, self, value->state)))
+        (!hides_data && value->state && (!value->items.count || !repeats_items(value)) &&
+         !search(&hides_data, self, value->state)))
         return false;
     if (!hides_data && value->items.count)
         return add_members(self, path, value, NULL, depth);

@@ -1,5 +1,6 @@
 #include "container/strided.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "base/checked.h"
@@ -207,6 +208,7 @@ bool fp8_strided_copy(Fp8Source *source, uint64_t offset, const Fp8Strided *simp
                       Fp8Error *error) {
     const uint64_t *dims = simplified->shape.dims, *strides = simplified->strides;
     const uint32_t rank = simplified->shape.rank;
+    assert(rank && simplified->element_bytes);
     Copier self = {.source = source, .view = simplified, .rank = rank, .error = error};
     for (uint32_t i = 0; i < rank; i++) {
         uint32_t place = i;
@@ -221,7 +223,7 @@ bool fp8_strided_copy(Fp8Source *source, uint64_t offset, const Fp8Strided *simp
         return FP8_FAIL_MEMORY(error);
     self.gathered = self.window + window;
     for (uint32_t i = 0; i < rank; i++)
-        counts[i] = fp8_divide_up(dims[i], sides[i]);
+        counts[i] = fp8_divide_up(dims[i], fp8_max(sides[i], 1));
     bool ok;
     do {
         for (uint32_t i = 0; i < rank; i++) {

@@ -59,8 +59,8 @@ static bool drop_in_file(Fp8Model *model, Fp8Checkpoint *checkpoint, Fp8File *fi
             !(rules_naming(tensor, true) & has_original[tensor->tie] & in_force))
             tensors->items[kept++] = tensor;
         else if (!fp8_names_put(&checkpoint->tensors, model->arena, tensor->name, NULL) ||
-                 !fp8_file_leave_out(
-                     &model->left_out, model->arena, file,
+                 !fp8_model_leave_out_entry(
+                     model, file,
                      (Fp8Pair){tensor->name, "a second name of a weight, which loaders tie again"}))
             return false;
     }

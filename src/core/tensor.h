@@ -44,7 +44,7 @@ struct Fp8File {
     Fp8Tensors tensors;       // an input's are in the order of their bytes, unless it is pickled
     Fp8Pairs metadata;
     const char *remark; // a warning on how it was read; may be NULL
-    Fp8Pairs left_out;  // what it holds beside its tensors: a path and a reason
+    Fp8Pairs left_out;  // what it holds beside its tensors: a name and a reason
     bool lone;          // one array without a name
     bool endless;       // that array's size is known only when its stream ends
     bool unlisted;      // lies beside the model's weights, but is not one of them

@@ -282,7 +282,7 @@ bool fp8_source_read_some(Fp8Source *source, void *bytes, size_t size, uint64_t 
 
 bool fp8_source_read(Fp8Source *source, void *bytes, size_t size, uint64_t offset, bool keep,
                      Fp8Error *error) {
-    size_t got;
+    size_t got = 0;
     return fp8_source_read_some(source, bytes, size, offset, keep, &got, error) &&
            (got == size || fail_short(source, offset + size, error) ||
             FP8_LOCATE(error, source->name, NULL));

@@ -142,6 +142,18 @@ def test_other_nestings_keep_every_tensor(tool):
     assert_mentions(str(warnings), "opt (with tensors)", "G.note")
 
 
+class Attributes(dict):
+    pass
+
+
+def test_a_dict_with_attributes(tool):
+    root = Attributes(w=ONE, steps=1000)
+    vars(root).update(root)
+    assert read(tool, root).keys() == {"w"}
+    root.hidden = ONE
+    assert_mentions(tool.refuse("convert", save(tool, zipped(root))), "Attributes")
+
+
 def test_a_whole_module(tool):
     layer = module(
         {"weight": Call("torch._utils._rebuild_parameter", ONE, True, {}), "bias": None},

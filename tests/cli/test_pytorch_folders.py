@@ -1,6 +1,7 @@
 """Model folders whose weights are files of torch.save."""
 
 import argparse
+import json
 
 import pytest
 
@@ -58,6 +59,16 @@ def test_a_pickled_adapter_is_merged_and_the_shards_are_cut_anew(tool, sharded):
     factors.with_suffix(".bin").write_bytes(zipped(state_dict(read_file(factors))))
     factors.unlink()
     assert fingerprint(tool.convert(sharded, *options)) == expected
+
+
+def test_an_indexed_entry_that_is_no_tensor(tool, sharded):
+    (sharded / SECOND).write_bytes(zipped(state_dict(SHARDS[1]) | {"norm._extra_state": None}))
+    index = json.loads((sharded / INDEX).read_text())
+    index["weight_map"]["norm._extra_state"] = SECOND
+    write_json(sharded / INDEX, index)
+    output = tool.convert(sharded)
+    assert_same_tensors(read_folder(output), SHARDS[0] | SHARDS[1])
+    assert_mentions(str(read_report(output)["warnings"]), "norm._extra_state")
 
 
 def test_safetensors_win(tool):

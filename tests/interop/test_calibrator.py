@@ -152,7 +152,9 @@ def test_figures_are_those_of_hooks_and_autograd(saved, measured, name):
         assert torch.equal(statistics.tensors[f"{layer}.sample"], weights[layer][0, :256].float())
         assert_figures(statistics, entry, oracle, layer)
         pivots = statistics.tensors[entry["input"] + ".pivots"]
-        noise = weights[layer].double().square().mean() * pivots.clamp(max=2 * pivots.median()).sum()
+        noise = (
+            weights[layer].double().square().mean() * pivots.clamp(max=2 * pivots.median()).sum()
+        )
         assert entry["noise_mean_square"] == near(noise, rel=1e-2)
     assert oracle.inputs.keys() - weights.keys() <= {"lm_head.weight"}
     assert (
