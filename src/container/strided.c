@@ -1,6 +1,5 @@
 #include "container/strided.h"
 
-#include <assert.h>
 #include <stdlib.h>
 
 #include "base/checked.h"
@@ -181,10 +180,10 @@ static uint64_t choose_sides(uint64_t *sides, const Copier *self) {
     const uint64_t *dims = self->view->shape.dims;
     uint64_t written = 1, read = 1, elements = 1;
     for (uint32_t i = self->rank; i-- > 0;)
-        written *= sides[i] = fp8_min(dims[i], fp8_divide_up(RUN, written));
+        written *= sides[i] = fp8_min(dims[i], fp8_divide_up(RUN, fp8_max(written, 1)));
     for (uint32_t i = 0; i < self->rank; i++) {
         const uint32_t k = self->by_stride[i];
-        const uint64_t side = fp8_min(dims[k], fp8_divide_up(RUN, read));
+        const uint64_t side = fp8_min(dims[k], fp8_divide_up(RUN, fp8_max(read, 1)));
         read *= side;
         elements *= sides[k] = fp8_max(sides[k], side);
     }
@@ -208,7 +207,6 @@ bool fp8_strided_copy(Fp8Source *source, uint64_t offset, const Fp8Strided *simp
                       Fp8Error *error) {
     const uint64_t *dims = simplified->shape.dims, *strides = simplified->strides;
     const uint32_t rank = simplified->shape.rank;
-    assert(rank && simplified->element_bytes);
     Copier self = {.source = source, .view = simplified, .rank = rank, .error = error};
     for (uint32_t i = 0; i < rank; i++) {
         uint32_t place = i;
@@ -219,7 +217,8 @@ bool fp8_strided_copy(Fp8Source *source, uint64_t offset, const Fp8Strided *simp
     uint64_t sides[FP8_MAX_RANK] = {0}, counts[FP8_MAX_RANK] = {0}, index[FP8_MAX_RANK] = {0};
     uint64_t span;
     const size_t window = fp8_strided_span(&span, simplified) ? fp8_min(span, WINDOW_BYTES) : 0;
-    if (!(self.window = malloc(window + choose_sides(sides, &self) * simplified->element_bytes)))
+    const size_t box = choose_sides(sides, &self) * simplified->element_bytes;
+    if (!(self.window = malloc(fp8_max(window + box, 1))))
         return FP8_FAIL_MEMORY(error);
     self.gathered = self.window + window;
     for (uint32_t i = 0; i < rank; i++)

@@ -79,9 +79,10 @@ class _Pickler(pickle._Pickler):
 
     def save(self, value: object, save_persistent_id: bool = True) -> None:
         if isinstance(value, Global):
-            self.write(b"c%s\n%s\n" % tuple(value.name.encode().rsplit(b".", 1)))
+            opcode = b"c%s\n%s\n" % tuple(value.name.encode().rsplit(b".", 1))
+            self.write(opcode)  # type: ignore[attr-defined]
         else:
-            super().save(value, save_persistent_id)
+            super().save(value, save_persistent_id)  # type: ignore[misc]
 
 
 def zip_of(members: Mapping[str, bytes], method: int = zipfile.ZIP_STORED) -> bytes:
