@@ -25,7 +25,8 @@ struct Fp8Source {
     uint64_t size;  // of a stream: how much has arrived
     uint64_t expected;
     bool has_expected, exactly;
-    Fp8Source *inner; // what this is made from
+    Fp8Source *inner;   // what this is made from
+    uint64_t inherited; // so many bytes are read from that, and come before this one's own
 
     bool is_stream, ended, keeps_everything;
     Fp8Inflater *inflater;
@@ -147,8 +148,16 @@ bool fp8_source_stand_in(Fp8Source **source, Fp8Error *error) {
     return wrap(source, error) && fp8_open_scratch(&(*source)->fd, error);
 }
 
+bool fp8_source_extend(Fp8Source **source, Fp8Error *error) {
+    if (!fp8_source_stand_in(source, error))
+        return false;
+    (*source)->inherited = (*source)->inner->size;
+    return true;
+}
+
 bool fp8_source_fill(Fp8Source *source, const void *bytes, size_t size, uint64_t offset,
                      Fp8Error *error) {
+    offset -= source->inherited;
     source->size = fp8_max(source->size, offset + size);
     return fp8_keep_going(source->cancel, error) &&
            (fp8_write_at(source->fd, bytes, size, offset, error) ||
@@ -165,11 +174,11 @@ const char *fp8_source_version(const Fp8Source *source) {
 }
 
 Fp8Remote *fp8_source_remote(const Fp8Source *source) {
-    return source->remote;
+    return source->inherited ? source->inner->remote : source->remote;
 }
 
 bool fp8_source_is_stream(const Fp8Source *source) {
-    return source->is_stream;
+    return source->inherited ? source->inner->is_stream : source->is_stream;
 }
 
 const struct stat *fp8_source_status(const Fp8Source *source) {
@@ -290,6 +299,9 @@ static bool read_stream(Fp8Source *source, uint8_t *bytes, size_t size, uint64_t
 
 bool fp8_source_read_some(Fp8Source *source, void *bytes, size_t size, uint64_t offset, bool keep,
                           size_t *got, Fp8Error *error) {
+    if (offset < source->inherited)
+        return fp8_source_read_some(source->inner, bytes, size, offset, keep, got, error);
+    offset -= source->inherited;
     return (source->is_stream ? read_stream(source, bytes, size, offset, keep, got, error)
                               : read_file(source, bytes, size, offset, keep, got, error)) ||
            FP8_LOCATE(error, source->name, NULL);
@@ -297,7 +309,7 @@ bool fp8_source_read_some(Fp8Source *source, void *bytes, size_t size, uint64_t 
 
 bool fp8_source_read(Fp8Source *source, void *bytes, size_t size, uint64_t offset, bool keep,
                      Fp8Error *error) {
-    size_t got;
+    size_t got = 0;
     return fp8_source_read_some(source, bytes, size, offset, keep, &got, error) &&
            (got == size || fail_short(source, offset + size, error) ||
             FP8_LOCATE(error, source->name, NULL));
@@ -305,8 +317,14 @@ bool fp8_source_read(Fp8Source *source, void *bytes, size_t size, uint64_t offse
 
 void fp8_source_keep_everything(Fp8Source *source) {
     source->keeps_everything = true;
-    if (source->remote)
-        fp8_remote_keep_everything(source->remote);
+    if (fp8_source_remote(source))
+        fp8_remote_keep_everything(fp8_source_remote(source));
+}
+
+void fp8_source_will_read(Fp8Source *source, uint64_t offset, uint64_t size) {
+    Fp8Remote *remote = fp8_source_remote(source);
+    if (remote && offset < FP8_MAX_SIZE)
+        fp8_remote_announce(remote, (Fp8Range){offset, offset + size});
 }
 
 bool fp8_source_will_not_read(Fp8Source *source, Fp8Range range, Fp8Error *error) {

@@ -31,6 +31,9 @@ bool fp8_source_gunzip(Fp8Source **source, Fp8Error *error);
 
 // Replaces a source by an empty temporary file, which then owns it and is filled by the caller.
 bool fp8_source_stand_in(Fp8Source **source, Fp8Error *error);
+// The same, but the file only continues the source, whose size must be known. No read may span
+// both.
+bool fp8_source_extend(Fp8Source **source, Fp8Error *error);
 bool fp8_source_fill(Fp8Source *source, const void *bytes, size_t size, uint64_t offset,
                      Fp8Error *error);
 
@@ -46,6 +49,8 @@ bool fp8_source_read(Fp8Source *source, void *bytes, size_t size, uint64_t offse
 bool fp8_source_read_some(Fp8Source *source, void *bytes, size_t size, uint64_t offset, bool keep,
                           size_t *got, Fp8Error *error);
 void fp8_source_keep_everything(Fp8Source *source);
+// For scattered small reads, which a remote file then fetches side by side.
+void fp8_source_will_read(Fp8Source *source, uint64_t offset, uint64_t size);
 bool fp8_source_will_not_read(Fp8Source *source, Fp8Range range, Fp8Error *error);
 
 // A stream is read to its end for this, and kept.

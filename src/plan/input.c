@@ -9,7 +9,7 @@ static bool open_model(Fp8Model *model, Fp8Arena *arena, const char *path,
     *model = (Fp8Model){.arena = arena, .options = options};
     if (!fp8_entry_check(options->hub, path, arena->error))
         return false;
-    const bool is_index = fp8_is_index_name(path) && fp8_entry_exists(options->hub, path);
+    const bool is_index = fp8_is_any_index_name(path) && fp8_entry_exists(options->hub, path);
     model->is_folder =
         is_index || (!fp8_equal(path, "-") && fp8_entry_is_folder(options->hub, path));
     model->path = model->is_folder ? fp8_model_root(arena, path) : path;

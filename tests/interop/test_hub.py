@@ -4,8 +4,10 @@ import json
 
 import jsonschema
 import pytest
+import torch
 from huggingface_hub import constants
 
+from fp8conv.calibrate.checkpoint import Checkpoint
 from tests.interop.peers import SMOLLM
 from tests.support.model_folder import fingerprint
 from tests.support.tool import ROOT, read_report
@@ -52,3 +54,8 @@ def test_from_the_cache(tool, expected, snapshot):
 def test_offline(tool, expected, snapshot):
     offline = tool.using(HF_HUB_CACHE=constants.HF_HUB_CACHE, HF_HUB_OFFLINE="1")
     assert quantize(offline, expected, snapshot) == 0
+
+
+@pytest.mark.usefixtures("python_package")
+def test_the_calibrator_takes_the_same_address(snapshot):
+    assert Checkpoint(f"{ADDRESS}@{snapshot.name}", torch.device("cpu")).folder == snapshot

@@ -26,6 +26,7 @@ from tests.support.model_folder import fingerprint, read_folder, write_folder
 from tests.support.statistics import write_statistics
 from tests.support.tensor import Tensor
 from tests.support.tiny_llama import TINY_LLAMA
+from tests.support.torch_file import Storage, legacy, state_dict, view, zipped
 from tests.support.tool import MISUSE, assert_mentions, read_report
 
 
@@ -75,6 +76,23 @@ def test_a_single_file_of_any_container(tool, hub, name):
     assert_as_local(tool, "convert", f"hf://acme/own/{name}", path, "--to", "f16")
     assert_fetched_once(hub)
     assert len(hub.spans(name)) <= 12
+
+
+@pytest.mark.parametrize("save", [zipped, legacy])
+def test_a_pytorch_folder_with_tied_and_strided_tensors(tool, hub, save):
+    tensors = random_tensors({f"layers.{i}.up_proj.weight": (256, 512) for i in range(16)})
+    shared, turned = (Storage(tensors.pop(f"layers.{i}.up_proj.weight")) for i in (0, 1))
+    root = state_dict(tensors)
+    root |= {f"{name}.weight": view(shared, 0, (256, 512), (512, 1)) for name in "az"}
+    root["turned.weight"] = view(turned, 0, (512, 256), (1, 512))
+    (tool.cwd / "own/pytorch_model.bin").write_bytes(save(root))
+    (tool.cwd / "own/config.json").write_text("{}")
+    gate = hold_until_many(
+        hub, lambda exchange: 0 < len(exchange.span) <= 30 and is_data(exchange), 8
+    )
+    assert_as_local(tool, "quantize", "hf://acme/own", tool.cwd / "own")
+    assert_fetched_once(hub)
+    assert not gate.broken
 
 
 def rows(report):
