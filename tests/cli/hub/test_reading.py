@@ -26,8 +26,8 @@ from tests.support.model_folder import fingerprint, read_folder, write_folder
 from tests.support.statistics import write_statistics
 from tests.support.tensor import Tensor
 from tests.support.tiny_llama import TINY_LLAMA
-from tests.support.torch_file import Storage, legacy, state_dict, view, zipped
 from tests.support.tool import MISUSE, assert_mentions, read_report
+from tests.support.torch_file import Storage, legacy, state_dict, view, zipped
 
 
 @pytest.mark.parametrize(
