@@ -127,6 +127,18 @@ static Fp8AdapterEntry *add_entry(Fp8Adapter *adapter, Fp8Arena *arena, const ch
     return entry;
 }
 
+// With bias="all", a module that is saved whole has its bias thrice, and PEFT loads the plain name.
+static bool is_spare_bias(const Fp8Names *tensors, const char *name) {
+    static const char *const marks[] = {".modules_to_save.", ".original_module."};
+    for (size_t i = 0; fp8_ends_with(name, "bias") && i < FP8_COUNT(marks); i++) {
+        const char *mark = strstr(name, marks[i]);
+        if (mark &&
+            fp8_names_get_joined(tensors, name, (size_t)(mark - name), strchr(mark + 1, '.')))
+            return true;
+    }
+    return false;
+}
+
 // PEFT saves whole tensors for modules_to_save, biases and embeddings.
 static bool add_whole(Fp8Adapter *adapter, Fp8Arena *arena, const Fp8Tensor *tensor) {
     const char *name = tensor->name;
@@ -205,7 +217,8 @@ bool fp8_adapter_read(Fp8Adapter *adapter, Fp8Model *model) {
     if (!read_config(adapter, model) || !fp8_adapter_check_settings(adapter, arena->error))
         return false;
     for (size_t i = 0; i < file->tensors.count; i++)
-        if (!add_tensor(adapter, &by_stem, arena, file->tensors.items[i]))
+        if (!is_spare_bias(&model->checkpoints.items[0]->tensors, file->tensors.items[i]->name) &&
+            !add_tensor(adapter, &by_stem, arena, file->tensors.items[i]))
             return FP8_LOCATE_TENSOR(arena->error, file->tensors.items[i]);
     for (size_t i = 0; i < adapter->entries.count; i++)
         if (!check_entry(adapter, adapter->entries.items[i], arena->error))

@@ -18,8 +18,8 @@
 enum { PEFT_DEFAULT = 8, MOST_STEPS = 4096 };
 
 static bool is_set(const cJSON *value) {
-    return cJSON_IsTrue(value) || (value && (value->child || value->valuedouble != 0)) ||
-           (cJSON_IsString(value) && *value->valuestring);
+    return value && (cJSON_IsTrue(value) || value->child || value->valuedouble != 0 ||
+                     (cJSON_IsString(value) && *value->valuestring));
 }
 
 bool fp8_adapter_check_settings(const Fp8Adapter *adapter, Fp8Error *error) {

@@ -76,17 +76,23 @@ bool fp8_untie_for_adapters(bool *changed, Fp8Model *base, const Fp8Adapter *ada
                             const char *catalog) {
     Fp8Arena *arena = base->arena;
     Fp8Checkpoint *checkpoint = base->checkpoints.items[0];
-    const cJSON *config = checkpoint->config.json;
+    const cJSON *config =
+        (checkpoint->surroundings ? checkpoint->surroundings : checkpoint)->config.json;
     const cJSON *tie = fp8_json_get(config, TIE_KEY);
     tie = tie ? tie : fp8_json_get(fp8_json_get(config, "text_config"), TIE_KEY);
     const Fp8AdapterEntry *entry = entry_like(adapters, count, HEADS " " EMBEDDINGS);
-    if (!entry || !config || checkpoint->component || cJSON_IsFalse(tie))
+    if (!entry || checkpoint->component || cJSON_IsFalse(tie))
         return true;
+    Fp8Tensor *tensor = NULL;
+    const bool has_head = find_tensor(&tensor, checkpoint, HEADS);
+    if (!config)
+        return has_head || !fp8_matches_any(entry->name, EMBEDDINGS) ||
+               fp8_findings_add(&base->findings, arena, FP8_NOTE, base->path, NULL,
+                                "an adapter changes the embedding, and a head that is tied to it "
+                                "changes too; name the model's folder, with its config.json");
     const char *class =
         cJSON_GetStringValue(cJSON_GetArrayItem(fp8_json_get(config, "architectures"), 0));
     class = class ? class : "";
-    Fp8Tensor *tensor = NULL;
-    const bool has_head = find_tensor(&tensor, checkpoint, HEADS);
     const bool is_decoder = fp8_matches_any(class, DECODERS) &&
                             !cJSON_IsTrue(fp8_json_get(config, "is_encoder_decoder"));
     if (!has_head && *class && !fp8_matches_any(class, WITH_HEADS))
@@ -100,6 +106,12 @@ bool fp8_untie_for_adapters(bool *changed, Fp8Model *base, const Fp8Adapter *ada
         return FP8_FAIL(arena->error,
                         "the model may tie this tensor to others, which would change with it, and "
                         "fp8conv cannot untie them; save the base with " TIE_KEY " false") ||
+               FP8_LOCATE_TENSOR(arena->error, fp8_entry_tensor(entry));
+    if (checkpoint->surroundings)
+        return (has_head && !tie) ||
+               FP8_FAIL(arena->error,
+                        "the head is tied to the embedding, and parting them changes config.json; "
+                        "name the model's folder, not its file") ||
                FP8_LOCATE_TENSOR(arena->error, fp8_entry_tensor(entry));
     *changed = true;
     return (has_head || add_head(checkpoint, arena, tensor)) &&

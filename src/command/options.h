@@ -25,7 +25,7 @@ typedef struct {
 extern const Fp8Option fp8_options[]; // ends with a row without a name
 
 // Each use of these adds to the earlier ones. Of any other option the last value holds.
-#define FP8_REPEATABLE_OPTIONS "for include exclude only select recipe"
+#define FP8_REPEATABLE_OPTIONS "for include exclude only select recipe lora"
 
 // What a job on arrays takes, whichever its direction; and what it takes besides to quantize.
 #define FP8_ARRAY_OPTIONS "format scale device threads memory"

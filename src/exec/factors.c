@@ -12,6 +12,7 @@ typedef struct {
     float *factors;
     const Fp8Delta *delta;
     uint32_t first_rank; // of the term at hand
+    uint64_t first_row;  // likewise
     Fp8Cpu cpu;
     double stored[PIECE + FP8_BUFFER_PADDING];
     float values[PIECE + FP8_BUFFER_PADDING];
@@ -33,7 +34,7 @@ static uint64_t index_of(const Loader *self, const Side *side, uint64_t row, uin
     const Fp8Delta *delta = self->delta;
     const uint32_t k = self->first_rank + (uint32_t)(side->is_rank_last ? col : row);
     const uint64_t along = side->is_rank_last ? row : col;
-    return side->spans_rows ? fp8_up_index(delta->rank, delta->cols, along) + k
+    return side->spans_rows ? fp8_up_index(delta->rank, delta->cols, self->first_row + along) + k
                             : fp8_down_index(delta->rank, k, along);
 }
 
@@ -97,9 +98,13 @@ bool fp8_factors_load(float *factors, const Fp8Delta *delta, Fp8Error *error) {
     self->first_rank = 0;
     const size_t strip = (size_t)delta->rank * FP8_STRIP;
     memset(factors + fp8_up_index(delta->rank, delta->cols, 0) - strip, 0, strip * sizeof *factors);
+    if (delta->has_slices)
+        memset(factors + fp8_up_index(delta->rank, delta->cols, 0), 0,
+               delta->rows * delta->rank * sizeof *factors);
     bool ok = fp8_cpu_choose(&self->cpu, error);
     for (size_t i = 0; ok && i < delta->terms.count; i++) {
         const Fp8DeltaTerm *term = &delta->terms.items[i];
+        self->first_row = term->first_row;
         ok = load_side(self, (Side){term->up, true, !term->transposed, (float)term->factor},
                        error) &&
              load_side(self, (Side){term->down, false, term->transposed, 1}, error);

@@ -41,7 +41,7 @@ static uint64_t hash_packing(uint64_t hash, const Fp8Packing *packing) {
 static uint64_t hash_delta(uint64_t hash, const Fp8Delta *delta) {
     for (size_t i = 0; i < delta->terms.count; i++) {
         const Fp8DeltaTerm *term = &delta->terms.items[i];
-        const uint64_t place[] = {term->up->offset, term->down->offset, term->rank,
+        const uint64_t place[] = {term->up->offset, term->down->offset, term->first_row, term->rank,
                                   term->transposed};
         hash = fp8_hash(fp8_hash(hash, place, sizeof place), &term->factor, sizeof term->factor);
         hash = hash_source(hash, term->up->file->source);

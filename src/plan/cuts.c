@@ -2,6 +2,22 @@
 
 #include "base/checked.h"
 #include "container/shards.h"
+#include "layout/metadata.h"
+#include "plan/recipes.h"
+
+// What cannot be parted: a product, or one weight of a product that splits a stack of experts.
+typedef struct {
+    const Fp8Decision *decision;
+    Fp8Product product;
+    uint64_t input_bytes;
+    const char *shard; // the name of the shard that it starts; else NULL
+} Piece;
+
+typedef struct {
+    FP8_LIST(Piece) pieces;
+    size_t shards;
+    const char *index_name;
+} Cuts;
 
 // What a header takes at most, besides names.
 enum {
@@ -24,7 +40,7 @@ static uint64_t entry_bytes(const char *name, const Fp8Shape *shape) {
     return text_bytes(name) + (uint64_t)shape->rank * DIMENSION_BYTES;
 }
 
-static uint64_t piece_bytes(const Fp8Piece *piece, const Fp8Layout *layout) {
+static uint64_t piece_bytes(const Piece *piece, const Fp8Layout *layout) {
     const Fp8Product *product = &piece->product;
     const Fp8Weight *source = piece->decision->weight;
     uint64_t bytes = source->is_own && piece->decision->action == FP8_COPIED
@@ -43,7 +59,7 @@ static uint64_t piece_bytes(const Fp8Piece *piece, const Fp8Layout *layout) {
 }
 
 // Each weight's tensors start with its codes, and each has as many tasks.
-static bool add_pieces(Fp8Cuts *cuts, Fp8Arena *arena, const Fp8Decision *decision,
+static bool add_pieces(Cuts *cuts, Fp8Arena *arena, const Fp8Decision *decision,
                        const Fp8Product *whole) {
     const size_t count = fp8_max(whole->quantized.count, 1);
     const size_t tasks = whole->tasks.count / count;
@@ -52,7 +68,7 @@ static bool add_pieces(Fp8Cuts *cuts, Fp8Arena *arena, const Fp8Decision *decisi
         const Fp8Tensor *next = i + 1 < count ? whole->quantized.items[i + 1]->codes.tensor : NULL;
         while (end < whole->tensors.count && whole->tensors.items[end] != next)
             end++;
-        Fp8Piece piece = {decision, *whole, fp8_weight_bytes(decision->weight) / count, NULL};
+        Piece piece = {decision, *whole, fp8_weight_bytes(decision->weight) / count, NULL};
         if (count > 1)
             piece.product = (Fp8Product){
                 .tensors = {.items = whole->tensors.items + first, .count = end - first},
@@ -63,11 +79,33 @@ static bool add_pieces(Fp8Cuts *cuts, Fp8Arena *arena, const Fp8Decision *decisi
     return ok;
 }
 
-bool fp8_find_cuts(Fp8Cuts *cuts, size_t *next, const Fp8Plan *plan, const Fp8Planning *planning,
-                   size_t checkpoint, const Fp8Pairs *metadata) {
+static bool name_shards(Cuts *cuts, Fp8Arena *arena, const Fp8Checkpoint *checkpoint) {
+    // A lone file may be known by its name, as adapter_model.safetensors is.
+    if (cuts->shards == 1 && !checkpoint->index.json && checkpoint->files.count == 1) {
+        cuts->pieces.items[0].shard = checkpoint->files.items[0]->name;
+        return true;
+    }
+    Piece *const end = cuts->pieces.items + cuts->pieces.count;
+    Fp8ShardNames names;
+    bool ok = fp8_shards_name(&names, arena, checkpoint);
+    size_t number = 0;
+    for (Piece *piece = cuts->pieces.items; ok && piece < end; piece++)
+        if (piece->shard)
+            ok = (piece->shard = cuts->shards == 1
+                                     ? fp8_arena_print(arena, "%s.safetensors", names.stem)
+                                     : fp8_arena_print(arena, "%s-%05zu-of-%05zu.safetensors",
+                                                       names.stem, ++number, cuts->shards));
+    cuts->index_name = ok ? names.index : NULL;
+    return ok;
+}
+
+// Takes the checkpoint's decisions from `*next` on, up to those of its unlisted files. Each shard
+// will have this metadata, besides that on its own quantized weights.
+static bool find_cuts(Cuts *cuts, size_t *next, const Fp8Plan *plan, const Fp8Planning *planning,
+                      size_t checkpoint, const Fp8Pairs *metadata) {
     Fp8Arena *arena = planning->arena;
     const Fp8Decisions *decisions = &plan->choices.decisions;
-    *cuts = (Fp8Cuts){0};
+    *cuts = (Cuts){0};
     for (; *next < decisions->count && decisions->items[*next].checkpoint == checkpoint &&
            !decisions->items[*next].weight->codes.tensor->file->unlisted;
          ++*next)
@@ -77,9 +115,9 @@ bool fp8_find_cuts(Fp8Cuts *cuts, size_t *next, const Fp8Plan *plan, const Fp8Pl
     for (size_t i = 0; i < metadata->count; i++)
         empty += text_bytes(metadata->items[i].key) + text_bytes(metadata->items[i].value) +
                  ESCAPE_BYTES;
-    Fp8Piece *const end = cuts->pieces.items + cuts->pieces.count;
+    Piece *const end = cuts->pieces.items + cuts->pieces.count;
     uint64_t filled = 0;
-    for (Fp8Piece *piece = cuts->pieces.items; piece < end; piece++) {
+    for (Piece *piece = cuts->pieces.items; piece < end; piece++) {
         const uint64_t bytes = piece_bytes(piece, plan->choices.target.layout);
         if (!filled || filled + bytes > planning->request->shard_bytes) {
             piece->shard = "";
@@ -88,15 +126,107 @@ bool fp8_find_cuts(Fp8Cuts *cuts, size_t *next, const Fp8Plan *plan, const Fp8Pl
         }
         filled += bytes;
     }
-    Fp8ShardNames names;
-    bool ok = fp8_shards_name(&names, arena, planning->input->contents[checkpoint].checkpoint);
-    size_t number = 0;
-    for (Fp8Piece *piece = cuts->pieces.items; ok && piece < end; piece++)
-        if (piece->shard)
-            ok = (piece->shard = cuts->shards == 1
-                                     ? fp8_arena_print(arena, "%s.safetensors", names.stem)
-                                     : fp8_arena_print(arena, "%s-%05zu-of-%05zu.safetensors",
-                                                       names.stem, ++number, cuts->shards));
-    cuts->index_name = ok ? names.index : NULL;
+    return name_shards(cuts, arena, planning->input->contents[checkpoint].checkpoint);
+}
+
+// Of the metadata on kept codes, only our own can be shared out anew.
+static bool gather_metadata(Fp8Pairs *metadata, const Fp8Placer *self, const Fp8File *file) {
+    for (size_t i = 0; self->keeps && i < file->metadata.count; i++) {
+        const Fp8Pair pair = file->metadata.items[i];
+        if (fp8_metadata_is_on_quantization(&file->metadata, pair) &&
+            !fp8_equal(pair.key, FP8_OWN_KEY))
+            return FP8_FAIL_USAGE(self->arena->error,
+                                  "its metadata %s describes this very file, so --shard-size "
+                                  "cannot cut it; give that option when quantizing",
+                                  pair.key) ||
+                   FP8_LOCATE(self->arena->error, file->path, NULL);
+    }
+    return fp8_placer_copy_metadata(self, metadata, file, false);
+}
+
+static bool add_kept(Fp8Weights *kept, Fp8Arena *arena, const Fp8Weight *weight) {
+    Fp8Weight *copy = FP8_NEW(arena, Fp8Weight, 1);
+    Fp8Recipe *recipe = FP8_NEW(arena, Fp8Recipe, 1);
+    if (!copy || !recipe)
+        return false;
+    *recipe = fp8_recipe_of(weight);
+    *copy = *weight;
+    copy->recipe = recipe;
+    return recipe->scheme ? FP8_APPEND(arena, *kept, copy)
+                          : FP8_FAIL(arena->error, "its scales do not fit it, so --shard-size "
+                                                   "cannot describe it; run fp8conv verify") ||
+                                FP8_LOCATE_WEIGHT(arena->error, weight);
+}
+
+// Of the pieces from `*piece` up to the next shard's.
+static bool add_cut_shard(Fp8Placer *self, const Piece **piece, const Piece *end,
+                          const Fp8Pairs *metadata) {
+    Fp8Arena *arena = self->arena;
+    const Piece *first = *piece;
+    Fp8Output *output = fp8_placer_add_output(self, first->shard, &fp8_safetensors);
+    Fp8Weights quantized = {0};
+    Fp8Weights kept = {0};
+    const char *own = NULL;
+    bool ok = output;
+    for (size_t i = 0; ok && i < metadata->count; i++)
+        ok = FP8_APPEND(arena, output->file.metadata, metadata->items[i]);
+    for (; ok && *piece < end && (*piece == first || !(*piece)->shard); ++*piece) {
+        const Fp8Product *product = &(*piece)->product;
+        const Fp8Weight *weight = (*piece)->decision->weight;
+        const bool is_kept = weight->is_own && (*piece)->decision->action == FP8_COPIED;
+        output->input_bytes += (*piece)->input_bytes;
+        if (is_kept && !own)
+            own = fp8_pairs_get(&weight->codes.tensor->file->metadata, FP8_OWN_KEY);
+        ok = fp8_place_product(output, arena, product) &&
+             fp8_placer_claim_names(self, product, weight) &&
+             fp8_weights_extend(&quantized, arena, &product->quantized) &&
+             (!is_kept || add_kept(&kept, arena, weight));
+    }
+    return ok &&
+           (!own || ((own = fp8_own_entry_for(arena, own, &kept)) &&
+                     FP8_APPEND(arena, output->file.metadata, (Fp8Pair){FP8_OWN_KEY, own}))) &&
+           fp8_placer_frame_shard(self, output, &quantized);
+}
+
+bool fp8_add_cut_shards(Fp8Placer *self, Fp8Document *index, size_t checkpoint_index) {
+    const Fp8Checkpoint *checkpoint = self->planning->input->contents[checkpoint_index].checkpoint;
+    Fp8Pairs metadata = {0};
+    Cuts cuts;
+    size_t listed = 0;
+    for (; listed < checkpoint->files.count && !checkpoint->files.items[listed]->unlisted; listed++)
+        if (!gather_metadata(&metadata, self, checkpoint->files.items[listed]))
+            return false;
+    bool ok =
+        find_cuts(&cuts, &self->next, self->plan, self->planning, checkpoint_index, &metadata);
+    const Piece *end = cuts.pieces.items + cuts.pieces.count;
+    for (const Piece *piece = cuts.pieces.items; ok && piece < end;)
+        ok = add_cut_shard(self, &piece, end, &metadata);
+    // An index is also what keeps loaders from the unlisted files.
+    if (cuts.shards < 2 && listed == checkpoint->files.count)
+        *index = (Fp8Document){0};
+    else if (cuts.shards > 1 && !index->json)
+        *index = (Fp8Document){.name = cuts.index_name, .text = "{\n  \"metadata\": {}\n}\n"};
     return ok;
+}
+
+bool fp8_check_cut_shards(const Fp8Placer *self) {
+    Fp8Names names = {0};
+    for (size_t i = 0; i < self->plan->outputs.count; i++) {
+        const Fp8Output *output = self->plan->outputs.items[i];
+        const Fp8File *file = &output->file;
+        if (fp8_names_get(&names, file->name))
+            return FP8_FAIL(self->arena->error,
+                            "a new shard would be named like the input's other file %s; move that "
+                            "out of the folder",
+                            file->name);
+        if (!fp8_names_put(&names, self->arena, file->name, output) ||
+            (output->is_shard && output->framing.bytes > self->planning->request->shard_bytes &&
+             !fp8_findings_add(&self->plan->choices.notes, self->arena, FP8_NOTE, NULL,
+                               file->tensors.count ? file->tensors.items[0]->name : NULL,
+                               "its file is larger than --shard-size, since %s",
+                               file->unlisted ? "it is not one of the model's shards"
+                                              : "a weight is never cut")))
+            return false;
+    }
+    return true;
 }

@@ -147,6 +147,7 @@ static bool emit_planes(const Fp8Emitter *emitter, Fp8Weight *out, const Fp8Layo
 static bool emit_slice(const Fp8Emitter *emitter, const Fp8Decision *decision, uint64_t slice,
                        Fp8Tasks *partners, const Fp8Layout *layout, const Fp8Request *request) {
     const Fp8Recipe *recipe = &decision->recipe;
+    const size_t expert = decision->is_split ? slice / decision->stack.projections : SIZE_MAX;
     const char *name = decision->is_split ? fp8_stack_slice_name(emitter->arena, decision->weight,
                                                                  &decision->stack, slice)
                                           : decision->name;
@@ -181,8 +182,7 @@ static bool emit_slice(const Fp8Emitter *emitter, const Fp8Decision *decision, u
         (decision->stack.projections ||
          fp8_calibration_fits_rows(request->calibration, decision->weight)) &&
         !fp8_calibration_find(&task.statistics, request->calibration, decision->weight, &out->shape,
-                              decision->is_split ? slice / decision->stack.projections : SIZE_MAX,
-                              emitter->arena->error))
+                              expert, emitter->arena->error))
         return false;
     const Fp8Task *added = fp8_emit_task(emitter, &task);
     return added && (!partners || FP8_APPEND(emitter->arena, *partners, added));

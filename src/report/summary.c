@@ -124,7 +124,7 @@ void fp8_display_adapters(Fp8Text *text, const Fp8Report *report) {
     for (size_t i = 0; i < report->rows.count; i++)
         count += report->rows.items[i]->is_adapted;
     if (report->adapters.count)
-        fp8_text_print(text, "  --lora changes %zu tensors\n", count);
+        fp8_text_print(text, "  --lora changes %zu tensor%s\n", count, count == 1 ? "" : "s");
 }
 
 static void add_heading(Fp8Text *text, const Fp8Report *report) {

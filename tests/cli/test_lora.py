@@ -1,6 +1,7 @@
 """--lora, against sums that NumPy makes."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -117,6 +118,7 @@ def test_adapters_add_up_with_their_strengths(tool, adapter):
     other = {QUERY: exact_factors(128, 128, 2, seed=9)}
     second = write_peft(tool.cwd / "a:b", other, r=2, lora_alpha=2)
     output = tool.convert(TINY_LLAMA, "--to=f32", f"--lora={adapter}:0.5", f"--lora={second}:-2")
+    assert not read_report(output)["warnings"]
     first, last = (up @ down for up, down in (FACTORS[QUERY], other[QUERY]))
     expected = Tensor.of("F32", BASE[f"{QUERY}.weight"].exact_values() + first - 2 * last)
     assert np.array_equal(read_folder(output)[f"{QUERY}.weight"].stored, expected.stored)
@@ -183,6 +185,58 @@ def test_a_tie_that_cannot_be_undone_is_refused(tool):
     source = tied_llama(tool, architectures=["T5ForConditionalGeneration"])
     adapter = write_peft(tool.cwd / "adapter", {"lm_head": exact_factors(256, 128, 4)})
     assert_mentions(tool.refuse("convert", source, "--lora", adapter), "untie")
+
+
+EMBEDDING = {"model.embed_tokens.weight": BASE["lm_head.weight"]}
+
+
+def test_a_tied_models_file_alone_is_not_changed_in_silence(tool):
+    source = tied_llama(tool) / "model.safetensors"
+    adapter = write_peft(tool.cwd / "adapter", {}, EMBEDDING)
+    command = "convert", source, "--lora", adapter, "-o", "out.safetensors"
+    assert_mentions(tool.refuse(*command), "tied", "folder")
+    source.with_name("config.json").unlink()
+    assert_mentions(tool.run(*command).stderr, "warning", "tied", "changes 1 tensor\n")
+
+
+def test_a_base_that_holds_an_adapter_is_refused(tool, adapter):
+    """transformers would find it in the output, and apply it a second time."""
+    base = shutil.copytree(adapter, tied_llama(tool), dirs_exist_ok=True)
+    message = tool.refuse("convert", base, "--lora", base, "-o", "out")
+    assert_mentions(message, "adapter_config.json", "on top")
+
+
+def test_a_missing_task_head_says_how_to_get_one(tool):
+    adapter = write_peft(tool.cwd / "adapter", ONE, random_tensors({"score.weight": (2, 128)}))
+    message = tool.refuse("convert", TINY_LLAMA, "--lora", adapter, "-o", "out")
+    assert_mentions(message, "score", "task's class")
+
+
+LAYER = "encoder.layers.0.self_attn.q_proj"
+SQUARE = exact_factors(8, 8, 4)
+
+
+@pytest.mark.parametrize(
+    ("trained", "stored"),
+    [
+        ("model.vision_tower.", "vision_tower.vision_model."),
+        ("vision_tower.vision_model.", "vision_tower."),
+        ("", "vision_model."),
+        ("", "text_model."),
+    ],
+)
+def test_a_tower_is_found_as_either_version_of_transformers_names_it(tool, trained, stored):
+    base = random_tensors({f"{stored}{LAYER}.weight": (8, 8)}, "F32")
+    adapter = write_peft(tool.cwd / "adapter", {trained + LAYER: SQUARE})
+    output = tool.convert(tool.write(base), "--lora", adapter)
+    assert_same_tensors(read_file(output), merged_in_f32(base, {stored + LAYER: SQUARE}, 2))
+
+
+def test_an_adapter_that_fits_both_towers_is_refused(tool):
+    towers = "text_model", "vision_model"
+    base = tool.write(random_tensors({f"{tower}.{LAYER}.weight": (8, 8) for tower in towers}))
+    adapter = write_peft(tool.cwd / "adapter", {LAYER: SQUARE})
+    assert_mentions(tool.refuse("convert", base, "--lora", adapter, "-o", "out"), *towers)
 
 
 def test_resuming_notices_another_strength(tool, adapter):

@@ -45,6 +45,13 @@ def test_one_shard_has_no_index_and_can_be_cut_again(tool):
     assert_same_tensors(read_folder(cut), read_folder(TINY_LLAMA))
 
 
+def test_a_lone_file_that_fits_keeps_its_name(tool):
+    (tool.cwd / "lora").mkdir()
+    write_file(tool.cwd / "lora/adapter_model.safetensors", random_tensors({"a.weight": (4, 4)}))
+    output = tool.convert(tool.cwd / "lora", "--shard-size=1G")
+    assert list(sizes(output)) == ["adapter_model.safetensors"]
+
+
 def test_a_weight_over_the_limit_gets_a_shard_and_a_warning(tool):
     output = tool.convert(TINY_LLAMA, "--shard-size=40K")
     for name, size in sizes(output).items():

@@ -45,6 +45,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     fuzz_copy_fixture("q", "quantized.safetensors");
     fuzz_copy_fixture("r", "values.raw");
     fuzz_copy_fixture("m", "wide");
+    fuzz_copy_fixture("l", "lora");
     fuzz_run_arguments(count, arguments);
     return 0;
 }

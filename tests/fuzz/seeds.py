@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tests.support.adapters import factors_for, write_peft
 from tests.support.integers import Layer
 from tests.support.llama import random_tensors, random_weights
 from tests.support.model_folder import INDEX, write_folder
@@ -53,6 +54,7 @@ COMMAND_LINES = (
     "convert r --dtype f32 --shape 2x4x8 --to e5m2 --overflow nonfinite --container npy --gzip",
     "swiglu a --split interleaved --alpha 1.702 --limit 7 --up-bias 1 --single-rounding",
     f"swiglu a --gate {LAYER}.gate_proj.weight --up {LAYER}.up_proj.weight --format mxfp4",
+    "quantize m -o n --lora l:0.5 --lora l --shard-size 1K",
     "compare a q --max-error 1e-3",
     "inspect --json -- m",
     "verify q --help --version",
@@ -74,6 +76,8 @@ def write_fixtures(tool: Tool) -> None:
         tensors = list(checkpoint.tensors.items())
         config = CONFIG | {"quantization_config": checkpoint.config}
         write_folder(tool.cwd / name, [dict(tensors[:2]), dict(tensors[2:])], config)
+    patterns = {"rank_pattern": {r"^.*\.gate_proj": 4}, "alpha_pattern": {"(up|down)_proj": 2}}
+    write_peft(tool.cwd / "lora", factors_for(gate | up, "_proj"), None, "F16", **patterns)
     np.arange(64, dtype="<f4").tofile(tool.cwd / "values.raw")
 
 
@@ -115,6 +119,9 @@ def write_folder_seeds(fixtures: Path, folder: Path) -> None:
             path = fixtures / name / file
             text = path.read_bytes() if path.exists() else json.dumps(MODELOPT).encode()
             (folder / f"{name}-{file}").write_bytes(bytes([row * len(names) + column]) + text)
+    config = (fixtures / "lora/adapter_config.json").read_bytes()
+    for column, name in enumerate(names, len(JSON_FILES) * len(names)):
+        (folder / f"{name}-adapter").write_bytes(bytes([column]) + config)
 
 
 def write_calibration_seeds(fixtures: Path, folder: Path) -> None:

@@ -6,6 +6,7 @@ import pytest
 import torch
 import transformers
 from diffusers.loaders import StableDiffusionLoraLoaderMixin
+from diffusers.loaders.single_file_utils import convert_open_clip_checkpoint
 
 from tests.interop.checkpoints import read_weights, write_weights
 
@@ -23,6 +24,7 @@ SETTINGS = {
     "saved modules": {"target_modules": ["v_proj"], "modules_to_save": ["norm", *ENDS]},
     "saved head": {"target_modules": ["v_proj"], "modules_to_save": ["lm_head"]},
     "biases": ALL_LINEAR | {"bias": "all"},
+    "saved biases": {"target_modules": ["v_proj"], "bias": "all", "modules_to_save": ["o_proj"]},
     "both ends": {"target_modules": ENDS},
     "embedding": {"target_modules": ["embed_tokens"]},
     "head": {"target_modules": ["lm_head"]},
@@ -135,6 +137,33 @@ def test_kohya_as_diffusers_fuses_it(tool, unet):
     state, alphas = StableDiffusionLoraLoaderMixin.lora_state_dict(tensors)
     StableDiffusionLoraLoaderMixin.load_lora_into_unet(state, alphas, unet)
     assert_fused_alike(tool, unet, adapter)
+
+
+def test_sdxls_second_encoder_changes_where_diffusers_reads_each_layer(tool):
+    torch.manual_seed(0)
+    prefix, width = "conditioner.embedders.1.model.", 40
+    rows = {
+        "attn.in_proj_weight": 3 * width,
+        "attn.out_proj.weight": width,
+        "mlp.c_fc.weight": width,
+        "mlp.c_proj.weight": width,
+    }
+    base = {f"{prefix}text_projection": torch.randn(width, width)} | {
+        f"{prefix}transformer.resblocks.{block}.{name}": 0.1 * torch.randn(count, width)
+        for block in (1, 11)
+        for name, count in rows.items()
+    }
+    expected, tensors = convert_open_clip_checkpoint(None, base, prefix), {}
+    for name in list(expected):
+        if ".layers." in name and "11.self_attn.k_proj" not in name:
+            stem = "lora_te2_" + name.removesuffix(".weight").replace(".", "_")
+            up = tensors[f"{stem}.lora_up.weight"] = 0.1 * torch.randn(width, 3)
+            down = tensors[f"{stem}.lora_down.weight"] = 0.1 * torch.randn(3, width)
+            expected[name] = expected[name] + up @ down
+    assert len(tensors) == 2 * 11
+    adapter = write_weights(tool.cwd / "style.safetensors", tensors)
+    output = tool.convert(write_weights(tool.cwd / "sdxl.safetensors", base), "--lora", adapter)
+    assert_same_sums(convert_open_clip_checkpoint(None, read_weights(output), prefix), expected)
 
 
 @pytest.mark.parametrize("by_pipeline", [False, True])

@@ -9,6 +9,7 @@ import pytest
 
 from tests.cli.robustness.faults import fail, fail_once
 from tests.cli.robustness.scene import LLAMA, WEIGHT, weights
+from tests.support.adapters import factors_for, write_peft
 from tests.support.model_folder import fingerprint, write_folder
 from tests.support.statistics import gguf_imatrix, legacy_imatrix, write_statistics
 from tests.support.tool import FAILED, assert_mentions, parse_strictly
@@ -18,6 +19,8 @@ COMMANDS = (
     "quantize model -o out/model.safetensors.gz --format nvfp4 --keep-above 0.5",
     "quantize model -o out/model --resume",
     "dequantize quantized -o out/model",
+    "quantize model -o out/model --lora adapter --shard-size 1K",
+    "dequantize quantized -o out/model --lora adapter",
     "convert arrays.npz --to f16 -o out/arrays.npz",
     "swiglu arrays.npz -o out/arrays.safetensors",
     "inspect quantized",
@@ -42,6 +45,8 @@ def test_each_allocation_may_fail(tool, faults, command, stride):
     tensors = {"model.norm.weight": weights((32,))}, {WEIGHT: weights((8, 32))}
     tool.quantize(write_folder(tool.cwd / "model", tensors, LLAMA.config()))
     np.savez_compressed(tool.cwd / "arrays.npz", w=weights((8, 32), dtype="F32").stored)
+    factors = factors_for(tensors[1], "_proj")
+    write_peft(tool.cwd / "adapter", factors, tensors[0], alpha_pattern={"down_proj": 2})
     write_statistics(tool.cwd / "stats", tensors[1])
     imatrix = {"blk.0.ffn_down.weight": (np.arange(32.0)[None], [4])}
     (tool.cwd / "imatrix.gguf").write_bytes(gguf_imatrix(imatrix))

@@ -11,6 +11,7 @@ import pytest
 from tests.cli.robustness.faults import signal_at
 from tests.cli.robustness.scene import weights
 from tests.cli.robustness.test_scale import is_sanitized
+from tests.support.adapters import exact_factors, write_peft
 from tests.support.model_folder import read_config, write_folder, write_json
 from tests.support.tool import assert_mentions
 
@@ -19,7 +20,7 @@ PARTS = [f"self_attn.{part}_proj" for part in "qkvo"] + [
 ]
 
 
-def write_inputs(tool, layers, sharded=True):
+def write_inputs(tool, layers, sharded=True, adapted=False):
     """Each layer has its own shard, pattern, ignore entries and config group."""
     weight = weights((2, 32))
     shards = [{f"model.layers.{n}.{p}.weight": weight for p in PARTS} for n in range(layers)]
@@ -27,6 +28,10 @@ def write_inputs(tool, layers, sharded=True):
         shards = [{name: weight for shard in shards for name in shard}]
     tool = replace(tool, cwd=tool.cwd / str(layers))
     model = write_folder(tool.cwd / "model", shards, {"model_type": "qwen3_moe"})
+    if adapted:
+        modules = [name.removesuffix(".weight") for shard in shards for name in shard]
+        factors = dict.fromkeys(modules, exact_factors(2, 32, 4))
+        write_peft(tool.cwd / "adapter", factors, alpha_pattern=dict.fromkeys(modules, 2))
     for layout in "compressed-tensors", "fp8", "sdnq":
         tool.quantize(model, "--exclude=*self_attn*", f"--layout={layout}", to=layout)
     config = read_config(tool.cwd / "compressed-tensors")
@@ -45,7 +50,8 @@ def instructions(tool, layers, line):
         for word in line.split()
         for each in ([word.replace("#", str(n)) for n in range(layers)] if "#" in word else [word])
     ]
-    counter = replace(write_inputs(tool, layers), executable=Path("valgrind"))
+    prepared = write_inputs(tool, layers, adapted="--lora" in line)
+    counter = replace(prepared, executable=Path("valgrind"))
     options = "--tool=cachegrind", "--cache-sim=no", "--cachegrind-out-file=/dev/null"
     result = counter.run(*options, tool.executable, *words, "--threads=1", "--device=cpu")
     return int(re.search(r"I +refs: +([\d,]+)", result.stderr)[1].replace(",", ""))
@@ -63,6 +69,7 @@ def instructions(tool, layers, line):
         "quantize model --dry-run --recipe=*.#.mlp.*=nvfp4 --target-size=1G",
         "dequantize compressed-tensors -o out",
         "convert model -o out --to=f16",
+        "convert model -o out --lora=adapter --shard-size=4K",
         "inspect compressed-tensors --only=model.layers.#.*",
         "compare model compressed-tensors --exclude=*.#.self_attn.[qk]_proj*",
     ],
