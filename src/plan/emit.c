@@ -109,7 +109,7 @@ static bool emit_wide(const Fp8Emitter *emitter, const Fp8Decision *decision,
     task.endless = in->codes.tensor->file->endless;
     if (request->command == FP8_CONVERT)
         set_noise(&task.transform, &request->recipe, decision->name);
-    if (request->selected.count)
+    if (request->selected.count && decision->action != FP8_MERGED)
         return emit_selected(emitter, task, &request->selected);
     if (!in->scales.tensor && !in->delta) {
         task.cols = task.endless ? FP8_MAX_SIZE : task.rows * task.cols;

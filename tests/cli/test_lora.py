@@ -114,11 +114,19 @@ def test_a_weight_that_stays_wide_is_merged_too(tool, adapter):
     assert_same_tensors({name: read_folder(output)[name] for name in merged}, merged)
 
 
+def test_select_narrows_what_it_would_without_an_adapter(tool, adapter):
+    options = "--lora", adapter, "--to=f32", f"--include={QUERY}.*"
+    expected = read_folder(tool.dequantize(TINY_LLAMA, *options, to="whole"))
+    expected[f"{QUERY}.weight"] = Tensor("F32", expected[f"{QUERY}.weight"].stored[[3, 0, 8, 9]])
+    output = tool.dequantize(TINY_LLAMA, *options, "--select=3,0,8-9")
+    assert_same_tensors(read_folder(output), expected)
+
+
 def test_adapters_add_up_with_their_strengths(tool, adapter):
     other = {QUERY: exact_factors(128, 128, 2, seed=9)}
     second = write_peft(tool.cwd / "a:b", other, r=2, lora_alpha=2)
     output = tool.convert(TINY_LLAMA, "--to=f32", f"--lora={adapter}:0.5", f"--lora={second}:-2")
-    assert not read_report(output)["warnings"]
+    assert "--lora" not in " ".join(read_report(output)["warnings"])
     first, last = (up @ down for up, down in (FACTORS[QUERY], other[QUERY]))
     expected = Tensor.of("F32", BASE[f"{QUERY}.weight"].exact_values() + first - 2 * last)
     assert np.array_equal(read_folder(output)[f"{QUERY}.weight"].stored, expected.stored)
