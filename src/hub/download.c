@@ -13,6 +13,7 @@ typedef struct {
     Fp8HubEntry *file;
     Fp8Delivery *delivery;
     Fp8Range body; // what is yet to come of the response, as offsets in the file
+    bool states_length;
 } Download;
 
 static bool fail_other(const Download *self, const char *what) {
@@ -62,8 +63,9 @@ static bool check(Fp8HubRequest *request) {
         return fail_other(self, "another range than was asked for, or a file of another size");
     if (differs(fp8_http_header(exchange, "Content-Encoding"), "identity"))
         return fail_other(self, "compressed bytes, though it was asked not to");
-    if (differs(fp8_http_header(exchange, "Content-Length"),
-                fp8_label("%" PRIu64, self->body.end - self->body.begin).text))
+    const char *length = fp8_http_header(exchange, "Content-Length");
+    self->states_length = *length;
+    if (differs(length, fp8_label("%" PRIu64, self->body.end - self->body.begin).text))
         return fail_other(self, "a response of the wrong length");
     return keeps_its_tag(file, exchange) ||
            fail_other(self, "a file that changed while it was being read");
@@ -79,7 +81,10 @@ static bool take(Fp8HubRequest *request, const uint8_t *bytes, size_t size) {
     self->body.begin += size;
     const Fp8Range use = {delivery->missing.begin,
                           fp8_min(self->body.begin, delivery->missing.end)};
-    request->has_enough = use.end == delivery->missing.end && use.end < self->body.end;
+    // Only its length tells the whole file from a page that a proxy sends in its place.
+    enum { LONGEST_PAGE = 16 << 20 };
+    request->has_enough = use.end == delivery->missing.end && use.end < self->body.end &&
+                          (self->states_length || self->body.begin > LONGEST_PAGE);
     return use.begin >= use.end || delivery->take(delivery, bytes + (use.begin - start),
                                                   use.end - use.begin, request->error);
 }
@@ -136,7 +141,7 @@ static bool fetch(void **connection, void *entry, Fp8Delivery *delivery, Fp8Erro
     pthread_mutex_unlock(&repository->lock);
     const bool ok = (!url.failed || FP8_FAIL_MEMORY(error)) &&
                     fp8_hub_request(&self.request, *connection) &&
-                    (delivery->missing.begin == delivery->missing.end ||
+                    (self.request.has_enough || self.body.begin == self.body.end ||
                      fail_other(&self, "a response of the wrong length"));
     if (ok && (!has_shortcut || self.request.shortcut_refused))
         note_shortcut(&self, age);

@@ -77,15 +77,20 @@ static size_t on_header(char *line, size_t one, size_t size, void *context) {
     return exchange->headers.failed || exchange->headers.size > MOST_HEADER_BYTES ? 0 : size;
 }
 
-const char *fp8_http_header(const Fp8Exchange *exchange, const char *name) {
+const char *fp8_http_next_header(const Fp8Exchange *exchange, const char *name, size_t *at) {
     const size_t length = strlen(name);
-    for (size_t at = 0; at < exchange->headers.size;) {
-        const char *line = exchange->headers.bytes + at;
+    while (*at < exchange->headers.size) {
+        const char *line = exchange->headers.bytes + *at;
+        *at += strlen(line) + 1;
         if (strncasecmp(line, name, length) == 0 && line[length] == ':')
             return line + length + 1 + strspn(line + length + 1, " \t");
-        at += strlen(line) + 1;
     }
-    return "";
+    return NULL;
+}
+
+const char *fp8_http_header(const Fp8Exchange *exchange, const char *name) {
+    const char *value = fp8_http_next_header(exchange, name, &(size_t){0});
+    return value ? value : "";
 }
 
 // Other bodies are read to their end too, which keeps the connection of use.

@@ -40,3 +40,6 @@ typedef struct Fp8Exchange {
 Fp8HttpEnd fp8_http_get(Fp8Connection *connection, Fp8Exchange *exchange);
 
 const char *fp8_http_header(const Fp8Exchange *exchange, const char *name); // "" if there is none
+
+// For a header that may come several times. `*at` starts as 0; NULL after the last.
+const char *fp8_http_next_header(const Fp8Exchange *exchange, const char *name, size_t *at);

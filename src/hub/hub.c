@@ -55,8 +55,9 @@ static bool list_files(Fp8Hub *hub, Fp8Repository *repository) {
         return true;
     return is_unavailable && fp8_snapshot_list(repository, arena) && repository->files.count &&
            (repository->warning = fp8_arena_print(
-                arena, "the cache's copy is used, which may be old or lack files: %s",
-                hub->error.message));
+                arena, "the cache's copy is used, which may be old or lack files: %s%s%s",
+                hub->error.message, repository->warning ? "; " : "",
+                repository->warning ? repository->warning : ""));
 }
 
 static Fp8Repository *add_repository(Fp8Hub *hub, const Fp8Address *address, const char *key) {
@@ -179,6 +180,10 @@ bool fp8_entry_open(Fp8Source **source, Fp8Hub *hub, const char *path, bool stay
     Fp8HubEntry *file = find(hub, path);
     if (file && file->is_folder)
         return FP8_FAIL(error, "it is a folder where a file should be; add /FILE") ||
+               FP8_LOCATE(error, path, NULL);
+    if (file && file->is_missing)
+        return FP8_FAIL_HUB(error, "the cache lacks this file, and the Hub is not being asked; run "
+                                   "hf download first") ||
                FP8_LOCATE(error, path, NULL);
     const char *copy = file ? reach(hub, file) : NULL;
     const char *version = !copy ? NULL

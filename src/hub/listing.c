@@ -42,8 +42,7 @@ static bool fail_malformed(const Lister *self) {
 }
 
 // The header is like: <URL>; rel="prev", <URL>; rel="next".
-static bool find_next(Lister *self, const char *links) {
-    self->next = NULL;
+static bool find_next_among(Lister *self, const char *links) {
     for (const char *end; (links = strchr(links, '<')) && (end = strchr(links, '>')); links = end) {
         const char *relation = strstr(end, "next");
         if (!relation || relation > strchrnul(end, '<'))
@@ -53,6 +52,16 @@ static bool find_next(Lister *self, const char *links) {
                                              skip ? self->repository->environment->origin : "",
                                              (int)(end - links) - 1 - skip, links + 1 + skip));
     }
+    return true;
+}
+
+// A proxy may add such headers of its own.
+static bool find_next(Lister *self, const Fp8Exchange *exchange) {
+    self->next = NULL;
+    size_t at = 0;
+    for (const char *links; !self->next && (links = fp8_http_next_header(exchange, "Link", &at));)
+        if (!find_next_among(self, links))
+            return false;
     return true;
 }
 
@@ -73,7 +82,7 @@ static bool get(cJSON **json, Lister *self, const char *url) {
                            error->kind == FP8_ERROR_SYSTEM;
     fp8_text_add(&page.body, "}");
     ok = ok && (!page.body.failed || FP8_FAIL_MEMORY(error)) &&
-         find_next(self, fp8_http_header(&page.request.exchange, "Link")) &&
+         find_next(self, &page.request.exchange) &&
          (fp8_json_parse(json, page.body.bytes, page.body.size, "the listing", error) ||
           (!fp8_error_is_transient(error) && fail_malformed(self)));
     fp8_text_free(&page.body);

@@ -18,6 +18,7 @@ typedef struct {
     uint64_t size;
     const char *hash;  // of a file's contents, as the Hub names them; may be ""
     Fp8Remote *remote; // once it is asked for
+    bool is_missing;   // from the cache, while nothing can be fetched
 
     // What the requests for it have shown, guarded by the repository's lock.
     Fp8Text shortcut;

@@ -4,6 +4,7 @@
 #include "hub/repository.h"
 
 // Sets the commit and the files to those that the cache has for the revision, if it has any.
+// What it is known to lack is told in the warning.
 bool fp8_snapshot_list(Fp8Repository *repository, Fp8Arena *arena);
 
 // Where a file or folder of the commit would lie. NULL if memory ran out.

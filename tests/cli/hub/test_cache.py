@@ -1,5 +1,7 @@
 """What the Hub's cache has is not fetched, and the cache is never changed."""
 
+import json
+
 import pytest
 
 from tests.cli.hub.scene import SHARDS, TINY, assert_as_local, fill_cache
@@ -44,6 +46,31 @@ def test_offline_tells_what_the_cache_lacks(tool, hub, snapshot):
     (snapshot / SHARDS[1]).resolve().unlink()
     assert_mentions(offline.refuse("quantize", TINY), SHARDS[1], "missing")
     assert not hub.log
+
+
+def keep_listing(snapshot, *more):
+    sizes = {path.name: path.stat().st_size for path in snapshot.iterdir()} | dict.fromkeys(more, 9)
+    files = {name: {"size": size, "blob_id": "0" * 40} for name, size in sizes.items()}
+    listing = snapshot.parents[1] / f"trees/{COMMIT}.json"
+    listing.parent.mkdir()
+    listing.write_text(json.dumps({"format_version": 1, "files": files}))
+
+
+@pytest.mark.parametrize("offline", ["1", ""])
+@pytest.mark.parametrize("name", ["", f"/{SHARDS[0]}"])
+def test_a_config_that_the_cache_lacks_is_an_error(tool, hub, snapshot, offline, name):
+    hub.meddle = lambda exchange: exchange.refuse(503, Retry_After="0")
+    keep_listing(snapshot)
+    (snapshot / "config.json").unlink()
+    result = tool.using(HF_HUB_OFFLINE=offline).run("quantize", TINY + name, status=FAILED)
+    assert_mentions(result.stderr, f"{TINY}/config.json", "the cache lacks this file")
+
+
+def test_other_files_that_the_cache_lacks_get_a_warning(tool, snapshot):
+    keep_listing(snapshot, "tokenizer.json", "README.md", "onnx/config.json")
+    (snapshot / "generation_config.json").write_text("{}")
+    result = tool.using(HF_HUB_OFFLINE="1").run("quantize", TINY)
+    assert_mentions(result.stderr, "warning", "generation_config.json and 1 more")
 
 
 def test_the_cache_stands_in_for_a_hub_that_is_down_but_not_for_a_refusal(tool, hub, snapshot):

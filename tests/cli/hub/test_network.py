@@ -1,6 +1,7 @@
 """A server that misbehaves costs another try or a clear error, and never a wrong byte."""
 
 import json
+import shutil
 import signal
 import socket
 import threading
@@ -98,6 +99,35 @@ def test_a_listing_of_many_pages(tool, hub):
     assert sum(exchange.kind == "tree" for exchange in hub.log) == len([*TINY_LLAMA.iterdir()])
 
 
+def test_the_next_page_is_found_among_other_links(tool, hub):
+    def add_link(exchange):
+        exchange.headers = {"link": "</style.css>; rel=preload"} | exchange.headers
+
+    hub.page_size, hub.meddle = 5, add_link
+    assert_as_local(tool, "quantize", TINY, TINY_LLAMA)
+
+
+def hide_length(exchange):
+    exchange.headers["Content-Length"], exchange.cut_at = "", 1 << 30
+
+
+def test_whole_files_of_no_stated_length(tool, hub):
+    hub.honours_ranges, hub.meddle = False, hide_length
+    assert_as_local(tool, "quantize", TINY, TINY_LLAMA)
+
+
+def test_a_page_in_the_place_of_a_file_is_an_error(tool, hub):
+    def send_page(exchange):
+        exchange.refuse(200)
+        exchange.body = b"<p>Log in</p>" * 2000
+        hide_length(exchange)
+
+    local = shutil.copytree(TINY_LLAMA, tool.cwd / "own", dirs_exist_ok=True)
+    (local / "merges.txt").write_text("a b\n" * 20_000)
+    meddle_once(hub, lambda exchange: exchange.name == "merges.txt", send_page)
+    assert_mentions(tool.refuse("quantize", "hf://acme/own"), "merges.txt", "wrong length")
+
+
 def test_a_server_that_ignores_ranges_is_asked_once_for_the_data(tool, hub, large):
     hub.honours_ranges = False
     assert_as_local(tool, "quantize", "hf://acme/large", large, "--format", "nvfp4")
@@ -120,7 +150,7 @@ def shift(exchange):
 def resize(exchange, change, is_stated):
     exchange.span = range(exchange.span.start - max(change, 0), exchange.span.stop + min(change, 0))
     if not is_stated:
-        exchange.headers["Content-Length"], exchange.cut_at = "", 1 << 30
+        hide_length(exchange)
 
 
 @pytest.mark.parametrize(
