@@ -7,7 +7,8 @@
 #include <string.h>
 #include <sys/resource.h>
 
-#define NO_SPACE "free some space, or write elsewhere with -o"
+#define ELSEWHERE "write elsewhere"
+#define NO_SPACE "free some space, or " ELSEWHERE
 
 typedef struct {
     int code;
@@ -18,9 +19,9 @@ typedef struct {
 static const SystemError system_errors[] = {
     {ENOSPC, FP8_ERROR_SYSTEM, NO_SPACE},
     {EDQUOT, FP8_ERROR_SYSTEM, NO_SPACE},
-    {EFBIG, FP8_ERROR_SYSTEM, "raise the file size limit, or write elsewhere with -o"},
-    {EROFS, FP8_ERROR_SYSTEM, "write elsewhere with -o"},
-    {EACCES, FP8_ERROR_SYSTEM, "check the permissions, or write elsewhere with -o"},
+    {EFBIG, FP8_ERROR_SYSTEM, "raise the file size limit, or " ELSEWHERE},
+    {EROFS, FP8_ERROR_SYSTEM, ELSEWHERE},
+    {EACCES, FP8_ERROR_SYSTEM, "check the permissions, or " ELSEWHERE},
     {ENOENT, FP8_ERROR_NOT_FOUND, "check the path"},
     {ENAMETOOLONG, FP8_ERROR_SYSTEM, "the limit is 255 bytes for a name, and 4095 for a path"},
     {EIO, FP8_ERROR_SYSTEM, "check the disk, then run again"},
@@ -56,9 +57,12 @@ void fp8_error_set(Fp8Error *error, Fp8ErrorKind kind, int system_error, const c
             known++;
         kind = known->kind;
         const size_t length = strlen(message);
-        snprintf(message + length, sizeof message - length, ": %s%s%s",
+        // A temporary file does not move with the output.
+        const char *way = strstr(format, "$TMPDIR") ? " by setting TMPDIR" : " with -o";
+        snprintf(message + length, sizeof message - length, ": %s%s%s%s",
                  strerror_r(system_error, buffer, sizeof buffer), known->remedy ? "; " : "",
-                 known->remedy ? known->remedy : "");
+                 known->remedy ? known->remedy : "",
+                 known->remedy && strstr(known->remedy, ELSEWHERE) ? way : "");
         add_limit(message, sizeof message, system_error);
     }
     *error = (Fp8Error){.kind = kind, .system_error = system_error};

@@ -26,7 +26,7 @@ from tests.support.model_folder import fingerprint, read_folder, write_folder
 from tests.support.statistics import write_statistics
 from tests.support.tensor import Tensor
 from tests.support.tiny_llama import TINY_LLAMA
-from tests.support.tool import MISUSE, assert_mentions, read_report
+from tests.support.tool import FAILED, MISUSE, assert_mentions, read_report
 from tests.support.torch_file import Storage, legacy, state_dict, view, zipped
 
 
@@ -184,6 +184,13 @@ def test_temporary_space_is_used_again(tool, hub):
     limited.run(f"--fsize={600 << 20}", tool.executable, "convert", address, *options)
     assert fetched_bytes(hub, path.name) == 768 << 20
     assert_fetched_once(hub)
+
+
+def test_full_temporary_space_is_named_as_the_cause(tool):
+    limited = replace(tool, executable=Path("prlimit"))
+    command = tool.executable, "quantize", "hf://acme/large", "--dry-run", "--measure"
+    result = limited.run("--fsize=100000", *command, status=FAILED)
+    assert_mentions(result.stderr, "write elsewhere by setting TMPDIR")
 
 
 def test_parts_share_the_download(tool, hub, large):
