@@ -37,6 +37,30 @@ bool fp8_neighbour_read(Fp8Document *document, Fp8Model *model, const char *name
                   fp8_keep_going(model->options->cancel, error));
 }
 
+// Parallel training saves a file for each device, and only their names tell.
+static bool note_other_part(Fp8Model *model) {
+    static const char *const before_numbers[] = {"consolidated.", "mp_rank_", "mp_rank_00_",
+                                                 "tp_rank_"};
+    for (size_t i = 0; i < FP8_COUNT(before_numbers); i++) {
+        const char *number = NULL;
+        for (const char *at = model->path; (at = strstr(at, before_numbers[i]));)
+            number = at += strlen(before_numbers[i]);
+        const int digits = number ? (int)strspn(number, "0123456789") : 0;
+        if (!digits)
+            continue;
+        const bool is_first = (int)strspn(number, "0") == digits;
+        const char *other = fp8_arena_print(model->arena, "%.*s%0*d%s", (int)(number - model->path),
+                                            model->path, digits, is_first, number + digits);
+        if (!other || fp8_entry_exists(model->options->hub, other))
+            return other &&
+                   fp8_findings_add(&model->findings, model->arena, FP8_NOTE, model->path, NULL,
+                                    "it holds only one device's part of the model, and %s "
+                                    "another; for whole weights, merge the parts first",
+                                    other);
+    }
+    return true;
+}
+
 bool fp8_neighbours_read(Fp8Model *model, Fp8Checkpoint *checkpoint, const Fp8File *file) {
     static const char *const side_configs[] = {"params.json",           "quantize_config.json",
                                                "quant_config.json",     "quanto_qmap.json",
@@ -45,6 +69,8 @@ bool fp8_neighbours_read(Fp8Model *model, Fp8Checkpoint *checkpoint, const Fp8Fi
             ? !fp8_pytorch_stem_length(model->path)
             : file->container != &fp8_safetensors || !strcasestr(model->path, ".safetensors"))
         return true;
+    if (file->container == &fp8_pytorch && !note_other_part(model))
+        return false;
     Fp8Arena *arena = model->arena;
 
     Fp8Checkpoint *around = checkpoint->surroundings = FP8_NEW(arena, Fp8Checkpoint, 1);

@@ -11,6 +11,9 @@
 // Views can show the same bytes any number of times.
 enum { MOST_GROWTH = 64, FREE_GROWTH_BYTES = 16 << 20 };
 
+// A view can be made to need a read for each element. These bound the bytes read for all copies.
+enum { READS_PER_STORED_BYTE = 512, FREE_READ_BYTES = 1 << 30 };
+
 // Planning reads small tensors, such as scales and markers, even where only headers are needed.
 enum { SMALL_BYTES = 64 << 10 };
 
@@ -37,7 +40,8 @@ typedef struct {
     Entry *entries;
     size_t count;
     uint64_t end; // of the source, with what was added to it
-    bool is_extended;
+    bool is_extended, is_deepspeed;
+    uint64_t read_allowance;
     Fp8Names inflated; // where a deflated storage's bytes are, by its member's name
 } Reader;
 
@@ -51,6 +55,10 @@ static bool read_entry(Entry *entry, Reader *self, const Fp8StateEntry *found) {
     if (!entry->storage || entry->storage->size != tensor.storage.bytes)
         return FP8_FAIL(error, "its storage %s is missing or has another size, " FP8_PICKLE_DAMAGED,
                         tensor.storage.key);
+    if (tensor.shape.rank == 1 && !tensor.shape.dims[0] && self->is_deepspeed)
+        return FP8_FAIL(error,
+                        "it is an empty placeholder, as DeepSpeed's ZeRO-3 saves them; gather "
+                        "the weights with the checkpoint's zero_to_fp32.py");
     if (self->archive.big_endian)
         entry->view.swapped_bytes =
             tensor.view.element_bytes / (fp8_equal(tensor.dtype->name, "c64") ? 2 : 1);
@@ -64,7 +72,7 @@ static bool read_entry(Entry *entry, Reader *self, const Fp8StateEntry *found) {
                         &(Fp8Tensor){.name = name, .dtype = tensor.dtype, .shape = tensor.shape}));
 }
 
-static bool check_growth(const Reader *self) {
+static bool check_growth(Reader *self) {
     Fp8Names seen = {0};
     Fp8Arena arena = {.error = self->arena->error};
     uint64_t stored = 0, shown = 0;
@@ -76,6 +84,7 @@ static bool check_growth(const Reader *self) {
         ok = fp8_names_put(&seen, &arena, entry->storage->name, entry);
     }
     fp8_arena_free(&arena);
+    self->read_allowance = FREE_READ_BYTES + READS_PER_STORED_BYTE * stored;
     return ok && (shown <= FREE_GROWTH_BYTES + MOST_GROWTH * stored ||
                   FP8_FAIL(arena.error,
                            "its tensors repeat %" PRIu64 " stored bytes to fill %" PRIu64
@@ -125,9 +134,9 @@ static bool place(Reader *self, const Entry *entry) {
     if (!find_storage(&start, self, entry->storage))
         return false;
     tensor->offset = view.offset += start;
-    return is_plain ||
-           (reserve(&tensor->offset, self, tensor->bytes) &&
-            fp8_strided_copy(self->file->source, tensor->offset, &view, self->arena->error));
+    return is_plain || (reserve(&tensor->offset, self, tensor->bytes) &&
+                        fp8_strided_copy(self->file->source, tensor->offset, &view,
+                                         &self->read_allowance, self->arena->error));
 }
 
 // Equal for tensors that are the same view of the same storage.
@@ -203,6 +212,7 @@ static bool list_archive(Reader *self) {
                              self->archive.pickle_bytes) ||
         !(self->entries = FP8_NEW(&self->scratch, Entry, found.entries.count)))
         return false;
+    self->is_deepspeed = fp8_pickle_get(self->archive.root, "param_shapes");
     file->lone = fp8_torch_is_data(self->archive.root);
     for (; self->count < found.entries.count; self->count++)
         if (!read_entry(&self->entries[self->count], self, &found.entries.items[self->count]))

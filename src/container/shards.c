@@ -306,6 +306,62 @@ static bool rename_pickled(const char **name, Fp8Model *model) {
     return *name && fp8_names_put(&model->renamed, model->arena, *name, old);
 }
 
+// A file that cannot be read has no tensors here, unless a second try might give another result.
+static bool peek(Fp8Tensors *tensors, Fp8Model *model, const char *name) {
+    Fp8ReadOptions options = *model->options;
+    options.need = FP8_NEED_HEADERS;
+    Fp8File *file = fp8_model_open_file(model, name);
+    const bool readable = file && fp8_container_read(file, model->arena, &options);
+    *tensors = readable ? file->tensors : (Fp8Tensors){0};
+    return readable || !fp8_error_is_transient(model->arena->error);
+}
+
+static bool is_named_as_weights(const char *name) {
+    return fp8_is_index_name(name) ||
+           (is_safetensors_shard(name) &&
+            (fp8_is_variant_name(name) ||
+             fp8_matches_any(fp8_base_name(name), "model.* model-* *pytorch_model*")));
+}
+
+// Whether the safetensors beside pickled weights are no copy of them, but a value head or the like.
+static bool are_additions(bool *additions, Fp8Model *model, const Fp8Strings *names) {
+    const char *pickled = NULL, *other = NULL;
+    *additions = false;
+    for (size_t i = 0; i < names->count; i++) {
+        const char *name = names->items[i];
+        if (is_named_as_weights(name))
+            return true;
+        other = is_safetensors_shard(name) ? name : other;
+        pickled = !pickled && is_pickled_shard(name) ? name : pickled;
+    }
+    if (!pickled || !other)
+        return true;
+    Fp8Tensors weights, others;
+    Fp8Names known = {0};
+    if (!peek(&weights, model, pickled))
+        return false;
+    if (!weights.count)
+        return fp8_findings_add(&model->findings, model->arena, FP8_NOTE, model->path, NULL,
+                                "%s is unreadable, so %s is taken for the model's weights; if it "
+                                "is not, download the former again",
+                                pickled, other);
+    for (size_t i = 0; i < weights.count; i++)
+        if (!fp8_names_put(&known, model->arena, weights.items[i]->name, weights.items[i]))
+            return false;
+    size_t shared = 0;
+    for (size_t i = 0; i < names->count; i++) {
+        if (!is_safetensors_shard(names->items[i]))
+            continue;
+        if (!peek(&others, model, names->items[i]))
+            return false;
+        for (size_t k = 0; k < others.count; k++)
+            shared += fp8_names_get(&known, others.items[k]->name) != NULL;
+    }
+    // A quantized copy keeps the names of its norms, and an addition may replace an embedding.
+    *additions = shared <= weights.count / 16;
+    return true;
+}
+
 static bool found_nothing(const Reader *reader) {
     return !reader->checkpoint->files.count && !reader->unreadable.count &&
            !reader->checkpoint->index.name;
@@ -316,8 +372,11 @@ bool fp8_shards_read(Fp8Checkpoint *checkpoint, Fp8Names *taken, Fp8Model *model
     Reader reader = {.model = model, .checkpoint = checkpoint, .taken = taken, .folder = folder};
     const size_t left_out = model->left_out.count;
     reader.family = index_name && !fp8_is_index_name(index_name) ? &pickles : &safetensors;
+    bool additions = false;
+    if (!index_name && !are_additions(&additions, model, names))
+        return false;
     if (index_name ? !read_indexed(&reader, index_name, NULL)
-                   : !read_family(&reader, &safetensors, names) ||
+                   : (!additions && !read_family(&reader, &safetensors, names)) ||
                          (found_nothing(&reader) && !read_family(&reader, &pickles, names)))
         return false;
     if (found_nothing(&reader))

@@ -72,7 +72,8 @@ static bool is_module(const Value *value) {
 }
 
 static bool is_optimizer(const Value *value) {
-    return fp8_pickle_get(value->has_pairs ? value : value->state, "param_groups");
+    return fp8_pickle_get(value->has_pairs ? value : value->state, "param_groups") ||
+           fp8_starts_with(fp8_torch_class_of(value), "torch.optim.lr_scheduler.");
 }
 
 // Those two look at every key.

@@ -20,6 +20,7 @@ typedef struct {
     Box box;
     uint64_t pitches[FP8_MAX_RANK]; // the strides of `gathered`, which holds the box
     uint8_t *window, *gathered;
+    uint64_t *allowance;
     Fp8Error *error;
 } Copier;
 
@@ -126,6 +127,11 @@ static bool gather(const Copier *self, Box part) {
         rest.extent[outer] -= part.extent[outer];
         return gather(self, part) && gather(self, rest);
     }
+    if (span + GAP_BYTES > *self->allowance)
+        return FP8_FAIL(self->error, "its tensors are scattered so thinly over their storages that "
+                                     "gathering them is over the limit of reads; save them with "
+                                     "contiguous()");
+    *self->allowance -= span + GAP_BYTES;
     const uint64_t first = dot(self->box.origin, view->strides, self->rank) +
                            dot(part.origin, view->strides, self->rank);
     if (!fp8_source_read(self->source, self->window, span, view->offset + first * size, true,
@@ -204,10 +210,11 @@ static uint64_t choose_sides(uint64_t *sides, const Copier *self) {
 }
 
 bool fp8_strided_copy(Fp8Source *source, uint64_t offset, const Fp8Strided *simplified,
-                      Fp8Error *error) {
+                      uint64_t *allowance, Fp8Error *error) {
     const uint64_t *dims = simplified->shape.dims, *strides = simplified->strides;
     const uint32_t rank = simplified->shape.rank;
     Copier self = {.source = source, .view = simplified, .rank = rank, .error = error};
+    self.allowance = allowance;
     for (uint32_t i = 0; i < rank; i++) {
         uint32_t place = i;
         for (; place && strides[self.by_stride[place - 1]] > strides[i]; place--)

@@ -24,5 +24,6 @@ void fp8_strided_simplify(Fp8Strided *view);
 bool fp8_strided_is_plain(const Fp8Strided *simplified); // so that it needs no copy
 
 // Reads from `source` and fills it at `offset`.
+// Each read takes its bytes and a page more from `allowance`, and fails if that is used up.
 bool fp8_strided_copy(Fp8Source *source, uint64_t offset, const Fp8Strided *simplified,
-                      Fp8Error *error);
+                      uint64_t *allowance, Fp8Error *error);

@@ -142,6 +142,23 @@ def test_other_nestings_keep_every_tensor(tool):
     assert_mentions(str(warnings), "opt (with tensors)", "G.note")
 
 
+def test_a_scheduler_holds_no_weights(tool):
+    scheduler = Call("torch.optim.lr_scheduler.StepLR", state={"optimizer": OPTIMIZER})
+    assert read(tool, {"G": {"w": ONE}, "scheduler": scheduler}).keys() == {"G.w"}
+
+
+@pytest.mark.parametrize(
+    "pattern", ["consolidated.0{}.pth", "mp_rank_0{}_model_states.pt", "mp_rank_00_00{}/model.pt"]
+)
+def test_one_part_of_several(tool, pattern):
+    names = [pattern.format(i) for i in (0, 1)]
+    for name, other in zip(names, [None, names[0]], strict=True):
+        (tool.cwd / name).parent.mkdir(exist_ok=True)
+        warning = tool.run("convert", save(tool, zipped({"w": ONE}), name)).stderr
+        assert ("merge the parts" in warning) == bool(other)
+    assert_mentions(tool.run("convert", names[0], "-f").stderr, "merge the parts", names[1])
+
+
 class Attributes(dict):
     pass
 
@@ -231,6 +248,7 @@ def with_pickle(body):
 
 
 SMALL = Storage(WEIGHTS["a.bias"])
+LARGE = Storage(Tensor("I32", GRID[:200]))
 REFUSALS = {
     "quantized": (beside(Call("torch._utils._rebuild_qtensor", SMALL)), "odd", "quantized"),
     "sparse": (beside(Call("torch._utils._rebuild_sparse_tensor", ONE)), "odd", "sparse"),
@@ -247,6 +265,11 @@ REFUSALS = {
     "negative stride": (beside(view(SMALL, 7, (8,), (-1,))), "odd", "damaged"),
     "rank": (beside(view(SMALL, 0, (1,) * 13, (1,) * 13)), "odd", "limit of 12"),
     "expanded": (beside(view(SMALL, 0, (1 << 30, 8), (0, 1))), "limit", "64 times"),
+    "scattered": (beside(view(LARGE, 0, (4,) * 10, range(1100, 12100, 1100))), "limit of reads"),
+    "ZeRO-3": (
+        zipped({"module": {"w": view(SMALL, 0, (0,), (1,))}, "param_shapes": [{"w": (8,)}]}),
+        "zero_to_fp32.py",
+    ),
     "deep": (beside(nested(70, 1)), "limit of 64"),
     "repeated": (beside(nested(40, 2)), "limit", "steps"),
     "one name twice": (zipped({"a.b": ONE, "a": {"b": ONE}}), "a.b", "two tensors"),

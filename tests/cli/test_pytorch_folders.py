@@ -77,6 +77,25 @@ def test_safetensors_win(tool):
     assert_same_tensors(read_folder(tool.convert(folder)), SHARDS[1])
 
 
+def test_other_safetensors_do_not_displace_the_weights(tool, sharded):
+    head = random_tensors({"v_head.weight": (1, 32)})
+    twin = write_folder(tool.cwd / "twin", SHARDS, CONFIG)
+    for folder in sharded, twin:
+        write_file(folder / "value_head.safetensors", head)
+    assert fingerprint(tool.convert(sharded)) == fingerprint(tool.convert(twin, to="expected"))
+
+
+@pytest.mark.parametrize("is_fetched", [True, False])
+def test_a_copy_under_an_unusual_name_wins(tool, is_fetched):
+    folder = write_single(tool.cwd / "both", state_dict(SHARDS[0]))
+    if not is_fetched:
+        (folder / "pytorch_model.bin").write_text("version https://git-lfs.github.com/spec/v1\n")
+    write_file(folder / "4bit.safetensors", SHARDS[0])
+    output = tool.convert(folder)
+    assert weight_files(output) == {"4bit.safetensors"}
+    assert ("unreadable" in str(read_report(output)["warnings"])) != is_fetched
+
+
 def test_statistics_are_no_weights(tool, sharded):
     write_file(sharded / "calibration.safetensors", {}, {"fp8conv_calibration": "{}"})
     assert_same_tensors(read_folder(tool.convert(sharded)), SHARDS[0] | SHARDS[1])
