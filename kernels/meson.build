@@ -7,7 +7,7 @@ cpu_variants = {
   'portable': {'lanes': 4, 'flags': vector_flags},
 }
 if host_machine.cpu_family() == 'x86_64'
-  avx2_flags = vector_flags + ['-mavx2', '-mfma', '-mbmi2']
+  avx2_flags = vector_flags + ['-mavx2', '-mfma', '-mbmi2', '-mf16c']
   avx512_flags = ['-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl', '-mprefer-vector-width=512']
   cpu_variants += {
     'avx2': {'lanes': 8, 'flags': avx2_flags},

@@ -66,6 +66,10 @@ FP8_INLINE float fp8_rounding_error(const Fp8Codec *codec, Fp8Family family, flo
     return quotient - (fp8_float(clamped) + anchor - anchor);
 }
 
+FP8_INLINE float fp8_weighted_error(float sum, float weight, float ceiling) {
+    return fp8_float(fp8_min31(fp8_bits(sum * weight), fp8_bits(ceiling)));
+}
+
 // The squared error of one unit of such values under a candidate scale. Eight terms are summed in
 // this order and the rest as integers, so every back end gets the same total. `importance` may be
 // NULL.
@@ -77,7 +81,7 @@ FP8_INLINE float fp8_candidate_error(const Fp8Codec *codec, Fp8Family family, fl
         const float error = fp8_rounding_error(codec, family, values[i * stride] * reciprocal);
         sum += importance ? error * error * importance[i * stride] : error * error;
     }
-    return fp8_float(fp8_min31(fp8_bits(sum * weight), fp8_bits(ceiling)));
+    return fp8_weighted_error(sum, weight, ceiling);
 }
 
 FP8_INLINE uint64_t fp8_summable_error(float unit_error) {

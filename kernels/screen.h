@@ -8,12 +8,20 @@
 // The last bin is for values that may round as subnormals.
 enum { FP8_MANTISSAS = 128, FP8_BINS = FP8_MANTISSAS + 1 };
 
-FP8_INLINE bool fp8_can_screen(const Fp8Op *op, uint64_t block_elements) {
+FP8_INLINE bool fp8_rounds_by_mantissa(const Fp8Op *op) {
     return op->in.codec.format == FP8_BF16 && !op->in.scales.data && !op->in.interleaved &&
            !op->swiglu.enabled && op->out.codec.width == 8 &&
            op->out.codec.family == FP8_FAMILY_SMALL &&
-           op->choice.candidates == FP8_MAX_CANDIDATES && !op->choice.candidates_below &&
-           block_elements > 512 && block_elements <= 1 << 20;
+           op->choice.candidates == FP8_MAX_CANDIDATES && !op->choice.candidates_below;
+}
+
+// Beyond this the bounds are too wide to help.
+enum { FP8_LARGEST_SCREENED_BLOCK = 1 << 20 };
+
+// On the GPU, where smaller blocks do not repay it.
+FP8_INLINE bool fp8_can_screen(const Fp8Op *op, uint64_t block_elements) {
+    return fp8_rounds_by_mantissa(op) && block_elements > 512 &&
+           block_elements <= FP8_LARGEST_SCREENED_BLOCK;
 }
 
 // Else the scales are subnormal, and so coarse that values may clip.
@@ -49,8 +57,10 @@ FP8_INLINE Fp8Binned fp8_bin(const Fp8Codec *codec, float magnitude, float impor
 
 // The squared error of a mantissa. `reciprocal` is the candidate's, times the plain scale's binade.
 FP8_INLINE float fp8_bin_error(const Fp8Codec *codec, uint32_t bin, float reciprocal) {
-    const float error = fp8_rounding_error(codec, FP8_FAMILY_SMALL,
-                                           fp8_float(fp8_bits(1.0F) | bin << 16) * reciprocal);
+    // The quotient is in the normal range, and a tie is as far from either neighbour.
+    const float quotient = fp8_float(fp8_bits(1.0F) | bin << 16) * reciprocal;
+    const uint32_t step = 1U << codec->dropped;
+    const float error = quotient - fp8_float((fp8_bits(quotient) + step / 2) & (0U - step));
     return error * error;
 }
 

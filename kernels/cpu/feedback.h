@@ -27,13 +27,19 @@ FP8_INLINE size_t bit_of(const Fp8View *view, uint32_t col) {
     return (size_t)((view->skip + col) ^ (view->high_first && width == 4)) * width;
 }
 
-FP8_INLINE void gather_codes(uint32_t *restrict codes, const uint8_t *data, const size_t *offsets,
-                             size_t bit, uint32_t width) {
-    for (size_t row = 0; row < BAND; row++) {
-        uint32_t word;
-        memcpy(&word, data + offsets[row] + bit / 8, sizeof word);
-        codes[row] = word >> bit % 8 & UINT32_MAX >> (32 - width);
-    }
+// Rows are often a multiple of a page apart, so going down a column would thrash the cache.
+static void gather_codes(uint32_t *restrict codes, const uint8_t *data, const size_t *offsets,
+                         const size_t *bits, uint32_t width) {
+    size_t bytes[FP8_PANEL];
+    for (size_t k = 0; k < FP8_PANEL; k++)
+        bytes[k] = bits[k] / 8;
+    for (size_t row = 0; row < BAND; row++)
+#pragma GCC unroll 8
+        for (size_t k = 0; k < FP8_PANEL; k++)
+            memcpy(&codes[k * BAND + row], data + offsets[row] + bytes[k], sizeof *codes);
+    for (size_t k = 0; k < FP8_PANEL; k++)
+        for (size_t i = k * BAND; i < (k + 1) * BAND; i++)
+            codes[i] = codes[i] >> (uint32_t)(bits[k] % 8) & UINT32_MAX >> (32 - width);
 }
 
 static void gather_scales(Panel *panel, const Fp8Scales *scales) {
@@ -42,10 +48,10 @@ static void gather_scales(Panel *panel, const Fp8Scales *scales) {
     for (size_t row = 0; row < BAND; row++)
         offsets[row] = (size_t)((panel->rows[row] + scales->row_offset) / scales->block_rows) *
                        scales->pitch * width / 8;
+    size_t bits[FP8_PANEL];
     for (size_t k = 0; k < FP8_PANEL; k++)
-        gather_codes(panel->codes + k * BAND, scales->data, offsets,
-                     (size_t)((panel->cols[k] + scales->col_offset) / scales->block_cols) * width,
-                     width);
+        bits[k] = (size_t)((panel->cols[k] + scales->col_offset) / scales->block_cols) * width;
+    gather_codes(panel->codes, scales->data, offsets, bits, width);
     scale_values(panel->scales, panel->codes, TILE, scales);
 }
 
@@ -62,9 +68,10 @@ static void gather(float *values, Panel *panel, const Fp8View *view) {
         for (size_t i = 0; i < TILE; i++)
             values[i] = fp8_narrow(double_at(panel, view, i), FP8_NARROW_NEAREST, false, 0);
     } else {
+        size_t bits[FP8_PANEL];
         for (size_t k = 0; k < FP8_PANEL; k++)
-            gather_codes(panel->codes + k * BAND, view->data, offsets, bit_of(view, panel->cols[k]),
-                         view->codec.width);
+            bits[k] = bit_of(view, panel->cols[k]);
+        gather_codes(panel->codes, view->data, offsets, bits, view->codec.width);
         WITH_ELEMENT_FAMILY(view->codec.family, decode_codes, values, panel->codes, TILE,
                             view->codec);
     }

@@ -43,20 +43,45 @@ FP8_INLINE void spread_scales(Tile *tile, size_t blocks, size_t width) {
     }
 }
 
+// The stored scales of the blocks that a span touches.
+typedef struct {
+    const uint8_t *data;
+    uint32_t count;
+} StoredScales;
+
+FP8_INLINE StoredScales scales_at(const Fp8Scales *scales, Span span) {
+    const uint32_t start = span.col + scales->col_offset;
+    const uint32_t first = start / scales->block_cols;
+    const uint32_t block_row = (span.row + scales->row_offset) / scales->block_rows;
+    return (StoredScales){scale_address(scales, block_row, first),
+                          (start + span.count - 1) / scales->block_cols - first + 1};
+}
+
+// Overwrites tile->codes.
+static void load_block_scales(Tile *tile, const Fp8Scales *scales, StoredScales stored) {
+    unpack(tile->codes, stored.data, stored.count, scales->codec.width, false);
+    scale_values(tile->block_scales, tile->codes, stored.count, scales);
+}
+
+// Whether each is positive, and leaves no product with a code subnormal.
+static bool are_moderate(const float *scales, size_t count) {
+    int32_t smallest = INT32_MAX;
+    for (size_t i = 0; i < count; i++)
+        smallest = (int32_t)fp8_min31((uint32_t)smallest, fp8_bits(scales[i]));
+    return smallest > (int32_t)fp8_bits(0x1p-100F);
+}
+
 // Leaves each element's scale in tile->scales. Overwrites tile->codes.
 static void load_scales(Tile *tile, const Fp8Scales *scales, Span span) {
     const uint32_t width = scales->block_cols;
     const uint32_t start = span.col + scales->col_offset;
-    const uint32_t first = start / width;
-    const uint32_t blocks = (start + span.count - 1) / width - first + 1;
-    const uint32_t block_row = (span.row + scales->row_offset) / scales->block_rows;
-    const uint8_t *stored = scale_address(scales, block_row, first);
-    if (blocks == 1 && stored == tile->only_scale && span.count <= tile->only_count)
+    const StoredScales stored = scales_at(scales, span);
+    const uint32_t blocks = stored.count;
+    if (blocks == 1 && stored.data == tile->only_scale && span.count <= tile->only_count)
         return;
-    tile->only_scale = blocks == 1 ? stored : NULL;
+    tile->only_scale = blocks == 1 ? stored.data : NULL;
     tile->only_count = span.count;
-    unpack(tile->codes, stored, blocks, scales->codec.width, false);
-    scale_values(tile->block_scales, tile->codes, blocks, scales);
+    load_block_scales(tile, scales, stored);
     // Short blocks get a loop of their own: a general one's overhead would exceed their work.
     if (width == FILL / 2 && start % width == 0)
         spread_scales(tile, blocks, FILL / 2);
@@ -71,6 +96,12 @@ static void load_scales(Tile *tile, const Fp8Scales *scales, Span span) {
 
 static uint64_t first_noise_index(const Fp8Op *op, Span span) {
     return op->first_index + span.row * op->index_pitch + span.col;
+}
+
+// The span starts on a whole byte.
+static const uint8_t *input_at(const Fp8View *view, Span span) {
+    return view->data + span.row * view->pitch_bytes +
+           (size_t)(view->skip + span.col) * view->codec.width / 8;
 }
 
 static const Fp8Double *doubles_at(const Fp8View *view, Span span) {

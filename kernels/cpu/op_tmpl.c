@@ -123,6 +123,7 @@ void FP8_CPU_KERNEL(Fp8OpResult *result, const Fp8Op *op) {
     tile.loaded = (Span){0, 0, 0};
     tile.only_scale = NULL;
     tile.only_count = 0;
+    tile.has_nibbles = false;
     if (op->kind == FP8_OP_QUANTIZE) {
         const Fp8Op joined = with_rows_joined(op);
         quantize(result, &tile, &joined);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/cpu/screen.h"
+#include "kernels/cpu/tabulate.h"
 
 enum { TILE_UNITS = TILE / FP8_UNIT };
 
@@ -67,8 +68,7 @@ FP8_INLINE uint64_t sum_errors(const uint64_t *errors, size_t count) {
     return sum;
 }
 
-// Adds each candidate's error over a region that lies in one block. Those that are screened out
-// get the largest there is.
+// Adds each candidate's error over a region that lies in one block, unless it is screened.
 static void add_candidate_errors(uint64_t *errors, Tile *tile, const Fp8Op *op, Region region,
                                  uint32_t plain_code) {
     const Fp8ScaleChoice choice = op->choice;
@@ -80,10 +80,12 @@ static void add_candidate_errors(uint64_t *errors, Tile *tile, const Fp8Op *op, 
     scale_values(scales, codes, choice.candidates, &op->out.scales);
     if (scales[0] < FP8_SMALLEST_SEARCHED_SCALE)
         return;
-    const uint64_t survivors = screen(tile, op, region, scales);
-    for (uint32_t k = 0; k < choice.candidates; k++)
-        errors[k] = survivors >> k & 1 ? errors[k] : UINT64_MAX;
-    for (uint32_t row = region.row; row < region.row_end; row++)
+    const uint64_t survivors = screen(errors, tile, op, region, scales);
+    if (survivors == UINT64_MAX && suits_table(op, scales)) {
+        add_tabulated_errors(errors, tile, op, region, scales);
+        return;
+    }
+    for (uint32_t row = region.row; survivors && row < region.row_end; row++)
         for (uint32_t col = region.col; col < region.col_end; col += TILE) {
             const Span span = {row, col, smaller(TILE, region.col_end - col)};
             load_units(&units, tile, op, span);
@@ -179,7 +181,7 @@ static void search_neighbours(uint32_t *codes, uint32_t count, Tile *tile, const
 static void search(uint32_t *codes, uint32_t count, Tile *tile, const Fp8Op *op, Region region) {
     const uint32_t width = op->out.scales.block_cols;
     if (count > 1 && width % FP8_UNIT == 0 &&
-        !fp8_can_screen(op, (uint64_t)width * (region.row_end - region.row))) {
+        !repays_screening(op, (uint64_t)width * (region.row_end - region.row))) {
         search_neighbours(codes, count, tile, op, region);
         return;
     }

@@ -11,11 +11,11 @@ enum { RUN = 32 * SUMMING_LANES };
 
 // No output byte depends on these sums, so they may round as is fastest. Clang does not vectorise
 // a sum that is written as fmaf.
-FP8_INLINE float add_square(float sum, float value) {
+FP8_INLINE float multiply_add(float sum, float a, float b) {
 #if defined(__FMA__) && !defined(__clang__)
-    return fmaf(value, value, sum);
+    return fmaf(a, b, sum);
 #else
-    return sum + value * value;
+    return sum + a * b;
 #endif
 }
 
@@ -39,13 +39,13 @@ FP8_INLINE bool underflows(float original_magnitude, float stored_magnitude) {
            reduction(+ : error_squares, signal_squares, saturated, underflowed))
 // clang-format on
 
-#define ADD_TO_SUMS(original, error, has_underflowed)                  \
-    do {                                                               \
-        const int32_t error_bits = (int32_t)fp8_magnitude_bits(error); \
-        error_squares = add_square(error_squares, error);              \
-        signal_squares = add_square(signal_squares, original);         \
-        max_error = error_bits > max_error ? error_bits : max_error;   \
-        underflowed += (has_underflowed);                              \
+#define ADD_TO_SUMS(original, error, has_underflowed)                      \
+    do {                                                                   \
+        const int32_t error_bits = (int32_t)fp8_magnitude_bits(error);     \
+        error_squares = multiply_add(error_squares, error, error);         \
+        signal_squares = multiply_add(signal_squares, original, original); \
+        max_error = error_bits > max_error ? error_bits : max_error;       \
+        underflowed += (has_underflowed);                                  \
     } while (0)
 
 #define MERGE_SUMS(stats)                                                                      \

@@ -30,6 +30,8 @@ typedef struct {
     Span loaded;               // what `values` holds
     const uint8_t *only_scale; // the stored scale that fills the first `only_count` of `scales`
     uint32_t only_count;
+    uint8_t nibbles[16]; // the upper byte of each 4-bit input code's value in f16
+    bool has_nibbles;
 } Tile;
 
 static inline uint32_t smaller(uint32_t a, uint32_t b) {

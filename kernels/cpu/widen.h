@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/cpu/pairs.h"
+#include "kernels/cpu/widen_x86.h"
 
 static bool suits_widening(const Fp8Op *op, Span span) {
     const Fp8View *in = &op->in;
@@ -59,33 +60,30 @@ static void spread_pairs(uint32_t *restrict pairs, const uint8_t *restrict bytes
             pairs[i] = (bytes[i] | (uint32_t)bytes[i] << 12) & 0x000F000FU;
 }
 
-static bool are_moderate(const float *scales, size_t count) {
-    int32_t smallest = INT32_MAX;
-    for (size_t i = 0; i < count; i++)
-        smallest = (int32_t)fp8_min31((uint32_t)smallest, fp8_bits(scales[i]));
-    return smallest > (int32_t)fp8_bits(0x1p-100F);
-}
-
-// False, with nothing added, if the span is not such a job or a value is extreme.
-static bool widen_pairs(Fp8Stats *total, Tile *tile, const Fp8Op *op, Span span) {
-    if (!suits_widening(op, span))
-        return false;
+// False if a code or scale is extreme.
+static bool widen_in_lanes(Fp8Stats *stats, Tile *tile, const Fp8Op *op, Span span) {
     const Fp8View *in = &op->in;
     const uint32_t pairs = span.count / 2;
-    const uint8_t *bytes =
-        in->data + span.row * in->pitch_bytes + (size_t)(in->skip + span.col) * in->codec.width / 8;
+    const uint8_t *bytes = input_at(in, span);
     if (in->codec.nan_code && !are_finite_bytes(&in->codec, bytes, span.count))
         return false;
     load_scales_of_pairs(tile, &in->scales, span);
     if (!are_moderate(tile->scales, tile->only_scale ? 1 : pairs))
         return false;
     spread_pairs(tile->codes, bytes, pairs, in);
-    Fp8Stats stats = {0};
     for (uint32_t start = 0; start < pairs; start += RUN)
-        WITH_SCALED_FAMILY(in->codec.family, widen_run, &stats,
+        WITH_SCALED_FAMILY(in->codec.family, widen_run, stats,
                            (Fp8WordPair *)output_at(&op->out, span), tile, in->codec, start,
                            smaller(start + RUN, pairs));
-    if (!fp8_fast_sums_hold(&stats))
+    return true;
+}
+
+// False, with nothing added, if the span is not such a job or a value is extreme.
+static bool widen_pairs(Fp8Stats *total, Tile *tile, const Fp8Op *op, Span span) {
+    Fp8Stats stats = {0};
+    if (!suits_widening(op, span) ||
+        !(widen_through_f16(&stats, tile, op, span) || widen_in_lanes(&stats, tile, op, span)) ||
+        !fp8_fast_sums_hold(&stats))
         return false;
     fp8_stats_merge(total, &stats);
     return true;

@@ -11,7 +11,7 @@ cpu_has() {
 }
 
 cpu() {
-  if ! cpu_has avx2 fma bmi2; then
+  if ! cpu_has avx2 fma bmi2 f16c; then
     echo portable
   elif cpu_has avx512{f,bw,dq,vl}; then
     echo avx512

@@ -143,11 +143,13 @@ Sample draw_screened(uint64_t seed) {
     sample.overflow = FP8_OVERFLOW_FINITE;
     sample.search = true;
     sample.calibrated = one_in(&seed, 3);
-    sample.cols = PICK(&seed, 513, 576, 1024, 2051, 5000);
+    sample.cols = PICK(&seed, 64, 100, 513, 576, 1024, 2051, 5000);
     sample.rows = 6000 / sample.cols;
     sample.out_scales =
         (Grid){.format = PICK(&seed, FP8_F32, FP8_BF16, FP8_F16), .rows = 1, .cols = WHOLE};
-    if (one_in(&seed, 4))
+    if (one_in(&seed, 3))
+        sample.out_scales.cols = PICK(&seed, 64, 100, 128, 512);
+    else if (one_in(&seed, 3))
         sample.out_scales = (Grid){.format = FP8_F32, .rows = 128, .cols = 128};
     return sample;
 }

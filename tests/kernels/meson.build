@@ -6,13 +6,15 @@ samples = declare_dependency(include_directories: includes, dependencies: [math,
     backend_library,
   ])
 harness = declare_dependency(dependencies: [samples, cmocka, zlib],
-  link_with: static_library('harness', 'harness.c', 'oracle.c', dependencies: [samples, cmocka]))
+  link_with: static_library('harness', 'expect.c', 'harness.c', 'oracle.c',
+    dependencies: [samples, cmocka]))
 
 executable('bench_kernels', 'bench_kernels.c', 'bench_rows.c', dependencies: samples)
 
 codecs = executable('test_codecs', 'test_codecs.c', dependencies: harness)
 equal = executable('test_equal', 'test_equal.c', dependencies: harness)
 numerics = executable('test_numerics', 'test_numerics.c', dependencies: harness)
+short_cuts = executable('test_short_cuts', 'test_short_cuts.c', dependencies: harness)
 equal_on_fake = executable('test_equal_on_fake', 'test_equal.c', 'fake_gpu/image.c',
   dependencies: harness)
 driver = executable('test_driver', 'test_driver.c', 'fake_gpu/image.c', dependencies: harness)
@@ -22,6 +24,7 @@ foreach name : this_machine ? wanted_cpus : cpu_variants.keys()
   test('codecs-' + name, codecs, args: name, kwargs: tap)
   if name != 'scalar'
     test('equal-' + name, equal, args: name, kwargs: tap)
+    test('short-cuts-' + name, short_cuts, args: name, kwargs: tap)
   endif
 endforeach
 test('numerics', numerics, args: 'portable', kwargs: tap)

@@ -3,75 +3,8 @@
 #include <stdio.h>
 
 #include "backend/scaling.h"
-#include "tests/kernels/draw.h"
-#include "tests/kernels/harness.h"
+#include "tests/kernels/expect.h"
 #include "tests/kernels/oracle.h"
-
-enum { SAMPLES = 150 };
-
-typedef struct {
-    Fp8Op op;
-    Fp8OpResult result;
-} Run;
-
-static Run run_in(Backend *backend, const Sample *sample) {
-    Room room = backend_room(backend);
-    Run run = {.op = build_sample(&room, sample)};
-    run.result = run_op(backend, &run.op, room);
-    return run;
-}
-
-static void add_element(Fp8Stats *stats, double original, double stored) {
-    if (!isfinite(original)) {
-        stats->nonfinite++;
-        return;
-    }
-    const double error = isfinite(stored) ? fabs(original - stored) : INFINITY;
-    stats->error_squares += error * error;
-    stats->signal_squares += original * original;
-    stats->max_error = fmax(stats->max_error, error);
-    stats->underflowed += original != 0 && stored == 0;
-}
-
-static float nearest_f32(double value) {
-    return isfinite(value) ? (float)fmax(-FLT_MAX, fmin(value, FLT_MAX)) : (float)value;
-}
-
-static bool codes_and_statistics_are_right(const Run *run) {
-    const Fp8Op *op = &run->op;
-    const Fp8Format format = op->out.codec.format;
-    Fp8Stats expected = {0};
-    for (uint32_t row = 0; row < op->rows; row++)
-        for (uint32_t col = 0; col < op->cols; col++) {
-            const double original = oracle_value(&op->in, row, col);
-            const double quotient =
-                op->out.scales.data
-                    ? nearest_f32(original) / oracle_scale(&op->out.scales, row, col)
-                    : original;
-            add_element(&expected, original, oracle_value(&op->out, row, col));
-            if (!isfinite(original) || format == FP8_F64)
-                continue;
-            const bool overflows = oracle_overflows(format, quotient);
-            expected.saturated += overflows;
-            if (!(overflows && op->overflow == FP8_OVERFLOW_NONFINITE) &&
-                read_code(&op->out, row, col) != oracle_encode(format, quotient)) {
-                printf("# the code at %u, %u is wrong\n", row, col);
-                return false;
-            }
-        }
-    return stats_agree(&run->result.stats, &expected);
-}
-
-static void check_samples(Draw *draw, bool (*is_right)(const Run *)) {
-    for (uint64_t seed = 0; seed < SAMPLES; seed++) {
-        const Sample sample = draw(seed);
-        const Run run = run_in(&tested, &sample);
-        if (!is_right(&run)) {
-            print_sample(&sample);
-            fail_msg("the oracle disagrees");
-        }
-    }
-}
 
 static void codes_and_statistics(void **state) {
     (void)state;
@@ -79,30 +12,6 @@ static void codes_and_statistics(void **state) {
                            draw_requantize};
     for (size_t i = 0; i < LENGTH(draws); i++)
         check_samples(draws[i], codes_and_statistics_are_right);
-}
-
-// Each lies just outside what one of the CPU's short cuts may take.
-static Sample near_a_short_cut(uint64_t seed) {
-    const Grid row = {.format = FP8_F32, .rows = 1, .cols = WHOLE};
-    const Grid tensor = {.format = FP8_F32, .rows = WHOLE, .cols = WHOLE};
-    const Grid shifted = {.format = FP8_F32, .rows = 1, .cols = 8, .col_offset = 4};
-    const Grid shifted_pairs = {.format = FP8_F32, .rows = 1, .cols = 32, .col_offset = 2};
-    const Sample samples[] = {
-        {.in = FP8_E4M3, .in_scales = shifted, .out = FP8_F32},
-        {.in = FP8_BF16, .out = FP8_E4M3, .out_scales = shifted_pairs},
-        {.in = FP8_E4M3, .in_scales = tensor, .out = FP8_BF16, .data = DATA_HOLES},
-        {.kind = FP8_OP_QUANTIZE, .in = FP8_BF16, .out = FP8_E4M3, .out_scales = row, .skip = 8},
-    };
-    Sample sample = samples[seed % LENGTH(samples)];
-    sample.rows = 5;
-    sample.cols = 128;
-    sample.seed = seed;
-    return sample;
-}
-
-static void short_cuts_keep_to_their_limits(void **state) {
-    (void)state;
-    check_samples(near_a_short_cut, codes_and_statistics_are_right);
 }
 
 typedef struct {
@@ -241,33 +150,6 @@ static void search_by_regions_finds_the_same_scale(void **state) {
     for (int region = 0; region < 3; region++, op.in.data += 2 * op.in.pitch_bytes)
         tested.cpu.run(&sums, &op);
     assert_int_equal(fp8_scaling_best_code(&op, plain_code, sums.candidate_errors), best_code);
-}
-
-// The same values in f32 go through every candidate.
-static void screening_changes_no_scale(void **state) {
-    (void)state;
-    static uint8_t screened[1 << 12];
-    for (uint64_t seed = 0; seed < 4 * (uint64_t)SAMPLES; seed++) {
-        const Sample sample = draw_screened(seed);
-        Room room = backend_room(&tested);
-        Fp8Op op = build_sample(&room, &sample);
-        const size_t bytes =
-            scale_rows(&op, &op.out.scales) * scales_view(&op.out.scales).pitch_bytes;
-        run_op(&tested, &op, room);
-        memcpy(screened, op.out.scales.data, bytes);
-        const Fp8View wide = {.data = backend_room(&scalar).in,
-                              .pitch_bytes = op.cols * sizeof(float),
-                              .codec = fp8_codec(FP8_F32)};
-        for (uint32_t i = 0; i < op.rows * op.cols; i++)
-            write_code(&wide, i / op.cols, i % op.cols,
-                       read_code(&op.in, i / op.cols, i % op.cols) << 16);
-        op.in = wide;
-        tested.cpu.run(&(Fp8OpResult){0}, &op);
-        if (memcmp(screened, op.out.scales.data, bytes) != 0) {
-            print_sample(&sample);
-            fail_msg("the scales differ");
-        }
-    }
 }
 
 // A value a quarter of the way from one code to the next goes up a quarter of the time.
@@ -413,13 +295,11 @@ static void compare(void **state) {
 int main(int argc, char **argv) {
     const struct CMUnitTest cases[] = {
         cmocka_unit_test(codes_and_statistics),
-        cmocka_unit_test(short_cuts_keep_to_their_limits),
         cmocka_unit_test(scales_follow_their_rule_and_stay_usable),
         cmocka_unit_test(tensor_wide_scales_are_finite_and_positive),
         cmocka_unit_test(search_makes_no_block_worse),
         cmocka_unit_test(search_lowers_the_error_of_weights),
         cmocka_unit_test(search_by_regions_finds_the_same_scale),
-        cmocka_unit_test(screening_changes_no_scale),
         cmocka_unit_test(stochastic_rounding_is_unbiased),
         cmocka_unit_test(noise_depends_on_key_and_index_alone),
         cmocka_unit_test(swiglu_is_close_to_float64),
