@@ -83,6 +83,7 @@ static void gather(float *values, Panel *panel, const Fp8View *view) {
 }
 
 static void load_factors(Panel *restrict panel, const uint16_t *restrict tile) {
+#pragma GCC unroll 4
     for (size_t i = 0; i < (size_t)FP8_PANEL * FP8_PANEL; i++)
         panel->factors[i] = fp8_float((uint32_t)tile[i] << 16);
 }
@@ -209,23 +210,36 @@ static void measure_weights(Fp8OpResult *result, const Panel *panel, const Fp8Op
     fp8_stats_merge(&result->stats, &stats);
 }
 
-// The output starts as zeros. A code lies in two bytes at most. Going down a column would stall,
-// since rows are often a multiple of a page apart.
-static void scatter(const Panel *panel, const Fp8View *out) {
+// Adds the lowest byte of each code to the output, along the rows as in gather_codes.
+static void scatter_bytes(const Panel *restrict panel, const Fp8View *out,
+                          const size_t *restrict places) {
     const size_t count = panel->turn_count;
-    const bool may_straddle = 8 % out->codec.width;
-    size_t bits[FP8_PANEL];
-    for (size_t k = 0; k < count; k++)
-        bits[k] = bit_of(out, panel->cols[k]);
     for (size_t row = 0; row < panel->row_count; row++) {
         uint8_t *bytes = out->data + panel->rows[row] * out->pitch_bytes;
-        for (size_t k = 0; k < count; k++) {
-            const uint32_t shifted = panel->codes[k * BAND + row] << bits[k] % 8;
-            bytes[bits[k] / 8] |= (uint8_t)shifted;
-            if (may_straddle && shifted >> 8)
-                bytes[bits[k] / 8 + 1] |= (uint8_t)(shifted >> 8);
-        }
+#pragma GCC unroll 8
+        for (size_t k = 0; k < count; k++)
+            bytes[places[k]] |= (uint8_t)panel->codes[k * BAND + row];
     }
+}
+
+// The output starts as zeros. A code lies in two bytes at most. Overwrites the panel's codes.
+static void scatter(Panel *panel, const Fp8View *out) {
+    const uint32_t width = out->codec.width;
+    size_t firsts[FP8_PANEL];
+    size_t lasts[FP8_PANEL];
+    for (size_t k = 0; k < FP8_PANEL; k++) {
+        const size_t bit = bit_of(out, panel->cols[k]);
+        firsts[k] = bit / 8;
+        lasts[k] = (bit + width - 1) / 8;
+        for (size_t i = k * BAND; i < (k + 1) * BAND; i++)
+            panel->codes[i] <<= (uint32_t)(bit % 8);
+    }
+    scatter_bytes(panel, out, firsts);
+    if (8 % width == 0)
+        return;
+    for (size_t i = 0; i < TILE; i++)
+        panel->codes[i] >>= 8;
+    scatter_bytes(panel, out, lasts);
 }
 
 static void feed_band(Fp8OpResult *result, Panel *panel, const Fp8Op *op) {

@@ -33,6 +33,7 @@ static void add_to_bins(float *restrict bins, Tile *restrict tile, const Fp8Op *
         tile->picked[i] = binned.bin;
         tile->others[i] = binned.weight;
     }
+#pragma GCC unroll 4
     for (size_t i = 0; i < span.count; i++)
         bins[tile->picked[i]] += tile->others[i];
 }
@@ -51,7 +52,7 @@ FP8_INLINE void add_bin(Lanes *sums, const Fp8Codec *codec, uint32_t bin, float 
 __attribute__((noinline)) static void sum_bins(float *restrict sums, const float *restrict bins,
                                                const float *restrict reciprocals,
                                                const Fp8Codec *restrict codec) {
-    enum { AT_ONCE = 4 };
+    enum { AT_ONCE = FP8_CPU_LANES < 16 ? 8 : 4 };
     uint32_t used[FP8_MANTISSAS];
     size_t count = 0;
 #pragma GCC unroll 8
@@ -60,13 +61,18 @@ __attribute__((noinline)) static void sum_bins(float *restrict sums, const float
         count += fp8_bits(bins[bin]) != 0;
     }
     for (size_t first = 0; first < FP8_MAX_CANDIDATES; first += (size_t)AT_ONCE * FP8_CPU_LANES) {
-        Lanes part[AT_ONCE] = {0};
+        Lanes part[AT_ONCE];
+#pragma GCC unroll 8
+        for (size_t vector = 0; vector < AT_ONCE; vector++)
+            part[vector] = (Lanes){0};
         for (size_t i = 0; i < count; i++)
-#pragma GCC unroll 4
+#pragma GCC unroll 8
             for (size_t vector = 0; vector < AT_ONCE; vector++)
                 add_bin(&part[vector], codec, used[i], bins[used[i]],
                         reciprocals + first + vector * FP8_CPU_LANES);
-        memcpy(sums + first, part, sizeof part);
+#pragma GCC unroll 8
+        for (size_t vector = 0; vector < AT_ONCE; vector++)
+            ((Lanes *)(sums + first))[vector] = part[vector];
     }
 }
 
@@ -84,7 +90,7 @@ static void find_bounds(Bounds *restrict bounds, Tile *tile, const Fp8Op *op, Re
             add_to_bins(bins, tile, op, (Span){row, col, smaller(TILE, block.col_end - col)},
                         1 / unit);
     float reciprocals[FP8_MAX_CANDIDATES];
-    float sums[FP8_MAX_CANDIDATES];
+    alignas(64) float sums[FP8_MAX_CANDIDATES];
     for (size_t k = 0; k < FP8_MAX_CANDIDATES; k++)
         reciprocals[k] = 1.0F / scales[k] * unit;
     sum_bins(sums, bins, reciprocals, &op->out.codec);

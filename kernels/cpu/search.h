@@ -72,12 +72,12 @@ FP8_INLINE uint64_t sum_errors(const uint64_t *errors, size_t count) {
 static void add_candidate_errors(uint64_t *errors, Tile *tile, const Fp8Op *op, Region region,
                                  uint32_t plain_code) {
     const Fp8ScaleChoice choice = op->choice;
-    uint32_t codes[FP8_MAX_CANDIDATES] = {0};
-    float scales[FP8_MAX_CANDIDATES] = {0};
+    uint32_t codes[FP8_MAX_CANDIDATES];
+    float scales[FP8_MAX_CANDIDATES];
     Units units;
-    for (uint32_t k = 0; k < choice.candidates; k++)
+    for (uint32_t k = 0; k < FP8_MAX_CANDIDATES; k++)
         codes[k] = fp8_candidate_code(&choice, plain_code, k);
-    scale_values(scales, codes, choice.candidates, &op->out.scales);
+    scale_values(scales, codes, FP8_MAX_CANDIDATES, &op->out.scales);
     if (scales[0] < FP8_SMALLEST_SEARCHED_SCALE)
         return;
     const uint64_t survivors = screen(errors, tile, op, region, scales);

@@ -1,5 +1,5 @@
-// The CPU's short cuts, against the oracle or the plain way. Comparing back ends would not do, since
-// `scalar` takes most of them too.
+// The CPU's short cuts, against the oracle or the plain way. Comparing back ends would not do,
+// since `scalar` takes most of them too.
 #include "backend/scaling.h"
 #include "tests/kernels/expect.h"
 #include "tests/kernels/oracle.h"
