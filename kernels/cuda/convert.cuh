@@ -219,18 +219,29 @@ FP8_INLINE void encode_in_software(Fragment<Width, Count> &fragment, Tally &tall
                                    const float (&values)[Count], Scale scale, uint32_t index) {
     const Fp8Op &op = task.op;
     const Fp8Codec codec = codec_of_width<Width>(op.out.codec);
+    [[maybe_unused]] float quotients[Count];
     for (int i = 0; i < Count; i++) {
         const float quotient = fp8_divide(values[i], scale.value, scale.reciprocal);
-        const uint32_t magnitude = fp8_magnitude_bits(quotient);
+        // One instruction takes the magnitude and clamps it.
+        const uint32_t magnitude = fp8_bits(fminf(fabsf(quotient), fp8_float(codec.max_bits)));
+        __builtin_assume(magnitude <= codec.max_bits);
         const Fp8Rounded rounded =
             Stochastic ? fp8_round_magnitude_randomly(
                              &codec, FP8_FAMILY_SMALL, magnitude,
                              fp8_noise(op.noise_key, op.first_index, index * Count + i))
                        : fp8_round_magnitude(&codec, FP8_FAMILY_SMALL, magnitude);
-        fragment.put(i, fp8_signed_code(&codec, rounded.code, quotient));
+        if constexpr (Width == 4) {
+            // One funnel shift each, with no masking until the word is full.
+            fragment.words[i / 8] = fragment.words[i / 8] >> 4 | rounded.code << 28;
+            quotients[i] = quotient;
+        } else {
+            fragment.put(i, fp8_signed_code(&codec, rounded.code, quotient));
+        }
         if (Measure)
             tally_scaled(tally, values[i], rounded.value, scale);
     }
+    if constexpr (Width == 4)
+        fragment.add_signs(quotients);
 }
 
 template <int Width, int Count>

@@ -47,6 +47,13 @@ FP8_INLINE void add_corrections(Corrections &own, const Exchange &shared, const 
     }
 }
 
+// A warp asks for a tile that it will need after the rounding.
+FP8_INLINE void prefetch_tile(const uint16_t *tile) {
+    constexpr uint32_t SECTOR = 16;
+    for (uint32_t i = 0; i < FP8_PANEL * FP8_PANEL; i += FP8_WARP * SECTOR)
+        asm volatile("prefetch.global.L1 [%0];" ::"l"(tile + i + threadIdx.x % FP8_WARP * SECTOR));
+}
+
 // The output starts as zeros. Neighbouring codes belong to other thread blocks.
 FP8_INLINE void put_code(const Fp8View &out, uint32_t row, uint32_t col, uint32_t code) {
     const uint32_t width = out.codec.width;
@@ -69,14 +76,24 @@ FP8_INLINE void round_panel(Fp8Stats &stats, Exchange &shared, const Fp8Op &op, 
     const uint32_t quad = threadIdx.x % OCTET;
     const uint32_t row = min(first_row + band_row, op.rows - 1);
     const uint32_t first_turn = panel * FP8_PANEL + quad * QUAD;
-    uint32_t cols[QUAD];
-    float originals[QUAD], scales[QUAD], corrections[QUAD];
+    uint32_t cols[QUAD], scale_codes[QUAD];
+    float originals[QUAD], scales[QUAD], corrections[QUAD], pivots[QUAD], mean_squares[QUAD];
+    // Loops of their own start all loads before any is waited for.
 #pragma unroll
     for (uint32_t i = 0; i < QUAD; i++) {
-        cols[i] = __ldg(fp8_statistics_order(&statistics) + min(first_turn + i, op.cols - 1));
-        originals[i] = view_value(op, op.in, row, cols[i]);
-        scales[i] = scale_at(op.out.scales, row, cols[i]);
+        const uint32_t turn = min(first_turn + i, op.cols - 1);
+        cols[i] = __ldg(fp8_statistics_order(&statistics) + turn);
+        pivots[i] = __ldg(fp8_statistics_vector(&statistics, FP8_PIVOTS) + turn);
     }
+#pragma unroll
+    for (uint32_t i = 0; i < QUAD; i++) {
+        originals[i] = view_value(op, op.in, row, cols[i]);
+        scale_codes[i] = scale_code_at(op.out.scales, row, cols[i]);
+        mean_squares[i] = __ldg(fp8_statistics_vector(&statistics, FP8_MEAN_SQUARES) + cols[i]);
+    }
+#pragma unroll
+    for (uint32_t i = 0; i < QUAD; i++)
+        scales[i] = scale_value(op.out.scales, scale_codes[i]);
     __syncthreads();
 #pragma unroll
     for (uint32_t i = 0; i < QUAD; i++)
@@ -105,9 +122,7 @@ FP8_INLINE void round_panel(Fp8Stats &stats, Exchange &shared, const Fp8Op &op, 
         stats.saturated +=
             fp8_saturates(&op.out.codec, value, value / scales[i]) || fp8_overflows_f32(original);
         fp8_measure_output(&stats.output_error_squares, &stats.output_signal_squares, value, target,
-                           rounded.value,
-                           __ldg(fp8_statistics_vector(&statistics, FP8_PIVOTS) + first_turn + i),
-                           __ldg(fp8_statistics_vector(&statistics, FP8_MEAN_SQUARES) + cols[i]));
+                           rounded.value, pivots[i], mean_squares[i]);
     }
     __syncthreads();
 }
@@ -142,6 +157,9 @@ FP8_INLINE void walk_feedback(const Task &task) {
         if (statistics.span)
             ((float4 *)shared.factors)[threadIdx.x] =
                 load_factors(fp8_factor_tile(&statistics, panel, panel), threadIdx.x);
+#pragma unroll 1
+        for (uint32_t later = next; statistics.span && later < end_panel; later += WARPS)
+            prefetch_tile(fp8_factor_tile(&statistics, panel, later));
         round_panel(stats, shared, op, blockIdx.x / task.geometry.blocks_across * FP8_BAND, panel);
 #pragma unroll
         for (uint32_t k = 0; k < PANELS_OF_WARP; k++)

@@ -58,6 +58,16 @@ template <int Width, int Count> struct Fragment {
             words[word + 1] += bits >> (32 - shift);
     }
 
+    // Gives codes without a sign those of these values, for widths that divide a word.
+    __device__ void add_signs(const float (&values)[Count]) {
+        for (int word = 0; word < BYTES / 4; word++) {
+            uint32_t tops = 0;
+            for (int i = 32 / Width; i-- > 0;)
+                tops = __funnelshift_l(fp8_bits(values[word * 32 / Width + i]), tops, Width);
+            words[word] |= tops & in_each(1U << (Width - 1));
+        }
+    }
+
     // How many codes are neither +0 nor -0. Adding all ones to any other magnitude carries into its
     // sign bit.
     __device__ uint32_t count_nonzero() const {

@@ -10,10 +10,14 @@ FP8_INLINE uint32_t noise_at(const Fp8Op &op, uint32_t row, uint32_t col) {
     return fp8_noise(op.noise_key, op.first_index + row * op.index_pitch, col);
 }
 
-FP8_INLINE float scale_at(const Fp8Scales &scales, uint32_t row, uint32_t col) {
+FP8_INLINE uint32_t scale_code_at(const Fp8Scales &scales, uint32_t row, uint32_t col) {
     const uint32_t index = (row + scales.row_offset) / scales.block_rows * scales.pitch +
                            (col + scales.col_offset) / scales.block_cols;
-    return scale_value(scales, load_word(scales.data, scales.codec.width, index));
+    return load_word(scales.data, scales.codec.width, index);
+}
+
+FP8_INLINE float scale_at(const Fp8Scales &scales, uint32_t row, uint32_t col) {
+    return scale_value(scales, scale_code_at(scales, row, col));
 }
 
 FP8_INLINE double double_at(const Fp8View &view, uint32_t row, uint32_t col) {

@@ -1,4 +1,4 @@
-// The entry points: one for each row of FP8_KERNEL_LIST.
+// The entry points: one for each row of the lists of kernels.
 #include "kernels/cuda/fast.cuh"
 #include "kernels/cuda/feedback.cuh"
 #include "kernels/cuda/merge.cuh"
@@ -23,13 +23,32 @@ template <Fp8Walk Walk, int In, int Out, int Swiglu> FP8_INLINE void walk(const 
         walk_blocks<In, Out, Swiglu>(task);
 }
 
-// Groups of 4 bits are bound by latency, and gain from five blocks to a processor.
-#define DEFINE_KERNEL(kind, in, out, swiglu)                                               \
-    extern "C" __global__ void __launch_bounds__(                                          \
-        FP8_WALK_##kind == FP8_WALK_BLOCKS ? FP8_MAX_THREADS : FP8_THREADS,                \
-        FP8_WALK_##kind == FP8_WALK_GROUPS && (out) == 4 ? 5 : 0)                          \
-        FP8_KERNEL_NAME(kind, in, out, swiglu)(const __grid_constant__ Fp8Launch launch) { \
-        walk<FP8_WALK_##kind, in, out, swiglu>(this_task(launch));                         \
+template <int In, Fp8Known Known> FP8_INLINE Task assuming(Task task) {
+    fp8_assume(&task.op, In, Known);
+    if (Known == FP8_KNOWN_NVFP4)
+        task.geometry.lanes = 1;
+    return task;
+}
+
+// These kernels are bound by latency, and gain from more blocks to a processor. 0 sets no limit.
+constexpr int blocks_at_once(Fp8Walk walk, int out_bits) {
+    return walk == FP8_WALK_GROUPS && out_bits == 4 ? 5
+           : walk == FP8_WALK_SCALES && out_bits    ? 3
+                                                    : 0;
+}
+
+#define DEFINE_ENTRY(name, kind, in, out, swiglu, known)                                    \
+    extern "C" __global__ void __launch_bounds__(                                           \
+        kind == FP8_WALK_BLOCKS ? FP8_MAX_THREADS : FP8_THREADS, blocks_at_once(kind, out)) \
+        name(const __grid_constant__ Fp8Launch launch) {                                    \
+        walk<kind, in, out, swiglu>(assuming<in, known>(this_task(launch)));                \
     }
+#define DEFINE_KERNEL(kind, in, out, swiglu)                                               \
+    DEFINE_ENTRY(FP8_KERNEL_NAME(kind, in, out, swiglu), FP8_WALK_##kind, in, out, swiglu, \
+                 FP8_KNOWN_NOTHING)
+#define DEFINE_KNOWN_KERNEL(kind, in, out, recipe)                                    \
+    DEFINE_ENTRY(FP8_KERNEL_NAME(kind, in, out, recipe), FP8_WALK_##kind, in, out, 0, \
+                 FP8_KNOWN_##recipe)
 
 FP8_KERNEL_LIST(DEFINE_KERNEL)
+FP8_KNOWN_KERNEL_LIST(DEFINE_KNOWN_KERNEL)

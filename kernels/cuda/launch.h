@@ -1,7 +1,7 @@
 // What the host and the GPU kernels agree on: the list of kernels, their argument and their result.
 #pragma once
 
-#include "kernels/op.h"
+#include "kernels/cuda/known.h"
 
 typedef enum {
     // Generic: any format, shape, alignment and value.

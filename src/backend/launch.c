@@ -1,14 +1,29 @@
 #include "backend/launch.h"
 
+#include <string.h>
+
 #include "base/checked.h"
 #include "kernels/swiglu.h"
 
 #define QUOTE(name) #name
 #define QUOTE_EXPANDED(name) QUOTE(name)
-#define KERNEL_ROW(walk, in, out, swiglu) \
-    {QUOTE_EXPANDED(FP8_KERNEL_NAME(walk, in, out, swiglu)), FP8_WALK_##walk, in, out, swiglu},
+#define KERNEL_ROW(walk, in, out, swiglu)                    \
+    {QUOTE_EXPANDED(FP8_KERNEL_NAME(walk, in, out, swiglu)), \
+     FP8_WALK_##walk,                                        \
+     in,                                                     \
+     out,                                                    \
+     swiglu,                                                 \
+     FP8_KNOWN_NOTHING},
+#define KNOWN_ROW(walk, in, out, recipe)                     \
+    {QUOTE_EXPANDED(FP8_KERNEL_NAME(walk, in, out, recipe)), \
+     FP8_WALK_##walk,                                        \
+     in,                                                     \
+     out,                                                    \
+     FP8_NO_SWIGLU,                                          \
+     FP8_KNOWN_##recipe},
 
-const Fp8Kernel fp8_kernels[FP8_KERNEL_COUNT] = {FP8_KERNEL_LIST(KERNEL_ROW)};
+const Fp8Kernel fp8_kernels[FP8_KERNEL_COUNT] = {FP8_KERNEL_LIST(KERNEL_ROW)
+                                                     FP8_KNOWN_KERNEL_LIST(KNOWN_ROW)};
 
 static uint32_t divide_up(uint64_t n, uint64_t d) {
     return (uint32_t)fp8_divide_up(n, d);
@@ -35,7 +50,7 @@ static uint32_t swiglu_kind(const Fp8Op *op) {
 static bool find_fast_kernel(Fp8Step *step, Fp8Walk walk, const Fp8Op *op) {
     for (step->kernel = 0; step->kernel < FP8_KERNEL_COUNT; step->kernel++) {
         const Fp8Kernel *kernel = &fp8_kernels[step->kernel];
-        if (kernel->walk == walk && kernel->in_bits == op->in.codec.width &&
+        if (!kernel->known && kernel->walk == walk && kernel->in_bits == op->in.codec.width &&
             kernel->out_bits == op->out.codec.width && kernel->swiglu == swiglu_kind(op))
             return true;
     }
@@ -184,6 +199,25 @@ static Fp8Step merge_step(const Fp8Op *op) {
                      .threads = FP8_THREADS};
 }
 
+static bool assumptions_hold(const Fp8Kernel *kernel, const Fp8Op *op) {
+    union {
+        Fp8Op op;
+        uint8_t bytes[sizeof *op];
+    } assumed;
+    memcpy(assumed.bytes, op, sizeof *op);
+    fp8_assume(&assumed.op, kernel->in_bits, kernel->known);
+    return memcmp(assumed.bytes, (const uint8_t *)op, sizeof *op) == 0;
+}
+
+static void add_step(Fp8Steps *steps, Fp8Step step, const Fp8Op *op) {
+    const Fp8Walk walk = fp8_kernels[step.kernel].walk;
+    for (uint32_t i = 0; i < FP8_KERNEL_COUNT; i++)
+        if (fp8_kernels[i].known && fp8_kernels[i].walk == walk &&
+            assumptions_hold(&fp8_kernels[i], op))
+            step.kernel = i;
+    steps->steps[steps->count++] = step;
+}
+
 void fp8_launch_plan(Fp8Steps *steps, const Fp8Op *op, bool may_be_fast) {
     steps->count = 0;
     if (!op->rows || !op->cols)
@@ -201,15 +235,16 @@ void fp8_launch_plan(Fp8Steps *steps, const Fp8Op *op, bool may_be_fast) {
     Fp8Step step = {0};
     if (!(chooses && fast && !op->choice.candidates && plan_fused(&step, op))) {
         if (chooses)
-            steps->steps[steps->count++] = scales_step(op);
+            add_step(steps, scales_step(op), op);
         if (op->statistics.data)
             step = feedback_step(op);
         else if (!(fast && plan_fragments(&step, op)))
             step = units_step(op, FP8_KERNEL_UNITS_0_0_0, 1);
     }
-    steps->steps[steps->count++] = step;
+    add_step(steps, step, op);
 }
 
 bool fp8_launch_is_fast(const Fp8Steps *steps) {
-    return steps->count && fp8_kernels[steps->steps[steps->count - 1].kernel].in_bits != 0;
+    return steps->count &&
+           fp8_kernels[steps->steps[steps->count - 1].kernel].walk >= FP8_WALK_FRAGMENTS;
 }

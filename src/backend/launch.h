@@ -4,7 +4,7 @@
 #include "kernels/cuda/launch.h"
 
 #define FP8_KERNEL_ENUM(walk, in, out, swiglu) FP8_KERNEL_##walk##_##in##_##out##_##swiglu,
-enum { FP8_KERNEL_LIST(FP8_KERNEL_ENUM) FP8_KERNEL_COUNT };
+enum { FP8_KERNEL_LIST(FP8_KERNEL_ENUM) FP8_KNOWN_KERNEL_LIST(FP8_KERNEL_ENUM) FP8_KERNEL_COUNT };
 #undef FP8_KERNEL_ENUM
 
 typedef struct {
@@ -12,6 +12,7 @@ typedef struct {
     Fp8Walk walk;
     uint32_t in_bits, out_bits;
     uint32_t swiglu;
+    Fp8Known known;
 } Fp8Kernel;
 
 extern const Fp8Kernel fp8_kernels[FP8_KERNEL_COUNT];

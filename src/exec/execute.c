@@ -166,7 +166,9 @@ static void *work(void *argument) {
     for (bool taken; ok && (ok = take_and_read(worker, &taken)) && taken;)
         ok = fp8_work_unit_compute(&worker->unit, executor->runner->pool, worker->slot,
                                    &worker->error) &&
-             write_unit(worker) && (!account(worker) || finish_queue(worker));
+             write_unit(worker) && (!account(worker) || finish_queue(worker)) &&
+             fp8_work_unit_look_ahead(&worker->unit, executor->runner->pool, worker->slot,
+                                      &worker->error);
     pthread_mutex_lock(&executor->lock);
     if (!ok) {
         if (!executor->failed)

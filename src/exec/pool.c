@@ -227,6 +227,14 @@ static bool compute_on_gpu(Fp8Pool *pool, Fp8Slot *slot, const Fp8OpList *list, 
     return ok;
 }
 
+void fp8_pool_upload_side(Fp8Pool *pool, Fp8Slot *slot) {
+    Fp8Error ignored;
+    for (int kind = 0; slot->gpu && pool->state == GPU_READY && kind < FP8_SIDE_KINDS; kind++)
+        if (slot->side[kind])
+            (void)fp8_cache_on_gpu(slot->side[kind], slot->gpu,
+                                   slot->index % pool->options.gpu_count, &ignored);
+}
+
 bool fp8_pool_compute(Fp8Pool *pool, Fp8Slot *slot, const Fp8OpList *list, Fp8Error *error) {
     uint64_t elements = 0;
     for (size_t i = 0; i < list->count; i++)

@@ -58,6 +58,7 @@ bool fp8_pool_await(Fp8Pool *pool, Fp8Error *error);
 
 // From a slot's own thread.
 bool fp8_pool_compute(Fp8Pool *pool, Fp8Slot *slot, const Fp8OpList *list, Fp8Error *error);
+void fp8_pool_upload_side(Fp8Pool *pool, Fp8Slot *slot); // ahead of time; a failure shows later
 void fp8_pool_compute_on_cpu(const Fp8Pool *pool, Fp8OpResult *result, const Fp8Op *op);
 
 typedef struct {

@@ -43,14 +43,29 @@ static const Fp8Chunk *add_chunk(const Fp8Schedule *schedule, Fp8WorkUnit *unit,
     return chunk;
 }
 
+// Looks past the few tasks, such as norms, that may lie between two weights with side data.
+static void note_upcoming(Fp8WorkUnit *unit, const Fp8Chunk *chunk, const Fp8Tasks *tasks,
+                          size_t index) {
+    for (size_t i = index + 1;
+         !chunk->at.row && !chunk->at.col && i < fp8_min(tasks->count, index + 4); i++) {
+        const Fp8Chunk next = {.task = tasks->items[i], .phase = chunk->phase};
+        unit->upcoming[FP8_SIDE_MOMENTS] = fp8_chunk_moments(&next);
+        unit->upcoming[FP8_SIDE_FACTORS] = fp8_task_delta(next.task);
+        if (unit->upcoming[FP8_SIDE_MOMENTS] || unit->upcoming[FP8_SIDE_FACTORS])
+            return;
+    }
+}
+
 // False if the unit filled up first.
-static bool add_scale_pass(const Fp8Schedule *schedule, Fp8WorkUnit *unit, const Fp8Task *task) {
-    Fp8ScalePass *pass = schedule->scale_passes[task->index];
+static bool add_scale_pass(const Fp8Schedule *schedule, Fp8WorkUnit *unit, const Fp8Tasks *tasks,
+                           size_t index) {
+    Fp8ScalePass *pass = schedule->scale_passes[tasks->items[index]->index];
     while (pass && pass->member < pass->members.count) {
         const Fp8Chunk *chunk =
             add_chunk(schedule, unit, pass->members.items[pass->member], pass->at);
         if (!chunk)
             return false;
+        note_upcoming(unit, chunk, tasks, index + pass->member);
         fp8_scale_pass_advance(pass, chunk);
     }
     return true;
@@ -65,13 +80,13 @@ static void add_scale_passes(const Fp8Schedule *schedule, Fp8WorkUnit *unit, Fp8
     const uint64_t limit = schedule->reads_stream                 ? AHEAD_OF_STREAM
                            : fp8_pool_is_starting(schedule->pool) ? AHEAD_OF_GPU
                                                                   : AHEAD_OF_FILE;
-    if (!add_scale_pass(schedule, unit, output->tasks.items[queue->conversions.task]))
+    if (!add_scale_pass(schedule, unit, &output->tasks, queue->conversions.task))
         return;
     queue->passes_started = fp8_max(queue->passes_started, queue->conversions.task);
     for (; queue->passes_started < output->tasks.count && queue->elements_ahead < limit;
          queue->passes_started++) {
         const Fp8Task *task = output->tasks.items[queue->passes_started];
-        if (!add_scale_pass(schedule, unit, task))
+        if (!add_scale_pass(schedule, unit, &output->tasks, queue->passes_started))
             return;
         queue->elements_ahead += elements_in_pass(schedule, task);
     }
@@ -98,6 +113,7 @@ static void add_main_chunks(const Fp8Schedule *schedule, Fp8WorkUnit *unit, Fp8Q
         const Fp8Chunk *chunk = ready ? add_chunk(schedule, unit, task, cursor->at) : NULL;
         if (!chunk)
             return;
+        note_upcoming(unit, chunk, &queue->output->tasks, cursor->task);
         if (fp8_chunk_advance(&cursor->at, chunk))
             continue;
         if (cursor->task++ < queue->passes_started)
@@ -138,6 +154,7 @@ static bool take_from(Fp8Schedule *schedule, Fp8WorkUnit *unit, Fp8Queue **taken
 Fp8Taking fp8_schedule_take(Fp8Schedule *schedule, Fp8WorkUnit *unit, Fp8Queue **queue) {
     unit->count = unit->bytes = unit->scratch_bytes = 0;
     memset(unit->side, 0, sizeof unit->side);
+    memset(unit->upcoming, 0, sizeof unit->upcoming);
     while (schedule->active_count < schedule->most_active && schedule->started < schedule->count)
         schedule->active[schedule->active_count++] = &schedule->queues[schedule->started++];
     const size_t count = schedule->active_count;

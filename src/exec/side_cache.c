@@ -6,8 +6,8 @@
 #include "calibration/moments.h"
 #include "exec/factors.h"
 
-// More than there are outputs in flight, so that an output finds its line again.
-enum { USUAL_LINES = 12 };
+// Two for each output in flight, and some more, so that an output finds its lines again.
+enum { USUAL_LINES = 20 };
 
 Fp8SideCache *fp8_cache_create(size_t users) {
     Fp8SideCache *cache =

@@ -197,18 +197,37 @@ static bool compute(Fp8WorkUnit *unit, Fp8Pool *pool, Fp8Slot *slot, Fp8Error *e
     return true;
 }
 
-bool fp8_work_unit_compute(Fp8WorkUnit *unit, Fp8Pool *pool, Fp8Slot *slot, Fp8Error *error) {
+// Release them in either case.
+static bool acquire_side(Fp8Slot *slot, Fp8Pool *pool, const void *const *sources,
+                         Fp8Error *error) {
     const double start = fp8_seconds();
     bool ok = true;
     for (Fp8SideKind kind = 0; ok && kind < FP8_SIDE_KINDS; kind++)
-        ok = !unit->side[kind] || fp8_cache_acquire(&slot->side[kind], fp8_pool_cache(pool), kind,
-                                                    unit->side[kind], error);
+        ok = !sources[kind] ||
+             fp8_cache_acquire(&slot->side[kind], fp8_pool_cache(pool), kind, sources[kind], error);
     slot->seconds.read += fp8_seconds() - start;
-    ok = ok && compute(unit, pool, slot, error);
+    return ok;
+}
+
+static void release_side(Fp8Slot *slot, Fp8Pool *pool) {
     for (int kind = 0; kind < FP8_SIDE_KINDS; kind++) {
         fp8_cache_release(fp8_pool_cache(pool), slot->side[kind]);
         slot->side[kind] = NULL;
     }
+}
+
+bool fp8_work_unit_compute(Fp8WorkUnit *unit, Fp8Pool *pool, Fp8Slot *slot, Fp8Error *error) {
+    const bool ok = acquire_side(slot, pool, unit->side, error) && compute(unit, pool, slot, error);
+    release_side(slot, pool);
+    return ok;
+}
+
+bool fp8_work_unit_look_ahead(const Fp8WorkUnit *unit, Fp8Pool *pool, Fp8Slot *slot,
+                              Fp8Error *error) {
+    const bool ok = acquire_side(slot, pool, unit->upcoming, error);
+    if (ok)
+        fp8_pool_upload_side(pool, slot);
+    release_side(slot, pool);
     return ok;
 }
 

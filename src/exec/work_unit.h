@@ -11,6 +11,8 @@ typedef struct {
     const Fp8OpResult *results[FP8_MAX_OPS];
     const void *side[FP8_SIDE_KINDS]; // the only data of each kind that its chunks need, or NULL
 
+    const void *upcoming[FP8_SIDE_KINDS]; // likewise, of a task that will start soon
+
     Fp8OpList list;
     uint8_t *scratch;
     Fp8Op ops[FP8_MAX_OPS];
@@ -20,4 +22,7 @@ typedef struct {
 
 bool fp8_work_unit_read(Fp8WorkUnit *unit, Fp8Slot *slot, Fp8Error *error);
 bool fp8_work_unit_compute(Fp8WorkUnit *unit, Fp8Pool *pool, Fp8Slot *slot, Fp8Error *error);
+// Loads the upcoming side data, so that no worker will have to wait for it.
+bool fp8_work_unit_look_ahead(const Fp8WorkUnit *unit, Fp8Pool *pool, Fp8Slot *slot,
+                              Fp8Error *error);
 bool fp8_work_unit_write(const Fp8WorkUnit *unit, Fp8Sink *sink, Fp8Error *error);

@@ -11,7 +11,7 @@ class Job:
     label: str
     model: str
     command: str
-    needs: str = ""  # "gpu", "earlier" or a Python module, separated by spaces
+    needs: str = ""  # "gpu", "earlier", "llama-quantize" or a Python module, separated by spaces
     slow: bool = False  # a rival that --slow-runs governs
     cold: bool = False  # its input is dropped from the page cache first
 
@@ -50,6 +50,11 @@ def on_two_cores(job: Job) -> Job:
     return replace(job, command="taskset -c {two_cores} " + job.command)
 
 
+def on_four_cores(job: Job) -> Job:
+    label = f"{job.label}, 4 cores"
+    return replace(job, label=label, command="taskset -c {four_cores} " + job.command)
+
+
 def on_each_device(model: str) -> tuple[Job, ...]:
     return tuple(quantize(f"--device {d}", model, device=d) for d in ("auto", "cpu", "cuda"))
 
@@ -66,6 +71,15 @@ def format_row(name: str, options: str) -> Row:
 def search_row(name: str, plain: Job) -> Row:
     searched = replace(plain, label=f"{plain.label} --search", command=f"{plain.command} --search")
     return Row(name, searched, Ratio.TIME, 1.25, (plain,))
+
+
+def llama_row(form: str, theirs: str) -> Row:
+    """Both give groups of 32 a 16-bit scale, with no search, and leave the two ends wide."""
+    ours = quantize(form, "1gb", f"--format {form} --scale group:32 --scale-type f16", device="cpu")
+    options = "--pure --token-embedding-type bf16 --output-tensor-type bf16"
+    command = f"llama-quantize {options} {{gguf}} {{output}} {theirs} 2>&1 | cat"
+    rival = Job(f"llama-quantize {theirs}", "1gb", command, "llama-quantize")
+    return Row(f"llama-{form}", ours, Ratio.TIME, 1, (rival,))
 
 
 def hub_row(name: str, label: str, options: str = "") -> Row:
@@ -99,6 +113,12 @@ PER_ROW = quantize("per-row FP8", "dense")
 NVFP4 = format_row("nvfp4", "--format nvfp4")
 QWEN3_MOE = quantize("per-row FP8", "qwen3-moe")
 CP = Job("cp, shards side by side", "dense", "cp {shard} {scratch}")
+BARE = Job(
+    "bare reads and writes",
+    "dense",
+    "{python} -m tests.bench.bare_copy {input} {output}",
+    slow=True,
+)
 CP_FILE = Job("cp", "dense-file", "cp {input} {scratch}")
 TORCH = "{python} {baseline} {input} {output}"
 TORCH_GPU = Job("PyTorch script", "dense", TORCH + " {torch_device} 4", "torch", slow=True)
@@ -144,11 +164,25 @@ STAGES = (
         "Quantizing the dense model, warm cache",
         (
             Row("cuda", CUDA, Ratio.TIME, 0.45, (CP,)),
-            Row("auto", AUTO, Ratio.TIME, 0.45, (CP,)),
+            Row("auto", AUTO, Ratio.TIME, 0.35, (CP,)),
+            Row("bare", BARE, Ratio.TIME, 0.35, (CP,)),
             auto_row("dense"),
             Row("torch", AUTO, Ratio.RATE, 5, (TORCH_GPU,)),
             Row("model-free", AUTO, Ratio.RATE, 10, (MODEL_FREE,)),
         ),
+    ),
+    Stage(
+        "four-cores",
+        "The same on four cores",
+        (
+            Row("four-auto", on_four_cores(AUTO), Ratio.TIME, 0.7, (on_four_cores(CP),)),
+            Row("four-bare", on_four_cores(BARE), Ratio.TIME, 0.7, (on_four_cores(CP),)),
+        ),
+    ),
+    Stage(
+        "integers",
+        "Beside llama.cpp, on the CPU",
+        (llama_row("int8", "Q8_0"), llama_row("int4", "Q4_0")),
     ),
     Stage(
         "formats",
@@ -213,6 +247,8 @@ STAGES = (
             earlier_row("cuda", CUDA),
             earlier_row("nvfp4", NVFP4.job),
             earlier_row("moe", QWEN3_MOE),
+            earlier_row("search", quantize("--search on the CPU", "dense", "--search", "cpu")),
+            earlier_row("dequantize", DEQUANTIZE),
         ),
     ),
     Stage(

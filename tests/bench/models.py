@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tests.bench.gguf import write_gguf
 from tests.support.llama import COLUMN_SIGMA, ROW_SIGMA, WEIGHT_SIGMA, Llama
 from tests.support.model_folder import shard_name, split_evenly, write_index, write_json
 from tests.support.safetensors_file import header_for
@@ -209,6 +210,12 @@ class Store:
                 shapes[weight.replace("weight", "lora_down.weight")] = ADAPTER_RANK, shape[1]
         if not path.exists():
             _write_files({path: shapes})
+        return path
+
+    def gguf(self, name: str) -> Path:
+        path, llama = self.folder / f"{name}.gguf", self.models[name].llama
+        if llama and not path.exists():
+            write_gguf(path, llama, weight_files(self.path(name)))
         return path
 
     def _make_room(self, size_bytes: int, keep: Collection[str]) -> None:

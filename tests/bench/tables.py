@@ -126,6 +126,7 @@ def _gpu_kernel_table(figures: Record) -> str:
             *shares,
             f"{measuring:,.0f}",
             f"{bare / measuring:.2f}",
+            _figure(row.get("share_of_f32_peak") or None, ".0%"),
         ]
 
     heading = (
@@ -135,6 +136,7 @@ def _gpu_kernel_table(figures: Record) -> str:
         "Target",
         "GB/s with statistics",
         "Time with statistics (target: 1.33)",
+        "Share of the f32 peak",
     )
     return markdown(heading, map(cells, figures["gpu_rows"]))
 

@@ -6,6 +6,7 @@ import os
 import random
 import re
 import shlex
+import shutil
 import statistics
 import subprocess
 import sys
@@ -56,11 +57,14 @@ class Timer:
             "scratch": scratch,
             "torch_device": "cuda" if self.has_gpu else "cpu",
             "two_cores": ",".join(map(str, sorted(os.sched_getaffinity(0))[:2])),
+            "four_cores": ",".join(map(str, sorted(os.sched_getaffinity(0))[:4])),
         }
 
     def lacks(self, need: str) -> bool:
         if need == "gpu":
             return not self.has_gpu
+        if need == "llama-quantize":
+            return not shutil.which(need)
         if need == "earlier":
             return not self.fields["earlier"]
         return importlib.util.find_spec(need) is None
@@ -88,6 +92,8 @@ class Timer:
                 paths["statistics"] = self.store.statistics(job.model)
             if "{adapter}" in job.command:
                 paths["adapter"] = self.store.adapter(job.model)
+            if "{gguf}" in job.command:
+                paths["gguf"] = self.store.gguf(job.model)
             words = {key: shlex.quote(str(value)) for key, value in (self.fields | paths).items()}
             variables = self.hub.variables(self.scratch / "no-cache").items()
             words["hub_variables"] = shlex.join(f"{key}={value}" for key, value in variables)

@@ -87,6 +87,24 @@ static bool time_on_gpu(double *gb_per_s, Backend *gpu, const Fp8Op *op, size_t 
     return true;
 }
 
+// Multiply-adds a second. The large dies before Hopper have half the lanes.
+static double f32_peak(const Fp8Gpu *gpu) {
+    enum { KILOHERTZ = 13, PROCESSORS = 16 };
+    const int names[] = {KILOHERTZ, PROCESSORS, FP8_CUDA_CAPABILITY_MAJOR,
+                         FP8_CUDA_CAPABILITY_MINOR};
+    int values[4] = {0};
+    for (int i = 0; i < 4; i++)
+        (void)gpu->driver.device_attribute(&values[i], names[i], gpu->device);
+    return 1e3 * values[0] * values[1] * (values[2] * 10 + values[3] <= 80 ? 64 : 128);
+}
+
+// Only those of feedback and of merging count.
+static double share_of_peak(const Fp8Gpu *gpu, const Fp8Op *op, double gb_per_s) {
+    const double regions = 1e9 * gb_per_s / (double)(input_bytes(op) + view_bytes(op, &op->out));
+    const double each = op->statistics.span ? (op->statistics.span - 1) / 2.0 : op->update.rank;
+    return regions * op->rows * op->cols * each / fmax(f32_peak(gpu), 1);
+}
+
 static bool gpu_table(Backend *gpu, const Options *options, Fp8Error *error) {
     double copy = 0;
     if (!time_copy(&copy, &gpu->gpu->driver, error))
@@ -95,7 +113,8 @@ static bool gpu_table(Backend *gpu, const Options *options, Fp8Error *error) {
                          : "%s: a device copy moves %.0f GB/s\n",
            fp8_gpu_name(gpu->gpu), copy);
     if (!options->json)
-        printf("%-40s %6s %8s %7s %16s\n", "", "GB/s", "of copy", "target", "with statistics");
+        printf("%-40s %6s %8s %7s %16s %9s\n", "", "GB/s", "of copy", "target", "with statistics",
+               "f32 peak");
     const char *comma = "";
     for (const BenchRow *row = bench_rows; row->name; row++) {
         if (row->sample.kind >= FP8_OP_SCAN || !strstr(row->name, options->filter))
@@ -109,16 +128,20 @@ static bool gpu_table(Backend *gpu, const Options *options, Fp8Error *error) {
         op.measure = false;
         if (!time_on_gpu(&bare, gpu, &op, 0, error))
             return false;
+        const double of_peak = share_of_peak(gpu->gpu, &op, measured);
         char target[16];
         (void)snprintf(target, sizeof target, options->json ? "%.2f" : "%.0f%%",
                        options->json ? row->target : 100 * row->target);
         if (options->json)
-            printf("%s\n  {\"name\": \"%s\", \"gb_per_s\": %.1f, \"share_of_copy\": %.3f, "
-                   "\"gb_per_s_with_statistics\": %.1f, \"target\": %s}",
-                   comma, row->name, bare, bare / copy, measured, row->target ? target : "null");
+            printf(
+                "%s\n  {\"name\": \"%s\", \"gb_per_s\": %.1f, \"share_of_copy\": %.3f, "
+                "\"gb_per_s_with_statistics\": %.1f, \"target\": %s, \"share_of_f32_peak\": %.3f}",
+                comma, row->name, bare, bare / copy, measured, row->target ? target : "null",
+                of_peak);
         else
-            printf("%-40s %6.0f %7.1f%% %7s %9.0f %5.2fx\n", row->name, bare, 100 * bare / copy,
-                   row->target ? target : "", measured, bare / measured);
+            printf("%-40s %6.0f %7.1f%% %7s %9.0f %5.2fx %8.0f%%\n", row->name, bare,
+                   100 * bare / copy, row->target ? target : "", measured, bare / measured,
+                   100 * of_peak);
         comma = ",";
     }
     printf(options->json ? "],\n" : "\n");

@@ -191,6 +191,24 @@ Sample draw_swiglu(uint64_t seed) {
     return sample;
 }
 
+// The recipes of kernels/cuda/known.h.
+Sample draw_known(uint64_t seed) {
+    Sample sample = seed % 4 ? draw_search(seed) : draw_calibrated(seed * 5);
+    const uint32_t recipe = random_below(&seed, 4);
+    sample.search &= sample.calibrated || recipe > 1 || one_in(&seed, 2);
+    sample.in = recipe == 0 && !sample.search ? FP8_E4M3 : FP8_BF16;
+    sample.in_scales =
+        sample.in == FP8_E4M3 ? (Grid){.format = FP8_F32, .rows = 128, .cols = 128} : (Grid){0};
+    sample.out = recipe == 3 ? FP8_E4M3 : FP8_E2M1;
+    sample.out_scales =
+        recipe == 3   ? (Grid){.format = FP8_BF16, .rows = 1, .cols = PICK(&seed, 128, WHOLE)}
+        : recipe == 2 ? (Grid){.format = FP8_E8M0, .rows = 1, .cols = 32}
+                      : (Grid){.format = FP8_E4M3, .rows = 1, .cols = 16, .global = OUTER_DIVIDES};
+    sample.rule = recipe == 2 ? FP8_SCALE_MICROSCALE : FP8_SCALE_AMAX;
+    sample.high_first = false;
+    return sample;
+}
+
 Sample draw_merge(uint64_t seed) {
     Sample sample = seed % 2 ? draw_quantize(seed) : draw_dequantize(seed);
     sample.kind = FP8_OP_MERGE;

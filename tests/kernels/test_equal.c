@@ -100,6 +100,11 @@ static void check_alone(Draw *draw) {
     }
 }
 
+static void known(void **state) {
+    (void)state;
+    check_alone(draw_known);
+}
+
 static void merge(void **state) {
     (void)state;
     check_alone(draw_merge);
@@ -151,9 +156,9 @@ static void full_list_of_small_tensors(void **state) {
 
 static void samples_reach_every_gpu_kernel(void **state) {
     (void)state;
-    Draw *const draws[] = {draw_cast,       draw_quantize,      draw_given_scales,
-                           draw_dequantize, draw_search_totals, draw_swiglu,
-                           draw_calibrated, draw_requantize,    draw_merge};
+    Draw *const draws[] = {draw_cast,          draw_quantize, draw_given_scales, draw_dequantize,
+                           draw_search_totals, draw_swiglu,   draw_calibrated,   draw_requantize,
+                           draw_merge,         draw_known};
     uint32_t uses[FP8_KERNEL_COUNT] = {0};
     for (uint64_t i = 0; i < SAMPLES * LENGTH(draws); i++) {
         const Sample sample = draws[i / SAMPLES](i % SAMPLES);
@@ -185,6 +190,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(calibrated),
         cmocka_unit_test(screened),
         cmocka_unit_test(merge),
+        cmocka_unit_test(known),
         cmocka_unit_test(model_shapes),
         cmocka_unit_test(full_list_of_small_tensors),
         cmocka_unit_test(samples_reach_every_gpu_kernel),

@@ -87,7 +87,7 @@ static void run_region(const Fp8Kernel *kernel, const Fp8Launch *launch,
     if (kernel->walk == FP8_WALK_UNITS || kernel->walk == FP8_WALK_FRAGMENTS ||
         kernel->walk == FP8_WALK_FEEDBACK)
         op.kind = FP8_OP_CONVERT;
-    if (kernel->in_bits && setting("FAKE_CUDA_DECLINE", 0)) {
+    if (kernel->walk >= FP8_WALK_FRAGMENTS && setting("FAKE_CUDA_DECLINE", 0)) {
         region->totals->declined = 1;
         return;
     }
