@@ -202,7 +202,7 @@ static void measure_weights(Fp8OpResult *result, const Panel *panel, const Fp8Op
             const float value = panel->originals[i];
             const double original = measures_doubles ? double_at(panel, &op->in, i) : value;
             fp8_measure_exactly(&stats, original, panel->stored[i]);
-            stats.saturated += fp8_saturates(&op->out.codec, value, value / panel->scales[i]) |
+            stats.saturated += fp8_saturates(&op->out.codec, value, value / panel->scales[i]) ||
                                fp8_overflows_f32(original);
             if (op->sums_exactly)
                 fp8_sum_exactly(&result->exact, original, panel->stored[i]);

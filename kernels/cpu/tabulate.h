@@ -88,8 +88,8 @@ static void list_factors(float *restrict factors, const float *restrict values, 
         const float binade = fp8_binade_of(values[i]) * table->per_unit;
         const float largest = values[i] * table->reciprocals[0];
         const float smallest = values[i] * table->reciprocals[FP8_MAX_CANDIDATES - 1];
-        const bool is_outside = fp8_above(fp8_bits(largest), codec.max_bits) |
-                                fp8_above(codec.min_normal_bits, fp8_bits(smallest));
+        const bool is_outside = (int)fp8_above(fp8_bits(largest), codec.max_bits) |
+                                (int)fp8_above(codec.min_normal_bits, fp8_bits(smallest));
         factors[i] = fp8_select_float(is_outside & (values[i] != 0), -1, binade * binade);
     }
 }

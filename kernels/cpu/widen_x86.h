@@ -7,7 +7,8 @@
 #ifdef __F16C__
 #include <immintrin.h>
 
-enum { STRIDE = 32, F16_DROPPED = 13, F16_INFINITY = 0x7C00 };
+// Codes are moved a stride at a time, and scaled a step at a time.
+enum { STRIDE = 32, STEP = 16, F16_DROPPED = 13, F16_INFINITY = 0x7C00 };
 
 // Each lane of the sums takes 64 terms of a tile, as in a run.
 typedef struct {
@@ -15,6 +16,7 @@ typedef struct {
     __m256i max_error;
 } VectorSums;
 
+// Even and odd elements are kept apart, so that a lane ends up with a pair.
 FP8_INLINE __m128i *halves_of(Tile *tile, bool odd) {
     return (__m128i *)(odd ? tile->picked : tile->codes);
 }
@@ -91,11 +93,11 @@ FP8_INLINE float largest_lane(__m256i bits) {
 // Element i has the block scale (lead + i) >> block_shift.
 static void scale_halves(Fp8Stats *stats, uint8_t *out, Tile *tile, size_t count, size_t lead,
                          uint32_t block_shift) {
+    const uint32_t step_shift = block_shift - (uint32_t)__builtin_ctz(STEP);
     VectorSums sums = {0};
 #pragma GCC unroll 2
-    for (size_t i = 0; i < count / 16; i++) {
-        const __m256 scale =
-            _mm256_set1_ps(tile->block_scales[(lead / 16 + i) >> (block_shift - 4)]);
+    for (size_t i = 0; i < count / STEP; i++) {
+        const __m256 scale = _mm256_set1_ps(tile->block_scales[(lead / STEP + i) >> step_shift]);
         const __m256 even = _mm256_cvtph_ps(halves_of(tile, false)[i]) * scale;
         const __m256 odd = _mm256_cvtph_ps(halves_of(tile, true)[i]) * scale;
         const __m256i first = round_and_measure(&sums, false, even);
@@ -107,25 +109,27 @@ static void scale_halves(Fp8Stats *stats, uint8_t *out, Tile *tile, size_t count
     stats->max_error = largest_lane(sums.max_error);
 }
 
+// E5M2FNUZ's top binade is where f16 has NaN and Inf.
+static bool fits_f16(const Fp8Codec *codec) {
+    return codec->width == 4 || (codec->family == FP8_FAMILY_SMALL &&
+                                 codec->max_code << (codec->dropped - F16_DROPPED) < F16_INFINITY);
+}
+
 // The span suits widening. False if it does not suit this way, or a code or scale is extreme.
 static bool widen_through_f16(Fp8Stats *stats, Tile *tile, const Fp8Op *op, Span span) {
     const Fp8View *in = &op->in;
     const Fp8Codec *codec = &in->codec;
-    const bool is_fp8 = codec->width == 8;
     const uint32_t width = in->scales.block_cols;
     const uint32_t lead = (span.col + in->scales.col_offset) % width;
     const bool in_one_block = span.count <= width - lead;
-    if (span.count % STRIDE ||
-        !(in_one_block || ((width & (width - 1)) | (width | lead) % 16) == 0))
-        return false;
-    if (is_fp8 && (codec->family != FP8_FAMILY_SMALL ||
-                   codec->max_code << (codec->dropped - F16_DROPPED) >= F16_INFINITY))
+    const bool in_whole_steps = (width & (width - 1)) == 0 && (width | lead) % STEP == 0;
+    if (span.count % STRIDE || !(in_one_block || in_whole_steps) || !fits_f16(codec))
         return false;
     const StoredScales stored = scales_at(&in->scales, span);
     load_block_scales(tile, &in->scales, stored);
     if (!are_moderate(tile->block_scales, stored.count))
         return false;
-    if (is_fp8) {
+    if (codec->width == 8) {
         const float rebias = fp8_float(codec->min_normal_bits) * 0x1p14F;
         for (size_t i = 0; i < stored.count; i++)
             tile->block_scales[i] *= rebias;
