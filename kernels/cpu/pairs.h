@@ -45,8 +45,7 @@ FP8_INLINE void round_pairs(Fp8Stats *stats, Tile *restrict tile, Fp8Codec codec
         const Fp8Rounded second =
             fp8_round_magnitude(&codec, FP8_FAMILY_SMALL, fp8_bits(odd / scale));
         tile->codes[i] = (first.code & UINT16_MAX) | second.code << 16;
-        ADD_TO_SUMS(even, even - first.value * scale, 0);
-        ADD_TO_SUMS(odd, odd - second.value * scale, 0);
+        ADD_PAIR_TO_SUMS(even, even - first.value * scale, odd, odd - second.value * scale);
     }
     MERGE_SUMS(stats);
 }

@@ -48,6 +48,18 @@ FP8_INLINE bool underflows(float original_magnitude, float stored_magnitude) {
         underflowed += (has_underflowed);                                  \
     } while (0)
 
+// Clang does not vectorise a loop that raises a maximum twice.
+#define ADD_PAIR_TO_SUMS(even, even_error, odd, odd_error)                                     \
+    do {                                                                                       \
+        const int32_t error_bits =                                                             \
+            (int32_t)fp8_max31(fp8_magnitude_bits(even_error), fp8_magnitude_bits(odd_error)); \
+        error_squares = multiply_add(error_squares, even_error, even_error);                   \
+        error_squares = multiply_add(error_squares, odd_error, odd_error);                     \
+        signal_squares = multiply_add(signal_squares, even, even);                             \
+        signal_squares = multiply_add(signal_squares, odd, odd);                               \
+        max_error = error_bits > max_error ? error_bits : max_error;                           \
+    } while (0)
+
 #define MERGE_SUMS(stats)                                                                      \
     fp8_stats_merge(stats,                                                                     \
                     &(Fp8Stats){error_squares, signal_squares, fp8_float((uint32_t)max_error), \

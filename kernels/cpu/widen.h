@@ -41,8 +41,7 @@ FP8_INLINE void widen_run(Fp8Family family, Fp8Stats *stats, Fp8WordPair *restri
         const float second = nearest_bf16(odd);
         const uint32_t signs = family == FP8_FAMILY_INTEGER ? 0 : pair << sign_shift & 0x80008000U;
         out[i] = fp8_bits(first) >> 16 | fp8_bits(second) | signs;
-        ADD_TO_SUMS(even, even - first, 0);
-        ADD_TO_SUMS(odd, odd - second, 0);
+        ADD_PAIR_TO_SUMS(even, even - first, odd, odd - second);
     }
     MERGE_SUMS(stats);
 }
