@@ -103,13 +103,16 @@ static void find_bounds(Bounds *restrict bounds, Tile *tile, const Fp8Op *op, Re
     }
 }
 
-// A bit for each candidate whose error has yet to be summed. The others get the largest error there
-// is, or their bounds where those already tell the winner.
-static uint64_t screen(uint64_t *errors, Tile *tile, const Fp8Op *op, Region block,
-                       const float *scales) {
+typedef struct {
+    uint64_t survivors; // a bit for each candidate that may be the best, and for the plain one
+    bool is_settled;    // the bounds tell the winner, and stand in for the survivors' errors
+} Screening;
+
+static Screening screen(uint64_t *errors, Tile *tile, const Fp8Op *op, Region block,
+                        const float *scales) {
     if (!repays_screening(op, elements_of(block)) ||
         !fp8_scales_suit_screen(scales[0], scales[FP8_MAX_CANDIDATES - 1]))
-        return UINT64_MAX;
+        return (Screening){UINT64_MAX >> (64 - op->choice.candidates), false};
     Bounds bounds;
     find_bounds(&bounds, tile, op, block, scales);
     int32_t least_bits = INT32_MAX;
@@ -117,18 +120,14 @@ static uint64_t screen(uint64_t *errors, Tile *tile, const Fp8Op *op, Region blo
         least_bits = (int32_t)fp8_min31((uint32_t)least_bits, fp8_bits(bounds.highs[k]));
     const float least = fp8_float((uint32_t)least_bits);
     uint64_t survivors = 0;
-    for (size_t k = 0; k < FP8_MAX_CANDIDATES; k++) {
-        const uint64_t survives = bounds.lows[k] <= least;
-        survivors |= survives << k;
-        errors[k] = survives - 1;
-    }
+    for (size_t k = 0; k < FP8_MAX_CANDIDATES; k++)
+        survivors |= (uint64_t)(bounds.lows[k] <= least) << k;
     if (__builtin_popcountll(survivors) == 1 && least < bounds.lows[0] &&
         fp8_summable_error(least) <
             fp8_error_to_beat(&op->choice, fp8_summable_error(bounds.lows[0]))) {
         errors[0] = fp8_summable_error(bounds.lows[0]);
         errors[__builtin_ctzll(survivors)] = fp8_summable_error(least);
-        return 0;
+        return (Screening){survivors | 1, true};
     }
-    errors[0] = 0;
-    return survivors | 1;
+    return (Screening){survivors | 1, false};
 }

@@ -68,9 +68,10 @@ FP8_INLINE uint64_t sum_errors(const uint64_t *errors, size_t count) {
     return sum;
 }
 
-// Adds each candidate's error over a region that lies in one block, unless it is screened.
-static void add_candidate_errors(uint64_t *errors, Tile *tile, const Fp8Op *op, Region region,
-                                 uint32_t plain_code) {
+// Adds each candidate's error over a region that lies in one block, unless it is screened. Returns
+// a bit for each that may be the best.
+static uint64_t add_candidate_errors(uint64_t *errors, Tile *tile, const Fp8Op *op, Region region,
+                                     uint32_t plain_code) {
     const Fp8ScaleChoice choice = op->choice;
     uint32_t codes[FP8_MAX_CANDIDATES];
     float scales[FP8_MAX_CANDIDATES];
@@ -79,13 +80,16 @@ static void add_candidate_errors(uint64_t *errors, Tile *tile, const Fp8Op *op, 
         codes[k] = fp8_candidate_code(&choice, plain_code, k);
     scale_values(scales, codes, FP8_MAX_CANDIDATES, &op->out.scales);
     if (scales[0] < FP8_SMALLEST_SEARCHED_SCALE)
-        return;
-    const uint64_t survivors = screen(errors, tile, op, region, scales);
+        return 1;
+    const Screening screening = screen(errors, tile, op, region, scales);
+    const uint64_t survivors = screening.survivors;
+    if (screening.is_settled)
+        return survivors;
     if (survivors == UINT64_MAX && suits_table(op, scales)) {
         add_tabulated_errors(errors, tile, op, region, scales);
-        return;
+        return survivors;
     }
-    for (uint32_t row = region.row; survivors && row < region.row_end; row++)
+    for (uint32_t row = region.row; row < region.row_end; row++)
         for (uint32_t col = region.col; col < region.col_end; col += TILE) {
             const Span span = {row, col, smaller(TILE, region.col_end - col)};
             load_units(&units, tile, op, span);
@@ -99,6 +103,7 @@ static void add_candidate_errors(uint64_t *errors, Tile *tile, const Fp8Op *op, 
                 errors[k] += sum_errors(units.errors, units.count);
             }
         }
+    return survivors;
 }
 
 // Blocks of whole units that lie side by side in a tile, and try each candidate together.
@@ -190,7 +195,12 @@ static void search(uint32_t *codes, uint32_t count, Tile *tile, const Fp8Op *op,
         const Region block = {region.row, region.row_end, col,
                               col + smaller(width, region.col_end - col)};
         uint64_t errors[FP8_MAX_CANDIDATES] = {0};
-        add_candidate_errors(errors, tile, op, block, codes[i]);
-        codes[i] = fp8_best_candidate_code(&op->choice, codes[i], errors);
+        const uint64_t survivors = add_candidate_errors(errors, tile, op, block, codes[i]);
+        uint64_t least = fp8_error_to_beat(&op->choice, errors[0]);
+        uint32_t best = 0;
+        for (uint64_t rest = survivors & ~UINT64_C(1); rest; rest &= rest - 1)
+            fp8_consider(&least, &best, (uint32_t)__builtin_ctzll(rest),
+                         errors[__builtin_ctzll(rest)]);
+        codes[i] = fp8_best_code(&op->choice, codes[i], best);
     }
 }
