@@ -25,6 +25,9 @@ bool fp8_cpu_named(Fp8Cpu *cpu, const char *name, Fp8Error *error) {
 #ifdef __x86_64__
         {{"avx512", FP8_CPU_AVX512}, has_avx512()},
         {{"avx2", FP8_CPU_AVX2}, has_avx2()},
+#elif defined(__aarch64__)
+        // Every such processor has NEON, so that is what the portable kernels are compiled to.
+        {{"neon", FP8_CPU_PORTABLE}, true},
 #endif
         {{"portable", FP8_CPU_PORTABLE}, true},
         {{"scalar", FP8_CPU_SCALAR}, true},
@@ -41,8 +44,8 @@ bool fp8_cpu_named(Fp8Cpu *cpu, const char *name, Fp8Error *error) {
                FP8_FAIL_USAGE(error, "for FP8CONV_CPU=%s, build with -Dthis_machine=false", name);
     }
     return FP8_FAIL_USAGE(error,
-                          "FP8CONV_CPU=%s is unknown; use scalar, portable or, on x86-64, avx2 or "
-                          "avx512, or unset it",
+                          "FP8CONV_CPU=%s is unknown; use scalar, portable, on x86-64 avx2 or "
+                          "avx512, on aarch64 neon, or unset it",
                           name);
 }
 

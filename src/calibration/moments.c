@@ -77,11 +77,12 @@ static bool are_factors(const uint16_t *factors, const Fp8Moments *moments) {
 
 static void weigh_columns(float *importance, const float *pivots, const uint32_t *order,
                           size_t count) {
-    double largest = 0;
+    float largest = 0;
     uint64_t bits = 0; // a float's bits are nearly its logarithm
     uint64_t live = 0;
     for (size_t i = 0; i < count; i++) {
-        largest = fmax(largest, pivots[i]);
+        // GCC 12 for aarch64 crashes on a running fmax of widened floats.
+        largest = pivots[i] > largest ? pivots[i] : largest;
         bits += fp8_magnitude_bits(pivots[i]);
         live += pivots[i] > 0;
     }

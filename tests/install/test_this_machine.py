@@ -95,7 +95,8 @@ def test_the_first_run_equals_the_whole_build(first_run, tool):
     assert fingerprint(first_run / "output") == fingerprint(expected)
     chosen = read_report(expected)["device"]["name"]
     assert read_report(first_run / "output")["device"]["name"] == chosen
-    assert kernels_of(first_run / "build/this-machine") == ({chosen, "portable"}, set())
+    built = {chosen, "portable"} - {"neon"}  # which is a name for the portable kernels
+    assert kernels_of(first_run / "build/this-machine") == (built, set())
 
 
 def test_missing_kernels_are_explained(first_run, tmp_path):

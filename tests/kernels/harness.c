@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 Backend tested, scalar;
+uint64_t sample_divisor = 1;
 
 static const char *backend_name(int argc, char **argv) {
     return argc > 1 ? argv[1] : "scalar";
@@ -17,6 +18,10 @@ int run_cases(int argc, char **argv, const struct CMUnitTest *cases, size_t coun
     const char *name = backend_name(argc, argv);
     Fp8Error error = {0};
     int failures = 0;
+    if (argc > 2)
+        cmocka_set_test_filter(argv[2]);
+    if (argc > 3)
+        sample_divisor = strtoull(argv[3], NULL, 10);
     if (backend_open(&tested, name, BUFFER_BYTES, &error) &&
         backend_open(&scalar, "scalar", BUFFER_BYTES, &error)) {
         cmocka_set_message_output(CM_OUTPUT_TAP);

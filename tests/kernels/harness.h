@@ -1,4 +1,5 @@
-// What the test programs share. Each takes the name of a back end and reports in TAP.
+// What the test programs share. Each takes the name of a back end and reports in TAP. For a short
+// run, a glob of cases may follow, and then a number that divides their counts of random samples.
 #pragma once
 
 #include <setjmp.h>
@@ -16,6 +17,7 @@ enum { BUFFER_BYTES = 8 << 20 };
 
 // The back end under test, and the scalar one.
 extern Backend tested, scalar;
+extern uint64_t sample_divisor;
 
 bool is_named(int argc, char **argv, const char *backend);
 

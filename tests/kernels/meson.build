@@ -9,6 +9,9 @@ harness = declare_dependency(dependencies: [samples, cmocka, zlib],
   link_with: static_library('harness', 'harness.c', 'oracle.c', dependencies: [samples, cmocka]))
 
 executable('bench_kernels', 'bench_kernels.c', 'bench_rows.c', dependencies: samples)
+# For tests/arm, which needs the kernels' addresses before they run.
+executable('run_rows', 'run_rows.c', 'bench_rows.c', dependencies: samples, build_by_default: false,
+  link_args: ['-no-pie', '-Wl,-Map=' + meson.current_build_dir() / 'run_rows.map'])
 
 codecs = executable('test_codecs', 'test_codecs.c', dependencies: harness)
 equal = executable('test_equal', 'test_equal.c', dependencies: harness)

@@ -66,7 +66,7 @@ static void check_list(const Sample *samples, size_t count, bool measure) {
 
 static void check(Draw *draw) {
     enum { LIST_LENGTH = 4 };
-    for (uint64_t seed = 0; seed < SAMPLES; seed += LIST_LENGTH) {
+    for (uint64_t seed = 0; seed < SAMPLES / sample_divisor; seed += LIST_LENGTH) {
         Sample samples[LIST_LENGTH];
         for (int i = 0; i < LIST_LENGTH; i++)
             samples[i] = draw(seed + i);
@@ -94,7 +94,7 @@ DRAWN_CASE(compare)
 
 // The operations of a list share their side data, so each has a list to itself.
 static void check_alone(Draw *draw) {
-    for (uint64_t seed = 0; seed < SAMPLES / 2; seed++) {
+    for (uint64_t seed = 0; seed < SAMPLES / 2 / sample_divisor; seed++) {
         const Sample sample = draw(seed);
         check_list(&sample, 1, true);
     }

@@ -63,7 +63,7 @@ static bool codes_and_statistics_are_right(const Run *run) {
 }
 
 static void check_samples(Draw *draw, bool (*is_right)(const Run *)) {
-    for (uint64_t seed = 0; seed < SAMPLES; seed++) {
+    for (uint64_t seed = 0; seed < SAMPLES / sample_divisor; seed++) {
         const Sample sample = draw(seed);
         const Run run = run_in(&tested, &sample);
         if (!is_right(&run)) {

@@ -1,10 +1,13 @@
+#include <float.h>
 #include <fnmatch.h>
 
 #include "base/checked.h"
+#include "base/host_state.h"
 #include "base/json.h"
 #include "base/json_edit.h"
 #include "base/names.h"
 #include "base/text.h"
+#include "flush.h"
 #include "unit.h"
 
 TEST(globs_match_as_fnmatch_does) {
@@ -108,7 +111,23 @@ TEST(an_errno_decides_the_kind_of_error) {
     assert_true(error.kind == FP8_ERROR_USAGE && !fp8_error_is_transient(&error));
 }
 
-RUN_TESTS(cmocka_unit_test(globs_match_as_fnmatch_does), cmocka_unit_test(the_hash_is_fnv1a),
+static bool keeps_subnormals(void) {
+    const volatile float smallest = FLT_MIN;
+    const volatile float half = smallest / 2;
+    return half != 0;
+}
+
+TEST(flushing_to_zero_is_set_aside_and_restored) {
+    flush_subnormals();
+    const Fp8HostState host = fp8_host_state_set_aside();
+    assert_true(keeps_subnormals());
+    fp8_host_state_restore(&host);
+    assert_false(keeps_subnormals());
+    fesetenv(FE_DFL_ENV);
+}
+
+RUN_TESTS(cmocka_unit_test(flushing_to_zero_is_set_aside_and_restored),
+          cmocka_unit_test(globs_match_as_fnmatch_does), cmocka_unit_test(the_hash_is_fnv1a),
           cmocka_unit_test(names_survive_growth),
           cmocka_unit_test(control_characters_are_spelled_out),
           cmocka_unit_test(json_that_cjson_would_misread_is_refused),

@@ -1,10 +1,8 @@
 // The public interface, through the shared library. Runs from the top of the checkout.
 #include <fenv.h>
 #include <string.h>
-#ifdef __x86_64__
-#include <xmmintrin.h>
-#endif
 
+#include "flush.h"
 #include "fp8conv/fp8conv.h"
 #include "unit.h"
 
@@ -53,9 +51,7 @@ TEST(the_callers_float_modes_change_nothing_and_are_kept) {
     (void)fp8_job_report(usual);
     fesetround(FE_UPWARD);
     feenableexcept(FE_INVALID | FE_DIVBYZERO | FE_OVERFLOW);
-#ifdef __x86_64__
-    _MM_SET_FLUSH_ZERO_MODE(_MM_FLUSH_ZERO_ON);
-#endif
+    flush_subnormals();
     const int traps = fegetexcept();
     Fp8Job *hosted = finished_trial();
     assert_same_rows(usual, hosted);
