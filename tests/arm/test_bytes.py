@@ -118,7 +118,8 @@ def test_lora(same, tool, command):
 
 
 @pytest.mark.parametrize(
-    "options", ["--format nvfp4 --threads 7 --memory 2M", "--target-size 400K", "--keep-above 0.025"]
+    "options",
+    ["--format nvfp4 --threads 7 --memory 2M", "--target-size 400K", "--keep-above 0.025"],
 )
 def test_folders(same, options):
     same("quantize", TINY_LLAMA, *options.split(), to="folder")

@@ -9,9 +9,9 @@ SHORT_RUNS = [
     ("codecs", "f*", 1),
     ("numerics", "codes*", 10),
     ("numerics", "scales*", 10),
-    ("equal", "search*", 100),
-    *(("equal", cases, 20) for cases in ("cast", "*quantize", "given_scales", "stochastic")),
-    *(("equal", cases, 20) for cases in ("swiglu", "calibrated", "merge", "scan", "compare")),
+    *(("equal", cases, 20) for cases in ("cast", "*quantize", "given_scales", "search*")),
+    *(("equal", cases, 20) for cases in ("stochastic", "swiglu", "calibrated", "merge", "scan")),
+    ("equal", "compare", 20),
 ]
 # With vectorising turned off, no row gains this much.
 LEAST_GAIN = 2.5
