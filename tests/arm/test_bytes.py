@@ -88,7 +88,7 @@ def test_casts(same, boundaries, options):
     [
         "--split last",
         "--split first --single-rounding",
-        "--split interleaved --alpha 1.702 --limit 7 --up-bias 1 --format e4m3 --nonfinite saturate",
+        "--split interleaved --alpha 1.7 --limit 7 --up-bias 1 --format=e4m3 --nonfinite=saturate",
     ],
 )
 def test_swiglu(same, tool, options):

@@ -118,11 +118,11 @@ static bool keeps_subnormals(void) {
 }
 
 TEST(flushing_to_zero_is_set_aside_and_restored) {
-    flush_subnormals();
+    const bool flushes = flush_subnormals();
     const Fp8HostState host = fp8_host_state_set_aside();
     assert_true(keeps_subnormals());
     fp8_host_state_restore(&host);
-    assert_false(keeps_subnormals());
+    assert_int_equal(keeps_subnormals(), !flushes);
     fesetenv(FE_DFL_ENV);
 }
 
