@@ -5,18 +5,26 @@
 #define SECONDS_THAT_REPAY_A_GPU 0.5
 #define CPU_SECONDS_PER_BYTE_TO_WAIT 1.8e-9 // four times plain quantizing of 16 bits
 
+// Scales of 8 bits leave a search few candidates, and screening rules out most of the others.
+static double search_cost(const Fp8Task *task) {
+    const Fp8Weight *out = task->output.weight;
+    const uint64_t block = out->block.rows * out->block.cols;
+    if (fp8_codec(out->scales.format).width == 8)
+        return 7;
+    if (task->operands[0].weight->codes.format != FP8_BF16 || fp8_task_delta(task) ||
+        !fp8_dtype_is_fp8(fp8_weight_dtype(out)) || block < 64)
+        return 35;
+    return out->block.rows == out->matrix_rows && out->block.rows > 1
+               ? 9
+               : 3.3 + 1200.0 / (double)block;
+}
+
 // Against plain quantizing, on the CPU.
 static double cost_per_element(const Fp8Task *task) {
     if (!fp8_task_converts(task))
         return 0;
     const Fp8Weight *out = task->output.weight;
-    const bool is_screened = task->operands[0].weight->codes.format == FP8_BF16 &&
-                             !fp8_task_delta(task) && fp8_dtype_is_fp8(fp8_weight_dtype(out)) &&
-                             !task->partners && out->block.rows * out->block.cols > 512;
-    // Scales of 8 bits leave a search few candidates.
-    const double search = !task->transform.search                                   ? 1
-                          : is_screened || fp8_codec(out->scales.format).width == 8 ? 7
-                                                                                    : 35;
+    const double search = task->transform.search ? search_cost(task) : 1;
     const double two_levels = out->global.tensor ? 0.6 : 0;
     const double feedback = task->statistics ? 12 + task->statistics->moments->span / 48.0 : 0;
     const Fp8Delta *delta = fp8_task_delta(task);
