@@ -7,12 +7,12 @@
 
 static bool replace(Fp8Delta *delta, Fp8Arena *arena, const Fp8Weight *weight,
                     const Fp8Tensor *whole) {
-    if (!fp8_shape_equal(&whole->shape, &weight->shape))
+    if (!fp8_shape_equal(whole->shape, weight->shape))
         return FP8_FAIL(arena->error,
                         "it has the shape %s, and the model's %s has %s; if tokens were added, "
                         "resize the base first",
-                        fp8_shape_label(&whole->shape).text, weight->name,
-                        fp8_shape_label(&weight->shape).text);
+                        fp8_shape_label(whole->shape).text, weight->name,
+                        fp8_shape_label(weight->shape).text);
     if (delta->replacement)
         return FP8_FAIL(arena->error, "%s in %s replaces the same tensor; merge only one of them",
                         delta->replacement->name, fp8_weight_path(delta->replacement));
@@ -23,12 +23,12 @@ static bool replace(Fp8Delta *delta, Fp8Arena *arena, const Fp8Weight *weight,
 static bool is_transposed(const Fp8AdapterTarget *target, const Fp8Adapter *adapter,
                           const Fp8AdapterEntry *entry) {
     const Fp8LayerKind kind = fp8_layer_kind(target->contents, target->weight);
-    const Fp8Shape *shape = &target->weight->shape;
+    const Fp8Shape *shape = target->weight->shape;
     if (entry->is_embedding || kind == FP8_LAYER_CONV1D)
         return true;
     return shape->rank == 2 && kind != FP8_LAYER_HEAD &&
            cJSON_IsTrue(fp8_adapter_setting(adapter, entry, "fan_in_fan_out")) &&
-           shape->dims[1] == entry->up->shape.dims[0];
+           shape->dims[1] == entry->up->shape->dims[0];
 }
 
 static bool add_term(Fp8AdapterTarget *target, Fp8Arena *arena, const Fp8Adapter *adapter,
@@ -36,19 +36,19 @@ static bool add_term(Fp8AdapterTarget *target, Fp8Arena *arena, const Fp8Adapter
     const Fp8Weight *weight = target->weight;
     Fp8Delta *delta = weight->delta;
     const bool transposed = is_transposed(target, adapter, entry);
-    const uint64_t rank = entry->down->shape.dims[0];
-    const uint64_t outputs = entry->up->shape.dims[0];
-    const uint64_t inputs = fp8_shape_elements(&entry->down->shape) / rank;
+    const uint64_t rank = entry->down->shape->dims[0];
+    const uint64_t outputs = entry->up->shape->dims[0];
+    const uint64_t inputs = fp8_shape_elements(entry->down->shape) / rank;
     const uint64_t rows = transposed ? inputs : outputs;
     delta->rows = rows * target->slices;
     delta->cols = transposed ? outputs : inputs;
-    if (weight->shape.rank < 2 || weight->shape.dims[0] != delta->rows ||
-        fp8_shape_elements(&weight->shape) / delta->rows != delta->cols)
+    if (weight->shape->rank < 2 || weight->shape->dims[0] != delta->rows ||
+        fp8_shape_elements(weight->shape) / delta->rows != delta->cols)
         return FP8_FAIL(arena->error,
                         "its factors make a matrix of %s, and the model's %s has the shape %s; use "
                         "the base that the adapter was trained on",
                         fp8_shape_label(&(Fp8Shape){2, {delta->rows, delta->cols}}).text,
-                        weight->name, fp8_shape_label(&weight->shape).text);
+                        weight->name, fp8_shape_label(weight->shape).text);
     if (target->adapter == adapter)
         return FP8_FAIL(arena->error, "%s is for %s too; save one adapter to a file",
                         target->down->name, weight->name);
@@ -77,7 +77,7 @@ static bool attach(const Fp8AdapterTargets *self, const Fp8Adapter *adapter,
             self->arena->error,
             "the model's %s is no weight of floats; use the base that the adapter was trained on",
             weight->name);
-    if (weight->restores_transposed || (weight->scales.tensor && weight->shape.rank > 2))
+    if (weight->restores_transposed || (weight->scales.tensor && weight->shape->rank > 2))
         return FP8_FAIL(
             self->arena->error,
             "the model's %s is quantized in another shape; run fp8conv dequantize first",

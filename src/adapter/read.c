@@ -192,8 +192,8 @@ static bool check_entry(const Fp8Adapter *adapter, const Fp8AdapterEntry *entry,
     if (!entry->up || !entry->down)
         return FP8_FAIL(error, "its layer lacks the %s factor; save the adapter again",
                         entry->up ? "down (A)" : "up (B)");
-    const Fp8Shape *up = &entry->up->shape;
-    const Fp8Shape *down = &entry->down->shape;
+    const Fp8Shape *up = entry->up->shape;
+    const Fp8Shape *down = entry->down->shape;
     if (up->rank < 2 || down->rank < 2 || !entry->down->bytes || !entry->up->bytes ||
         up->dims[1] != down->dims[0] || fp8_shape_elements(up) != up->dims[0] * up->dims[1])
         return FP8_FAIL(

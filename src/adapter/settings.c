@@ -127,11 +127,11 @@ static bool scale_by_config(Fp8AdapterEntry *entry, Scaling *scaling, Fp8Arena *
         !value_for(&alpha, &scaling->alpha, module, arena->error))
         return false;
     entry->factor = alpha / (scaling->is_stabilised ? sqrt(rank) : rank);
-    return rank == (double)entry->down->shape.dims[0] ||
+    return rank == (double)entry->down->shape->dims[0] ||
            FP8_FAIL(arena->error,
                     "it gives %s the rank %g, and its tensor has the shape %s; use the config that "
                     "was saved with them",
-                    module, rank, fp8_shape_label(&entry->down->shape).text);
+                    module, rank, fp8_shape_label(entry->down->shape).text);
 }
 
 static bool scale_by_alpha(Fp8AdapterEntry *entry, Fp8Error *error) {
@@ -139,7 +139,7 @@ static bool scale_by_alpha(Fp8AdapterEntry *entry, Fp8Error *error) {
     const Fp8Dtype *dtype = tensor->dtype;
     const bool is_integer = fp8_matches_any(dtype->name, "i32 i64");
     uint8_t bytes[sizeof(double)] = {0};
-    if (fp8_shape_elements(&tensor->shape) != 1 || !(is_integer || fp8_dtype_is_wide(dtype)))
+    if (fp8_shape_elements(tensor->shape) != 1 || !(is_integer || fp8_dtype_is_wide(dtype)))
         return FP8_FAIL(error, "an alpha must be one number; save the adapter again");
     if (!fp8_tensor_read_small(bytes, tensor, error))
         return false;
@@ -152,7 +152,7 @@ static bool scale_by_alpha(Fp8AdapterEntry *entry, Fp8Error *error) {
             dtype->bits == 32 ? (int32_t)low : (double)(int64_t)fp8_load_le(bytes, sizeof bytes);
     else if (dtype->format != FP8_F64)
         alpha = fp8_decode(&codec, codec.family, low);
-    entry->factor = alpha / (double)entry->down->shape.dims[0];
+    entry->factor = alpha / (double)entry->down->shape->dims[0];
     return true;
 }
 

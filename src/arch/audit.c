@@ -88,10 +88,10 @@ static bool check_modules(Auditor *self, Fp8ModuleList *targets) {
         bool listed = false;
         if (!fp8_keep_going(arena->cancel, arena->error))
             return false;
-        if (is_wide && targets_all && weight->shape.rank >= 2 &&
+        if (is_wide && targets_all && weight->shape->rank >= 2 &&
             may_be_quantized(contents, weight) && !check_other_names(&listed, self, weight))
             return false;
-        if (weight->shape.rank != 2 || !fp8_ends_with(weight->name, ".weight"))
+        if (weight->shape->rank != 2 || !fp8_ends_with(weight->name, ".weight"))
             continue;
         const char *module = fp8_arena_copy(arena, weight->name, fp8_module_length(weight->name));
         if (!module)
@@ -124,7 +124,7 @@ static bool check_sdnq_list(Auditor *self) {
         return false;
     for (size_t i = 0; i < contents->weights.count; i++) {
         const Fp8Weight *weight = contents->weights.items[i];
-        if (weight->shape.rank != 2 ||
+        if (weight->shape->rank != 2 ||
             (!weight->layout &&
              fp8_layer_role(fp8_layer_kind(contents, weight)) != FP8_ROLE_LINEAR) ||
             (weight->layout ? !fp8_surely_lists(&self->ignored, weight->name)
@@ -239,8 +239,8 @@ static bool check_partners(Fp8Findings *findings, Fp8Arena *arena,
     Fp8Names firsts = {0};
     for (size_t i = 0; i < contents->weights.count; i++) {
         const Fp8Weight *weight = contents->weights.items[i];
-        if (weight->shape.rank < 2 || weight->obscured || !fp8_ends_with(weight->name, ".weight") ||
-            !fp8_may_be_fused(weight))
+        if (weight->shape->rank < 2 || weight->obscured ||
+            !fp8_ends_with(weight->name, ".weight") || !fp8_may_be_fused(weight))
             continue;
         const Fp8Weight *first = fp8_fusion_join(
             &firsts, arena, fp8_uniform_key(&architecture->fused_sets, weight->name), weight);

@@ -23,7 +23,7 @@ bool fp8_is_transformers_model(const Fp8Contents *contents) {
 
 bool fp8_looks_like_bfl(const Fp8Weight *weight) {
     const Fp8Tensor *scales = weight->scales.tensor;
-    return weight->codes.format == FP8_E4M3 && scales->shape.rank == 1 &&
-           scales->shape.dims[0] == weight->shape.dims[0] &&
+    return weight->codes.format == FP8_E4M3 && scales->shape->rank == 1 &&
+           scales->shape->dims[0] == weight->shape->dims[0] &&
            fp8_ends_with(scales->name, ".weight_scale");
 }

@@ -73,7 +73,7 @@ static bool is_in_small_t5(const Fp8Contents *contents, const char *name) {
     const size_t stem = (size_t)(blocks - name);
     const Fp8Tensor *gated = fp8_names_get_joined(
         tensors, name, stem, "encoder.block.23.layer.1.DenseReluDense.wi_1.weight");
-    return gated ? gated->shape.dims[0] != XXL_INNER_SIZE
+    return gated ? gated->shape->dims[0] != XXL_INNER_SIZE
                  : !fp8_names_get_joined(tensors, name, stem,
                                          "encoder.block.23.layer.1.DenseReluDense.wi.weight");
 }

@@ -89,7 +89,7 @@ static bool add_stored(Builder *self, const Fp8WideWeight *wide) {
     const char *name = wide->weight->name;
     const size_t module = fp8_module_length(name);
     const size_t experts = fp8_ends_with(name, "bias") ? 0 : fp8_experts_length(name);
-    const bool is_module = module < strlen(name) && wide->weight->shape.rank == 2;
+    const bool is_module = module < strlen(name) && wide->weight->shape->rank == 2;
     if (is_module && !add_name(self, name, module))
         return false;
     if (!self->model->layout->has_groups)

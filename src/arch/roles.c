@@ -88,7 +88,7 @@ static const Kind *match_name(const char *name, const char *model_type) {
 
 Fp8LayerKind fp8_layer_kind(const Fp8Contents *contents, const Fp8Weight *weight) {
     const char *component = contents->checkpoint->component;
-    const uint32_t rank = weight->shape.rank;
+    const uint32_t rank = weight->shape->rank;
     const bool named_weight = fp8_ends_with(weight->name, ".weight");
     if (rank < 2)
         return FP8_LAYER_NOT_MATRIX;

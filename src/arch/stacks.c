@@ -33,8 +33,8 @@ static Fp8Stack stack_in(const Family *family, bool is_down, const Fp8Contents *
     const Fp8Weight *down = find_stack(contents, name, length, family->suffixes[1]);
     if (!gate_up || !down)
         return (Fp8Stack){0};
-    const uint64_t *a = gate_up->shape.dims;
-    const uint64_t *b = down->shape.dims;
+    const uint64_t *a = gate_up->shape->dims;
+    const uint64_t *b = down->shape->dims;
     const bool plain = a[1] == 2 * b[2] && a[2] == b[1];
     const bool has_scales = gate_up->scales.tensor || down->scales.tensor;
     if (!plain && (a[2] != 2 * b[1] || a[1] != b[2] || has_scales))
@@ -49,7 +49,7 @@ static Fp8Stack stack_in(const Family *family, bool is_down, const Fp8Contents *
 }
 
 Fp8Stack fp8_stack_of(const Fp8Contents *contents, const Fp8Weight *weight) {
-    for (size_t i = 0; weight->shape.rank == 3 && i < FP8_COUNT(families); i++)
+    for (size_t i = 0; weight->shape->rank == 3 && i < FP8_COUNT(families); i++)
         for (int is_down = 0; is_down < 2; is_down++)
             if (fp8_ends_with(weight->name, families[i].suffixes[is_down]))
                 return stack_in(&families[i], is_down, contents, weight->name);
@@ -57,8 +57,8 @@ Fp8Stack fp8_stack_of(const Fp8Contents *contents, const Fp8Weight *weight) {
 }
 
 Fp8Shape fp8_stack_shape(const Fp8Weight *weight, const Fp8Stack *stack) {
-    const uint64_t *dims = weight->shape.dims;
-    return stack->transposed ? (Fp8Shape){3, {dims[0], dims[2], dims[1]}} : weight->shape;
+    const uint64_t *dims = weight->shape->dims;
+    return stack->transposed ? (Fp8Shape){3, {dims[0], dims[2], dims[1]}} : *weight->shape;
 }
 
 Fp8Shape fp8_stack_slice_shape(const Fp8Weight *weight, const Fp8Stack *stack) {
@@ -71,11 +71,11 @@ const Fp8Weight *fp8_stack_by_rows(Fp8Arena *arena, const Fp8Weight *weight,
     if (!stack->transposed)
         return weight;
     Fp8Weight *view = fp8_weight_of_plane(arena, weight->codes);
-    if (view) {
-        view->shape = fp8_stack_shape(weight, stack);
-        view->codes.transposed_rows = view->shape.dims[1];
-        view->codes.cols = view->shape.dims[2];
-    }
+    const Fp8Shape shape = fp8_stack_shape(weight, stack);
+    if (!view || !(view->shape = fp8_shape_keep(arena, &shape)))
+        return NULL;
+    view->codes.transposed_rows = shape.dims[1];
+    view->codes.cols = shape.dims[2];
     return view;
 }
 

@@ -114,7 +114,7 @@ bool fp8_audit_statements(Fp8Findings *findings, Fp8Arena *arena, const Fp8Conte
             return true; // that is a finding already, and nothing can be held against such a weight
         const Fp8Layout *layout = weight->scales.tensor ? fp8_layout_named(weight->layout) : NULL;
         self.is_for_engines |= layout && layout->for_engines;
-        if (weight->shape.rank >= 2 && !weight->companion)
+        if (weight->shape->rank >= 2 && !weight->companion)
             fp8_holdings_add(&self.holdings, weight->name, fp8_held_as(weight));
     }
     self.is_quantized = self.holdings.by_scope[FP8_ALL_WEIGHTS] & FP8_HELD_QUANTIZED;

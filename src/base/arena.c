@@ -13,6 +13,11 @@ typedef struct Fp8ArenaBlock {
     alignas(max_align_t) char bytes[];
 } Block;
 
+typedef struct Fp8ArenaGift {
+    struct Fp8ArenaGift *next;
+    void *memory;
+} Gift;
+
 // Under a sanitizer each allocation is a block, so that overruns show.
 #if defined(__SANITIZE_ADDRESS__) || defined(FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION)
 enum { BLOCK_BYTES = 0 };
@@ -24,9 +29,11 @@ void *fp8_arena_alloc(Fp8Arena *arena, size_t count, size_t size) {
     uint64_t bytes;
     if (!fp8_checked_multiply(&bytes, count, size))
         bytes = FP8_MAX_SIZE;
-    const size_t rounded = fp8_round_up(fp8_max(bytes, 1), alignof(max_align_t));
+    // A type's alignment divides its size.
+    const size_t alignment = size % alignof(max_align_t) ? alignof(uint64_t) : alignof(max_align_t);
+    const size_t rounded = fp8_round_up(fp8_max(bytes, 1), alignment);
     if (rounded <= arena->free_bytes) {
-        arena->free_bytes -= rounded;
+        arena->free_bytes = (arena->free_bytes - rounded) & -alignment;
         return arena->blocks->bytes + arena->free_bytes;
     }
     if (arena->cancel && arena->cancel->requested && !fp8_keep_going(arena->cancel, arena->error))
@@ -77,8 +84,9 @@ char *fp8_arena_print(Fp8Arena *arena, const char *format, ...) {
     return text;
 }
 
-bool fp8_arena_grow(Fp8Arena *arena, void *items_address, size_t *capacity, size_t item_size) {
-    const size_t larger = *capacity ? 2 * *capacity : 4;
+bool fp8_arena_grow(Fp8Arena *arena, void *items_address, size_t *capacity, size_t item_size,
+                    size_t needed) {
+    const size_t larger = fp8_max(2 * *capacity, needed);
     void *items = fp8_arena_alloc(arena, larger, item_size);
     if (!items)
         return false;
@@ -91,13 +99,39 @@ bool fp8_arena_grow(Fp8Arena *arena, void *items_address, size_t *capacity, size
     return true;
 }
 
+const void *fp8_arena_constant(Fp8Arena *arena, const void *bytes, size_t size) {
+    for (size_t i = 0; i < fp8_min(arena->constant_count, FP8_RECENT_CONSTANTS); i++)
+        if (arena->constants[i].size == size && memcmp(arena->constants[i].bytes, bytes, size) == 0)
+            return arena->constants[i].bytes;
+    void *copy = fp8_arena_alloc(arena, 1, size);
+    if (!copy)
+        return NULL;
+    const size_t oldest = arena->constant_count++ % FP8_RECENT_CONSTANTS;
+    arena->constants[oldest].bytes = memcpy(copy, bytes, size);
+    arena->constants[oldest].size = size;
+    return copy;
+}
+
+bool fp8_arena_adopt(Fp8Arena *arena, void *memory) {
+    Gift *gift = FP8_NEW(arena, Gift, 1);
+    if (!gift) {
+        free(memory);
+        return false;
+    }
+    *gift = (Gift){arena->gifts, memory};
+    arena->gifts = gift;
+    return true;
+}
+
 void fp8_arena_free(Fp8Arena *arena) {
+    for (; arena->gifts; arena->gifts = arena->gifts->next)
+        free(arena->gifts->memory);
     while (arena->blocks) {
         Block *next = arena->blocks->next;
         free(arena->blocks);
         arena->blocks = next;
     }
-    arena->free_bytes = 0;
+    arena->free_bytes = arena->constant_count = 0;
 }
 
 static int by_text(const void *a, const void *b) {

@@ -78,18 +78,24 @@ static Slot *find(const Fp8Names *names, uint64_t hash, const char *stem, size_t
     }
 }
 
+bool fp8_names_reserve(Fp8Names *names, Fp8Arena *arena, size_t more) {
+    Fp8Names larger = {.count = names->count, .capacity = names->capacity ? names->capacity : 16};
+    while (4 * (names->count + more) > 3 * larger.capacity)
+        larger.capacity *= 2;
+    if (larger.capacity == names->capacity)
+        return true;
+    if (!(larger.slots = FP8_NEW(arena, Slot, larger.capacity)))
+        return false;
+    for (size_t i = 0; i < names->capacity; i++)
+        if (names->slots[i].name)
+            *find(&larger, names->slots[i].hash, "", 0, names->slots[i].name) = names->slots[i];
+    *names = larger;
+    return true;
+}
+
 bool fp8_names_put(Fp8Names *names, Fp8Arena *arena, const char *name, const void *value) {
-    if (2 * names->count >= names->capacity) {
-        Fp8Names larger = {.count = names->count,
-                           .capacity = names->capacity ? 4 * names->capacity : 16};
-        larger.slots = FP8_NEW(arena, Slot, larger.capacity);
-        if (!larger.slots)
-            return false;
-        for (size_t i = 0; i < names->capacity; i++)
-            if (names->slots[i].name)
-                *find(&larger, names->slots[i].hash, "", 0, names->slots[i].name) = names->slots[i];
-        *names = larger;
-    }
+    if (!fp8_names_reserve(names, arena, 1))
+        return false;
     const uint64_t hash = hash_joined("", 0, name);
     Slot *slot = find(names, hash, "", 0, name);
     names->count += !slot->name;

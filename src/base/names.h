@@ -30,6 +30,7 @@ typedef struct {
     size_t count, capacity;
 } Fp8Names;
 
+bool fp8_names_reserve(Fp8Names *names, Fp8Arena *arena, size_t more);
 bool fp8_names_put(Fp8Names *names, Fp8Arena *arena, const char *name, const void *value);
 void *fp8_names_get(const Fp8Names *names, const char *name);
 

@@ -7,7 +7,17 @@
 
 #include "base/checked.h"
 
+enum { LONG_BYTES = 256 << 10 };
+
+bool fp8_text_flush(Fp8Text *text) {
+    text->failed = text->failed || !text->drain(text->context, text->bytes, text->size);
+    text->size = 0;
+    return !text->failed;
+}
+
 bool fp8_text_reserve(Fp8Text *text, size_t more) {
+    if (text->drain && text->size >= LONG_BYTES)
+        (void)fp8_text_flush(text);
     if (text->failed || text->size + more < text->capacity)
         return !text->failed;
     const size_t capacity = fp8_max(2 * text->capacity, text->size + more + 256);
@@ -87,10 +97,16 @@ void fp8_text_free(Fp8Text *text) {
 
 char *fp8_text_finish(Fp8Text *text, Fp8Arena *arena) {
     char *copy = NULL;
-    if (text->failed)
+    if (text->failed) {
         (void)FP8_FAIL_MEMORY(arena->error);
-    else
+    } else if (text->size < LONG_BYTES) {
         copy = fp8_arena_copy(arena, text->bytes, text->size);
+    } else {
+        char *trimmed = realloc(text->bytes, text->size + 1);
+        copy = trimmed ? trimmed : text->bytes;
+        text->bytes = NULL;
+        copy = fp8_arena_adopt(arena, copy) ? copy : NULL;
+    }
     fp8_text_free(text);
     return copy;
 }

@@ -5,12 +5,19 @@
 
 #include "base/arena.h"
 
+// Takes the next bytes of a text that is too long to hold. Returning false fails the text.
+typedef bool Fp8TextDrain(void *context, const char *bytes, size_t size);
+
 // Empty when zeroed.
 typedef struct {
     char *bytes;
     size_t size, capacity;
     bool failed;
+    Fp8TextDrain *drain; // if set, `bytes` holds only what that has not been given yet
+    void *context;
 } Fp8Text;
+
+bool fp8_text_flush(Fp8Text *text); // into its drain
 
 bool fp8_text_reserve(Fp8Text *text, size_t more);
 

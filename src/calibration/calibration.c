@@ -10,7 +10,7 @@ void fp8_calibration_close(Fp8Calibration *calibration) {
 }
 
 bool fp8_calibration_fits_rows(const Fp8Calibration *calibration, const Fp8Weight *weight) {
-    const Fp8Shape *shape = &weight->shape;
+    const Fp8Shape *shape = weight->shape;
     if (shape->rank != 3 || shape->dims[1] != shape->dims[2] || weight->restores_transposed)
         return true;
     const Fp8Stack stack = fp8_stack_of(calibration->contents, weight);

@@ -84,12 +84,13 @@ static bool read_tensor(Fp8Tensor *tensor, Fp8Cursor *cursor) {
         return false;
     if (rank > MOST_DIMENSIONS)
         return fail_damaged(cursor, "a tensor has more dimensions than the limit of 4");
-    tensor->shape.rank = (uint32_t)rank;
+    Fp8Shape shape = {.rank = (uint32_t)rank};
     while (rank)
-        if (!fp8_cursor_number(&tensor->shape.dims[--rank], cursor, 8))
+        if (!fp8_cursor_number(&shape.dims[--rank], cursor, 8))
             return false;
     tensor->dtype = fp8_dtype_named("f32");
-    return fp8_cursor_number(&type, cursor, 4) && fp8_cursor_number(&tensor->offset, cursor, 8) &&
+    return (tensor->shape = fp8_shape_keep(cursor->arena, &shape)) &&
+           fp8_cursor_number(&type, cursor, 4) && fp8_cursor_number(&tensor->offset, cursor, 8) &&
            (type == TENSOR_F32 || fail_damaged(cursor, "a tensor is not f32")) &&
            fp8_tensor_size(tensor, cursor->arena->error);
 }

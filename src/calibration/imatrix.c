@@ -85,7 +85,7 @@ static bool fit_width(const Reader *self, Entry *entry, uint64_t cols, bool has_
     if (entry->vectors)
         width = entry->pooled.cols;
     else if (stored->counts)
-        width /= fp8_max(fp8_shape_elements(&stored->counts->shape), 1);
+        width /= fp8_max(fp8_shape_elements(stored->counts->shape), 1);
     else if (has_experts && width && width % cols == 0)
         width = cols;
     if (width != cols || (!has_experts && stored->values != cols))
@@ -110,8 +110,8 @@ static bool fail_experts(const Entry *entry, Fp8Error *error) {
 // 0 unless the weight has the form that its name promises, and it is known where its inputs run.
 static uint64_t input_width(const Fp8Contents *contents, const Fp8Weight *weight, bool is_stack) {
     const Fp8Stack stack = fp8_stack_of(contents, weight);
-    if (weight->companion || weight->shape.rank != (is_stack ? 3 : 2) ||
-        !fp8_shape_elements(&weight->shape) ||
+    if (weight->companion || weight->shape->rank != (is_stack ? 3 : 2) ||
+        !fp8_shape_elements(weight->shape) ||
         (is_stack && !stack.projections && !weight->restores_transposed))
         return 0;
     return fp8_shape_cols((Fp8Shape[]){fp8_stack_shape(weight, &stack)});
@@ -128,7 +128,7 @@ static bool add_weight(const Reader *self, const Fp8Weight *weight) {
         return true;
     if (!fit_width(self, entry, cols, match.has_experts))
         return false;
-    const uint64_t experts = is_stack ? weight->shape.dims[0] : is_expert ? match.expert + 1 : 0;
+    const uint64_t experts = is_stack ? weight->shape->dims[0] : is_expert ? match.expert + 1 : 0;
     entry->model_experts = fp8_max(entry->model_experts, experts);
     if (experts > entry->pooled.squares_count ||
         (is_stack && experts < entry->pooled.squares_count))

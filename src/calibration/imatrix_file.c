@@ -69,17 +69,16 @@ static bool list_gguf(Fp8ImatrixEntries *entries, Fp8Cursor *cursor) {
         const Fp8ImatrixEntry entry = {
             .name = fp8_arena_copy(arena, sums->name, length),
             .offset = sums->offset,
-            .values = fp8_shape_elements(&sums->shape),
+            .values = fp8_shape_elements(sums->shape),
             .counts = fp8_names_get_joined(&by_name, sums->name, length, ".counts")};
-        if (!entry.counts ||
-            fp8_shape_elements(&entry.counts->shape) != fp8_shape_rows(&sums->shape))
+        if (!entry.counts || fp8_shape_elements(entry.counts->shape) != fp8_shape_rows(sums->shape))
             return FP8_FAIL(
                        arena->error,
                        "it is damaged: its counts are missing or do not fit" FP8_FETCH_AGAIN) ||
                    FP8_LOCATE(arena->error, NULL, sums->name);
         ok = entry.name && FP8_APPEND(arena, *entries, entry) &&
              fp8_check_sizes(NULL, cursor->source, entry.counts->offset,
-                             fp8_shape_rows(&sums->shape), entry.name, arena->error);
+                             fp8_shape_rows(sums->shape), entry.name, arena->error);
     }
     return ok;
 }

@@ -30,7 +30,7 @@ static const Fp8Tensor *tensor_of(const Reader *self, const char *name, const ch
 }
 
 static bool has_elements(const Fp8Tensor *tensor, uint64_t count) {
-    return tensor && fp8_shape_elements(&tensor->shape) == count;
+    return tensor && fp8_shape_elements(tensor->shape) == count;
 }
 
 static bool read_feedback(const Reader *self, Fp8Moments *moments, const cJSON *block) {
@@ -63,13 +63,13 @@ static bool read_input(Reader *self, const cJSON *json) {
         return false;
     if (!squares || !squares->bytes)
         return fail_damaged(self, name, "its mean squares are missing");
-    if (fp8_shape_elements(&squares->shape) > FP8_MOST_CALIBRATED_COLS)
+    if (fp8_shape_elements(squares->shape) > FP8_MOST_CALIBRATED_COLS)
         return FP8_FAIL(self->arena->error, "it has more inputs than the limit of %d",
                         FP8_MOST_CALIBRATED_COLS) ||
                FP8_LOCATE(self->arena->error, NULL, name);
     *moments = (Fp8Moments){.name = name,
                             .source = self->calibration->file.source,
-                            .cols = (uint32_t)fp8_shape_elements(&squares->shape),
+                            .cols = (uint32_t)fp8_shape_elements(squares->shape),
                             .squares_offset = squares->offset,
                             .squares_count = 1,
                             .divisor = 1};

@@ -17,7 +17,8 @@ typedef struct {
     Fp8Arena arena;
     Fp8Request request;
     Fp8Tensor tensors[ROLES]; // without a dtype where the array has none
-    Fp8File files[ROLES];     // one for each input, since a file has one source
+    Fp8Shape shapes[ROLES];
+    Fp8File files[ROLES]; // one for each input, since a file has one source
     Fp8Weight weight;
     Fp8Checkpoint checkpoint;
     Fp8Contents contents;
@@ -34,11 +35,12 @@ static bool take_array(Conversion *self, size_t role) {
     if (array->rank > FP8_MAX_RANK)
         return FP8_FAIL_USAGE(error, "%s: %" PRIu32 " dimensions are over the limit of %d",
                               role_names[role], array->rank, FP8_MAX_RANK);
+    self->shapes[role].rank = array->rank;
     *tensor = (Fp8Tensor){.name = FP8_LONE_NAME,
                           .dtype = fp8_dtype_named(array->dtype),
-                          .shape = {.rank = array->rank},
+                          .shape = &self->shapes[role],
                           .file = &self->files[role]};
-    memcpy(tensor->shape.dims, array->shape, array->rank * sizeof *array->shape);
+    memcpy(self->shapes[role].dims, array->shape, array->rank * sizeof *array->shape);
     if (!tensor->dtype || tensor->dtype->bits % 8)
         return FP8_FAIL_USAGE(error, "%s: an array cannot have the type %s; packed codes are u8",
                               role_names[role], array->dtype);
@@ -55,8 +57,8 @@ static void describe(Fp8Array *array, const Fp8Tensor *tensor) {
     if (!tensor)
         return;
     array->dtype = tensor->dtype->name;
-    array->rank = tensor->shape.rank;
-    memcpy(array->shape, tensor->shape.dims, array->rank * sizeof *array->shape);
+    array->rank = tensor->shape->rank;
+    memcpy(array->shape, tensor->shape->dims, array->rank * sizeof *array->shape);
 }
 
 // Not every library has the 8-bit floats, so bytes may stand for them.
@@ -77,16 +79,16 @@ static bool check_array(const Conversion *self, size_t role, const Fp8Tensor *wa
         return FP8_FAIL_USAGE(self->arena.error, "%s needs its %s too",
                               fp8_recipe_label(recipe).text, role_names[role]);
     const bool is_single =
-        fp8_shape_elements(&given->shape) == 1 && fp8_shape_elements(&wanted->shape) == 1;
+        fp8_shape_elements(given->shape) == 1 && fp8_shape_elements(wanted->shape) == 1;
     return (is_stored_alike(given->dtype, wanted->dtype, role) &&
-            (is_single || fp8_shape_equal(&given->shape, &wanted->shape))) ||
+            (is_single || fp8_shape_equal(given->shape, wanted->shape))) ||
            FP8_FAIL_USAGE(
                self->arena.error,
                "for %s of the shape %s, the %s must be %s %s, not %s %s; check --format, "
                "--scale and the shape",
-               fp8_recipe_label(recipe).text, fp8_shape_label(&self->weight.shape).text,
-               role_names[role], wanted->dtype->name, fp8_shape_label(&wanted->shape).text,
-               given->dtype->name, fp8_shape_label(&given->shape).text);
+               fp8_recipe_label(recipe).text, fp8_shape_label(self->weight.shape).text,
+               role_names[role], wanted->dtype->name, fp8_shape_label(wanted->shape).text,
+               given->dtype->name, fp8_shape_label(given->shape).text);
 }
 
 static bool weigh_values(Conversion *self) {
@@ -112,10 +114,12 @@ static bool weigh_codes(Conversion *self) {
     if (!tensors[CODES].dtype || !tensors[SCALES].dtype)
         return FP8_FAIL_USAGE(self->arena.error, "dequantize needs both codes and scales");
     if (!values->dtype) {
-        *values = (Fp8Tensor){.dtype = fp8_dtype_of(FP8_F32), .shape = tensors[CODES].shape};
-        if (values->shape.rank)
-            values->shape.dims[values->shape.rank - 1] =
-                fp8_shape_cols(&values->shape) * 8 / fp8_dtype_of(recipe.scheme->element)->bits;
+        Fp8Shape *shape = &self->shapes[VALUES];
+        *shape = self->shapes[CODES];
+        *values = (Fp8Tensor){.dtype = fp8_dtype_of(FP8_F32), .shape = shape};
+        if (shape->rank)
+            shape->dims[shape->rank - 1] =
+                fp8_shape_cols(shape) * 8 / fp8_dtype_of(recipe.scheme->element)->bits;
     }
     if (!fp8_dtype_is_wide(values->dtype))
         return FP8_FAIL_USAGE(self->arena.error, "the values must be f64, f32, f16 or bf16, not %s",

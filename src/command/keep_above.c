@@ -93,13 +93,15 @@ static bool settle_borderlines(Trial *self, double limit) {
         choose(self, &self->plan.products.items[i].tasks,
                fabs(fp8_relative_error(&stats) - limit) < limit * BORDERLINE);
     }
-    if (!run_chosen(self, true))
+    Fp8ExactStats *exact = self->results.exact =
+        FP8_NEW(&self->arena, Fp8ExactStats, self->plan.products.task_count);
+    if (!exact || !run_chosen(self, true))
         return false;
     for (size_t i = 0; i < self->plan.products.task_count; i++) {
         Fp8TaskResult *result = &self->results.tasks[i];
         if (self->is_chosen[i]) {
-            result->stats.error_squares = fp8_exact_sum_value(&result->exact.error_squares);
-            result->stats.signal_squares = fp8_exact_sum_value(&result->exact.signal_squares);
+            result->stats.error_squares = fp8_exact_sum_value(&exact[i].error_squares);
+            result->stats.signal_squares = fp8_exact_sum_value(&exact[i].signal_squares);
         }
     }
     return true;

@@ -109,23 +109,27 @@ static bool default_path(const char **path, const Fp8Invocation *invocation) {
     return *path && give_way(path, invocation);
 }
 
+static void compose_json(Fp8Text *text, const void *report) {
+    fp8_report_write_json(text, report);
+}
+
+static void compose_html(Fp8Text *text, const void *report) {
+    fp8_report_write_html(text, report);
+}
+
 static bool deliver(Fp8Text *result, const Fp8Invocation *invocation, const char *path,
-                    void (*write)(Fp8Text *, const Fp8Report *)) {
+                    Fp8Composer *compose) {
     const Fp8Report *report = invocation->report;
     Fp8Error *error = report->arena->error;
     if (!path)
         return true;
-    const bool standard = fp8_is_standard_output(path);
-    Fp8Text text = {0};
-    write(standard ? result : &text, report);
+    if (fp8_is_standard_output(path)) {
+        compose(result, report);
+        return !result->failed || FP8_FAIL_MEMORY(error);
+    }
     const char *parent = fp8_path_parent(report->arena, path);
-    const bool ok = text.failed || result->failed
-                        ? FP8_FAIL_MEMORY(error)
-                        : standard || (parent && fp8_folder_make(parent, error) &&
-                                       fp8_file_replace(path, text.bytes, text.size,
-                                                        invocation->runner.cancel, error));
-    fp8_text_free(&text);
-    return ok;
+    return parent && fp8_folder_make(parent, error) &&
+           fp8_file_replace_with(path, compose, report, invocation->runner.cancel, error);
 }
 
 static bool is_still_safe(const Fp8Invocation *invocation, const char *path) {
@@ -137,10 +141,9 @@ bool fp8_report_files_write(Fp8Text *result, const Fp8Invocation *invocation) {
     const Fp8Settings *settings = invocation->settings;
     const char *path = settings->report;
     const bool printed = fp8_is_standard_output(path);
-    return deliver(result, invocation, settings->json && !printed ? "-" : NULL,
-                   fp8_report_write_json) &&
+    return deliver(result, invocation, settings->json && !printed ? "-" : NULL, compose_json) &&
            (path || default_path(&path, invocation)) && is_still_safe(invocation, path) &&
-           deliver(result, invocation, path, fp8_report_write_json) &&
+           deliver(result, invocation, path, compose_json) &&
            is_still_safe(invocation, settings->html) &&
-           deliver(result, invocation, settings->html, fp8_report_write_html);
+           deliver(result, invocation, settings->html, compose_html);
 }

@@ -66,7 +66,7 @@ static bool is_exactly_as_described(Fp8Source *source, const Fp8ReadOptions *opt
                                     Fp8Error *error) {
     if (!options->dtype || !options->shape || fp8_source_is_stream(source))
         return false;
-    Fp8Tensor tensor = {.dtype = options->dtype, .shape = *options->shape};
+    Fp8Tensor tensor = {.dtype = options->dtype, .shape = options->shape};
     uint64_t size;
     return fp8_tensor_size(&tensor, error) && fp8_source_size(source, &size, error) &&
            size == tensor.bytes;
@@ -139,6 +139,8 @@ Fp8Tensor *fp8_file_add_tensor(Fp8File *file, Fp8Arena *arena, const Fp8Tensor *
         return NULL;
     *copy = *tensor;
     copy->file = file;
+    if (!(copy->shape = fp8_shape_keep(arena, tensor->shape)))
+        return NULL;
     if (!fp8_tensor_size(copy, arena->error)) {
         fp8_error_locate(arena->error, file->path, tensor->name);
         return NULL;
@@ -154,13 +156,22 @@ bool fp8_file_require_one_tensor(const Fp8File *file, Fp8Error *error) {
                           file->container->name, file->tensors.count);
 }
 
+static bool add_extent(Fp8Framing *framing, Fp8Arena *arena, const void *bytes, size_t size) {
+    if (!bytes || !FP8_APPEND(arena, framing->literals, (Fp8Extent){framing->bytes, bytes, size}))
+        return false;
+    framing->bytes += size;
+    return true;
+}
+
 uint8_t *fp8_framing_add_literal(Fp8Framing *framing, Fp8Arena *arena, const void *bytes,
                                  size_t size) {
     uint8_t *copy = (uint8_t *)fp8_arena_copy(arena, bytes, size);
-    if (!copy || !FP8_APPEND(arena, framing->literals, (Fp8Extent){framing->bytes, copy, size}))
-        return NULL;
-    framing->bytes += size;
-    return copy;
+    return add_extent(framing, arena, copy, size) ? copy : NULL;
+}
+
+bool fp8_framing_add_text(Fp8Framing *framing, Fp8Arena *arena, Fp8Text *text) {
+    const size_t size = text->size;
+    return add_extent(framing, arena, fp8_text_finish(text, arena), size);
 }
 
 bool fp8_framing_add_tensor(Fp8Framing *framing, Fp8Tensor *tensor, Fp8Error *error) {

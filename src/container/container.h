@@ -57,5 +57,6 @@ Fp8HeaderEnd fp8_safetensors_header_end; // 0 for any other file
 Fp8Tensor *fp8_file_add_tensor(Fp8File *file, Fp8Arena *arena, const Fp8Tensor *tensor);
 bool fp8_file_require_one_tensor(const Fp8File *file, Fp8Error *error);
 uint8_t *fp8_framing_add_literal(Fp8Framing *framing, Fp8Arena *arena, const void *bytes,
-                                 size_t size); // returns its copy
+                                 size_t size);                                  // returns its copy
+bool fp8_framing_add_text(Fp8Framing *framing, Fp8Arena *arena, Fp8Text *text); // moves it
 bool fp8_framing_add_tensor(Fp8Framing *framing, Fp8Tensor *tensor, Fp8Error *error);

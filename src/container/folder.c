@@ -68,7 +68,8 @@ static bool add_extra(Fp8Model *model, Fp8Checkpoint *subject, const char *name)
     Fp8File *file = fp8_model_open_file(model, name);
     if (!file)
         return fp8_findings_add_error(&model->findings, arena, FP8_BROKEN);
-    Fp8Tensor contents = {.name = "", .dtype = fp8_dtype_named("u8"), .shape = {.rank = 1}};
+    Fp8Shape shape = {.rank = 1};
+    const Fp8Tensor contents = {.name = "", .dtype = fp8_dtype_named("u8"), .shape = &shape};
     file->container = &fp8_raw;
     char head[FP8_PEEK_BYTES] = {0};
     size_t got;
@@ -83,7 +84,7 @@ static bool add_extra(Fp8Model *model, Fp8Checkpoint *subject, const char *name)
     if (fp8_has_extension(name, ".safetensors") && memmem(head, got, key, strlen(key)))
         return leave_out(model, name, FP8_LEFT_OUT_STATISTICS);
     return fp8_saved_check_bom(model, file, head) &&
-           fp8_source_size(file->source, &contents.shape.dims[0], arena->error) &&
+           fp8_source_size(file->source, &shape.dims[0], arena->error) &&
            fp8_file_add_tensor(file, arena, &contents) && FP8_APPEND(arena, model->extras, file) &&
            (!subject || !is_side_config(name) || fp8_model_add_side_config(model, subject, file));
 }

@@ -84,6 +84,8 @@ bool fp8_model_add_file(Fp8Model *model, Fp8Checkpoint *checkpoint, Fp8File *fil
                         "there are more tensors than the limit of %d; split the model",
                         FP8_MAX_TENSORS) ||
                FP8_LOCATE(arena->error, model->path, NULL);
+    if (!fp8_names_reserve(&checkpoint->tensors, arena, file->tensors.count))
+        return false;
     for (size_t i = 0; i < file->tensors.count; i++) {
         Fp8Tensor *tensor = file->tensors.items[i];
         const Fp8Tensor *twin = fp8_names_get(&checkpoint->tensors, tensor->name);

@@ -25,7 +25,7 @@ static bool list(Fp8File *file, Fp8Arena *arena, const Fp8ReadOptions *options) 
     const Fp8Tensor *tensor = fp8_file_add_tensor(file, arena,
                                                   &(Fp8Tensor){.name = FP8_LONE_NAME,
                                                                .dtype = header.dtype,
-                                                               .shape = header.shape,
+                                                               .shape = &header.shape,
                                                                .offset = data_offset});
     return tensor && fp8_source_expect(file->source, data_offset + tensor->bytes, false, error) &&
            (options->need == FP8_NEED_HEADERS || fp8_npy_normalise(file, &header, error));

@@ -144,9 +144,9 @@ bool fp8_npy_write_header(Fp8Text *text, const Fp8Tensor *tensor, Fp8Error *erro
     fp8_text_append(text, FP8_NPY_MAGIC "\1\0\0\0", 10);
     fp8_text_print(text, "{'descr': '%c%s', 'fortran_order': False, 'shape': (",
                    dtype->bits == 8 ? '|' : '<', dtype->numpy ? dtype->numpy : "u1");
-    for (uint32_t i = 0; i < tensor->shape.rank; i++)
-        fp8_text_print(text, "%s%" PRIu64, i ? ", " : "", tensor->shape.dims[i]);
-    fp8_text_add(text, tensor->shape.rank == 1 ? ",), }" : "), }");
+    for (uint32_t i = 0; i < tensor->shape->rank; i++)
+        fp8_text_print(text, "%s%" PRIu64, i ? ", " : "", tensor->shape->dims[i]);
+    fp8_text_add(text, tensor->shape->rank == 1 ? ",), }" : "), }");
     fp8_text_print(text, "%*s\n", (int)(63 - (text->size - start) % 64), "");
     if (text->failed)
         return FP8_FAIL_MEMORY(error);

@@ -49,7 +49,7 @@ static bool read_member(Fp8NpyHeader *header, Fp8File *file, Fp8Arena *arena,
     const Fp8Tensor *tensor = fp8_file_add_tensor(
         file, arena,
         &(Fp8Tensor){
-            .name = name, .dtype = header->dtype, .shape = header->shape, .offset = offset});
+            .name = name, .dtype = header->dtype, .shape = &header->shape, .offset = offset});
     return tensor && (offset + tensor->bytes == member->size ||
                       FP8_FAIL(error, "its member's size does not fit its shape, so the archive is "
                                       "damaged or truncated; save it again") ||
@@ -175,7 +175,8 @@ static bool add_sidecar(Fp8ZipWriter *writer, const Fp8File *file) {
     Fp8Text member = {0};
     bool ok = true;
     if (write_sidecar(&json, file)) {
-        const Fp8Tensor array = {.dtype = fp8_dtype_named("u8"), .shape = {1, {json.size}}};
+        const Fp8Tensor array = {.dtype = fp8_dtype_named("u8"),
+                                 .shape = &(Fp8Shape){1, {json.size}}};
         ok = fp8_npy_write_header(&member, &array, writer->arena->error);
         fp8_text_append(&member, json.bytes, json.size);
         member.failed |= json.failed;

@@ -69,7 +69,7 @@ static bool read_entry(Entry *entry, Reader *self, const Fp8StateEntry *found) {
         fp8_arena_string(self->arena, self->file->lone ? FP8_LONE_NAME : found->name);
     return name && (entry->tensor = fp8_file_add_tensor(
                         self->file, self->arena,
-                        &(Fp8Tensor){.name = name, .dtype = tensor.dtype, .shape = tensor.shape}));
+                        &(Fp8Tensor){.name = name, .dtype = tensor.dtype, .shape = &tensor.shape}));
 }
 
 static bool check_growth(Reader *self) {
@@ -144,7 +144,7 @@ static const char *identity_of(Reader *self, const Entry *entry) {
     const Fp8Strided *view = &entry->view;
     Fp8Text text = {0};
     fp8_text_print(&text, "%s %s %" PRIu64 " %" PRIu64, entry->tensor->dtype->name,
-                   fp8_shape_label(&entry->tensor->shape).text, view->offset, view->flipped_bits);
+                   fp8_shape_label(entry->tensor->shape).text, view->offset, view->flipped_bits);
     for (uint32_t i = 0; i < view->shape.rank; i++)
         fp8_text_print(&text, " %" PRIu64 "x%" PRIu64, view->shape.dims[i], view->strides[i]);
     fp8_text_print(&text, ":%s", entry->storage->name);

@@ -5,14 +5,15 @@
 
 static bool list(Fp8File *file, Fp8Arena *arena, const Fp8ReadOptions *options) {
     Fp8Error *error = arena->error;
-    Fp8Tensor tensor = {.name = FP8_LONE_NAME, .dtype = options->dtype, .shape = {.rank = 1}};
+    Fp8Shape shape = {.rank = 1};
+    const Fp8Tensor tensor = {.name = FP8_LONE_NAME, .dtype = options->dtype, .shape = &shape};
     file->lone = true;
     file->endless =
         !options->shape && options->may_be_endless && fp8_source_is_stream(file->source);
     if (file->endless)
         return fp8_file_add_tensor(file, arena, &tensor);
     if (options->shape) {
-        tensor.shape = *options->shape;
+        shape = *options->shape;
     } else {
         uint64_t size;
         if (!fp8_source_size(file->source, &size, error))
@@ -22,7 +23,7 @@ static bool list(Fp8File *file, Fp8Arena *arena, const Fp8ReadOptions *options) 
                             "%" PRIu64 " bytes are not a whole number of %s values, so it is "
                             "truncated or --dtype is wrong",
                             size, tensor.dtype->name);
-        tensor.shape.dims[0] = size * 8 / tensor.dtype->bits;
+        shape.dims[0] = size * 8 / tensor.dtype->bits;
     }
     const Fp8Tensor *added = fp8_file_add_tensor(file, arena, &tensor);
     return added && fp8_source_expect(file->source, added->bytes, true, error);

@@ -35,7 +35,8 @@ static bool read_entry(Fp8File *file, Fp8Arena *arena, const cJSON *entry, uint6
         return FP8_FAIL(error, "there are more tensors than the limit of %d; split the file",
                         FP8_MAX_TENSORS);
     const char *type = fp8_json_get_string(entry, "dtype");
-    Fp8Tensor tensor = {.dtype = fp8_dtype_in_safetensors(type)};
+    Fp8Shape shape;
+    Fp8Tensor tensor = {.dtype = fp8_dtype_in_safetensors(type), .shape = &shape};
     if (!tensor.dtype)
         return FP8_FAIL(error, "its dtype \"%s\" is none that safetensors has: " DAMAGED, type);
     const cJSON *offsets = fp8_json_get(entry, "data_offsets");
@@ -47,15 +48,14 @@ static bool read_entry(Fp8File *file, Fp8Arena *arena, const cJSON *entry, uint6
         return FP8_FAIL(error, "its data_offsets are not a range of bytes below 2^53: " DAMAGED);
     tensor.name = fp8_arena_string(arena, entry->string);
     tensor.offset = data_start + begin;
-    if (!tensor.name || !fp8_shape_from_json(&tensor.shape, fp8_json_get(entry, "shape"), error))
+    if (!tensor.name || !fp8_shape_from_json(&shape, fp8_json_get(entry, "shape"), error))
         return false;
     const Fp8Tensor *added = fp8_file_add_tensor(file, arena, &tensor);
-    return added &&
-           (added->bytes == end - begin ||
-            FP8_FAIL(error,
-                     "%s of shape %s needs %" PRIu64 " bytes, and its offsets span %" PRIu64
-                     ": " DAMAGED,
-                     type, fp8_shape_label(&added->shape).text, added->bytes, end - begin));
+    return added && (added->bytes == end - begin ||
+                     FP8_FAIL(error,
+                              "%s of shape %s needs %" PRIu64
+                              " bytes, and its offsets span %" PRIu64 ": " DAMAGED,
+                              type, fp8_shape_label(added->shape).text, added->bytes, end - begin));
 }
 
 static int by_place(const void *a, const void *b) {
@@ -123,6 +123,8 @@ static bool order_for_alignment(Fp8File *file, Fp8Arena *arena) {
     for (size_t i = 0; i < given.count; i++)
         widest = fp8_max(widest, given.items[i]->dtype->bits / 8);
     file->tensors = (Fp8Tensors){0};
+    if (!FP8_RESERVE(arena, file->tensors, given.count))
+        return false;
     for (uint64_t round = 16; round; round /= 2)
         for (size_t i = 0; i < given.count; i++) {
             Fp8Tensor *tensor = given.items[i];
@@ -153,7 +155,7 @@ static bool write_header(Fp8Text *text, const Fp8File *file, Fp8Error *error) {
         span[1] += tensor->bytes;
         fp8_json_open(&json, tensor->name, '{');
         fp8_json_string(&json, "dtype", tensor->dtype->safetensors);
-        fp8_json_counts(&json, "shape", tensor->shape.dims, tensor->shape.rank);
+        fp8_json_counts(&json, "shape", tensor->shape->dims, tensor->shape->rank);
         fp8_json_counts(&json, "data_offsets", span, 2);
         fp8_json_close(&json, '}');
     }
@@ -174,7 +176,7 @@ static bool lay_out(Fp8Framing *framing, Fp8Arena *arena, Fp8File *file) {
     bool ok = order_for_alignment(file, arena) && write_header(&text, file, arena->error);
     if (ok) {
         fp8_store_le((uint8_t *)text.bytes, text.size - 8, 8);
-        ok = fp8_framing_add_literal(framing, arena, text.bytes, text.size);
+        ok = fp8_framing_add_text(framing, arena, &text);
     }
     fp8_text_free(&text);
     for (size_t i = 0; ok && i < file->tensors.count; i++)

@@ -5,6 +5,14 @@
 
 #include "base/checked.h"
 
+const Fp8Shape *fp8_shape_keep(Fp8Arena *arena, const Fp8Shape *shape) {
+    Fp8Shape plain;
+    memset(&plain, 0, sizeof plain); // its padding is compared too
+    plain.rank = shape->rank;
+    memcpy(plain.dims, shape->dims, sizeof plain.dims);
+    return fp8_arena_constant(arena, &plain, sizeof plain);
+}
+
 uint64_t fp8_shape_cols(const Fp8Shape *shape) {
     return shape->rank ? shape->dims[shape->rank - 1] : 1;
 }
@@ -50,17 +58,17 @@ Fp8Label fp8_shape_label(const Fp8Shape *shape) {
 
 bool fp8_tensor_size(Fp8Tensor *tensor, Fp8Error *error) {
     uint64_t bound = fp8_divide_up(tensor->dtype->bits, 8);
-    for (uint32_t i = 0; i < tensor->shape.rank; i++)
-        if (!fp8_checked_multiply(&bound, bound, fp8_max(tensor->shape.dims[i], 1)))
+    for (uint32_t i = 0; i < tensor->shape->rank; i++)
+        if (!fp8_checked_multiply(&bound, bound, fp8_max(tensor->shape->dims[i], 1)))
             return FP8_FAIL(
                 error,
                 "its shape %s is too large: the limit is 2^53 bytes; check the file's header",
-                fp8_shape_label(&tensor->shape).text);
-    const uint64_t bits = fp8_shape_elements(&tensor->shape) * tensor->dtype->bits;
+                fp8_shape_label(tensor->shape).text);
+    const uint64_t bits = fp8_shape_elements(tensor->shape) * tensor->dtype->bits;
     tensor->bytes = bits / 8;
     return bits % 8 == 0 ||
            FP8_FAIL(error, "%s values of shape %s do not fill whole bytes; check the file's header",
-                    tensor->dtype->name, fp8_shape_label(&tensor->shape).text);
+                    tensor->dtype->name, fp8_shape_label(tensor->shape).text);
 }
 
 const char *fp8_pairs_get(const Fp8Pairs *pairs, const char *key) {

@@ -18,7 +18,7 @@ typedef struct Fp8File Fp8File;
 typedef struct {
     const char *name;
     const Fp8Dtype *dtype;
-    Fp8Shape shape;
+    const Fp8Shape *shape;
     Fp8File *file;
     uint64_t offset, bytes; // from the start of the file
     const char *contents;   // of an output tensor whose bytes are known without reading; else NULL
@@ -67,6 +67,9 @@ typedef struct Fp8Checkpoint {
     // Of a file that was named alone: the configs in its folder, with no files. Else NULL.
     struct Fp8Checkpoint *surroundings;
 } Fp8Checkpoint;
+
+// A lasting copy, which the many tensors of one shape share. NULL if memory ran out.
+const Fp8Shape *fp8_shape_keep(Fp8Arena *arena, const Fp8Shape *shape);
 
 // A shape's nonzero dimensions multiply to at most FP8_MAX_SIZE once fp8_tensor_size accepted it.
 uint64_t fp8_shape_elements(const Fp8Shape *shape);

@@ -11,7 +11,7 @@ bool fp8_weights_extend(Fp8Weights *weights, Fp8Arena *arena, const Fp8Weights *
 
 Fp8Plane fp8_plane_of(const Fp8Tensor *tensor) {
     return (Fp8Plane){
-        .tensor = tensor, .format = tensor->dtype->format, .cols = fp8_shape_cols(&tensor->shape)};
+        .tensor = tensor, .format = tensor->dtype->format, .cols = fp8_shape_cols(tensor->shape)};
 }
 
 Fp8Weight *fp8_weight_of_plane(Fp8Arena *arena, Fp8Plane plane) {
@@ -32,7 +32,7 @@ uint64_t fp8_packed_bytes(Fp8Format format, uint64_t elements) {
 }
 
 void fp8_weight_set_block(Fp8Weight *weight, Fp8Block block) {
-    const Fp8Shape *shape = &weight->shape;
+    const Fp8Shape *shape = weight->shape;
     const bool stacked = shape->rank > 2 && block.rows != FP8_ALL;
     weight->matrix_rows =
         fp8_max(1, stacked ? shape->dims[shape->rank - 2] : fp8_shape_rows(shape));
@@ -48,12 +48,12 @@ uint64_t fp8_weight_scale_row(const Fp8Weight *weight, uint64_t row) {
 }
 
 uint64_t fp8_weight_scale_rows(const Fp8Weight *weight) {
-    return fp8_weight_scale_row(weight, fp8_shape_rows(&weight->shape));
+    return fp8_weight_scale_row(weight, fp8_shape_rows(weight->shape));
 }
 
 Fp8Shape fp8_weight_scale_shape(const Fp8Weight *weight) {
     const Fp8Block block = weight->stated_block;
-    Fp8Shape shape = weight->shape;
+    Fp8Shape shape = *weight->shape;
     if (weight->scales.tiled)
         return (Fp8Shape){2,
                           {fp8_round_up(fp8_weight_scale_rows(weight), FP8_TILE_ROWS),
@@ -67,10 +67,10 @@ Fp8Shape fp8_weight_scale_shape(const Fp8Weight *weight) {
 }
 
 Fp8Shape fp8_weight_dense_shape(const Fp8Weight *weight) {
-    Fp8Shape shape = weight->shape;
+    Fp8Shape shape = *weight->shape;
     if (weight->restores_transposed) {
-        shape.dims[shape.rank - 1] = weight->shape.dims[shape.rank - 2];
-        shape.dims[shape.rank - 2] = weight->shape.dims[shape.rank - 1];
+        shape.dims[shape.rank - 1] = weight->shape->dims[shape.rank - 2];
+        shape.dims[shape.rank - 2] = weight->shape->dims[shape.rank - 1];
     }
     return shape;
 }

@@ -7,11 +7,11 @@
 // A tensor's bytes seen as a matrix. Each row is padded to a whole byte.
 typedef struct {
     const Fp8Tensor *tensor; // NULL if there is no such plane
-    Fp8Format format;
     uint64_t cols;
     uint64_t transposed_rows; // if not 0, each run of this many rows is stored transposed
-    bool high_first;          // the even element of a 4-bit pair is the upper nibble
-    bool tiled;               // bytes in tiles of FP8_TILE_ROWS x FP8_TILE_COLS, as cuBLAS has them
+    Fp8Format format;
+    bool high_first; // the even element of a 4-bit pair is the upper nibble
+    bool tiled;      // bytes in tiles of FP8_TILE_ROWS x FP8_TILE_COLS, as cuBLAS has them
     const Fp8Packing *packing; // if not NULL, reading gives f32 values, with their scales applied
 } Fp8Plane;
 
@@ -20,20 +20,20 @@ enum { FP8_ZERO_POINTS, FP8_COLUMN_GROUPS, FP8_STATED_SHAPE, FP8_EXTRAS };
 
 typedef struct Fp8Weight {
     const char *name;
-    Fp8Shape shape; // in elements, as the codes are stored
+    const Fp8Shape *shape; // in elements, as the codes are stored
     Fp8Plane codes, scales, global;
     const Fp8Tensor *extras[FP8_EXTRAS]; // of other tools' integers; each may be NULL
     // Blocks start afresh in each matrix of a stack. Both are clipped to the weight, and never 0.
     Fp8Block block;
     uint64_t matrix_rows;
-    Fp8Block stated_block; // before clipping
-    bool global_divides;
-    bool restores_transposed; // the dense weight has the last two dimensions swapped
-    const Fp8Recipe *recipe;  // of a weight that is being written with scales; else NULL
-    const char *layout;       // NULL unless it is quantized
-    const char *marks; // JSON members of its layer's marker that a new one keeps; may be NULL
+    Fp8Block stated_block;   // before clipping
+    const Fp8Recipe *recipe; // of a weight that is being written with scales; else NULL
+    const char *layout;      // NULL unless it is quantized
+    const char *marks;       // JSON members of its layer's marker that a new one keeps; may be NULL
     const Fp8Dtype *original; // the type before quantizing, where the file tells it
     Fp8Delta *delta;          // NULL unless an adapter changes it
+    bool global_divides;
+    bool restores_transposed; // the dense weight has the last two dimensions swapped
     bool is_own;              // fp8conv's metadata describes it
     bool companion;           // no weight, but a marker or an activation scale
     bool obscured;            // it has a scale or should have, and its values cannot be known

@@ -134,8 +134,11 @@ static bool account(Worker *worker) {
             continue;
         }
         fp8_stats_merge(&sum->stats, &result->stats);
-        fp8_exact_sum_merge(&sum->exact.error_squares, result->exact.error_squares);
-        fp8_exact_sum_merge(&sum->exact.signal_squares, result->exact.signal_squares);
+        if (chunk->task->sums_exactly) {
+            Fp8ExactStats *exact = &executor->results->exact[chunk->task->index];
+            fp8_exact_sum_merge(&exact->error_squares, result->exact.error_squares);
+            fp8_exact_sum_merge(&exact->signal_squares, result->exact.signal_squares);
+        }
         sum->amax_bits = fp8_max31(sum->amax_bits, result->amax_bits);
         sum->flagged += result->flagged;
         sum->elements += (uint64_t)chunk->rows * chunk->cols;

@@ -45,7 +45,7 @@ FP8_INLINE void place_run(float *restrict to, uint64_t stride, const float *rest
 }
 
 static void place_piece(const Loader *self, const Side *side, uint64_t first, size_t count) {
-    const uint64_t cols = fp8_shape_elements(&side->tensor->shape) / side->tensor->shape.dims[0];
+    const uint64_t cols = fp8_shape_elements(side->tensor->shape) / side->tensor->shape->dims[0];
     // Within a strip, neighbours go equally far apart.
     const uint64_t stride = index_of(self, side, 0, 1) - index_of(self, side, 0, 0);
     uint64_t row = first / cols;
@@ -65,7 +65,7 @@ static void place_piece(const Loader *self, const Side *side, uint64_t first, si
 
 static bool load_side(Loader *self, Side side, Fp8Error *error) {
     const Fp8Tensor *tensor = side.tensor;
-    const uint64_t elements = fp8_shape_elements(&tensor->shape);
+    const uint64_t elements = fp8_shape_elements(tensor->shape);
     const size_t size = tensor->dtype->bits / 8;
     for (uint64_t first = 0; first < elements; first += PIECE) {
         const uint32_t count = (uint32_t)fp8_min(PIECE, elements - first);

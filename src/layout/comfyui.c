@@ -109,7 +109,7 @@ static const Fp8Tensor *legacy_marker_of(const Fp8ComfyLayers *layers, const cha
 // Older files ask for full precision in all their layers, by a marker of two elements.
 const char *fp8_comfy_marks_of(const Fp8ComfyLayers *layers, const char *name) {
     const Fp8Tensor *legacy = legacy_marker_of(layers, name);
-    return (legacy && fp8_shape_elements(&legacy->shape) == 2) ||
+    return (legacy && fp8_shape_elements(legacy->shape) == 2) ||
                    fp8_names_get_joined(&layers->full_precision, name, fp8_module_length(name), "")
                ? "\"" FULL_PRECISION "\": true"
                : NULL;
@@ -117,7 +117,7 @@ const char *fp8_comfy_marks_of(const Fp8ComfyLayers *layers, const char *name) {
 
 // Newer files list each layer that has one, and biases and convolutions are cast plainly.
 bool fp8_comfy_expects_scale(const Fp8ComfyLayers *layers, const Fp8Tensor *codes) {
-    return legacy_marker_of(layers, codes->name) && codes->shape.rank == 2;
+    return legacy_marker_of(layers, codes->name) && codes->shape->rank == 2;
 }
 
 bool fp8_comfy_read_format(Fp8Weight *weight, const char *format, Fp8Error *error) {
@@ -143,9 +143,9 @@ static bool fits_int8(const Fp8Weight *weight) {
     const Fp8Tensor *scales = weight->scales.tensor;
     return weight->codes.format == FP8_INT8 && fp8_dtype_is_wide(scales->dtype) &&
            !weight->global.tensor &&
-           (fp8_shape_elements(&scales->shape) == 1 ||
-            (scales->shape.rank == weight->shape.rank && fp8_shape_cols(&scales->shape) == 1 &&
-             fp8_shape_rows(&scales->shape) == fp8_shape_rows(&weight->shape)));
+           (fp8_shape_elements(scales->shape) == 1 ||
+            (scales->shape->rank == weight->shape->rank && fp8_shape_cols(scales->shape) == 1 &&
+             fp8_shape_rows(scales->shape) == fp8_shape_rows(weight->shape)));
 }
 
 bool fp8_comfy_apply(Fp8Weight *weight, const char *format, Fp8Error *error) {
@@ -155,7 +155,7 @@ bool fp8_comfy_apply(Fp8Weight *weight, const char *format, Fp8Error *error) {
         weight->codes.high_first = scheme->element == FP8_E2M1;
         weight->scales.tiled = true;
         if (weight->codes.format == scheme->element &&
-            weight->scales.format == scheme->scale_format && weight->shape.rank == 2)
+            weight->scales.format == scheme->scale_format && weight->shape->rank == 2)
             return true;
     } else if (fp8_equal(format, INT8_FORMAT) ? fits_int8(weight)
                                               : fp8_starts_with(format, "float8_") &&

@@ -88,7 +88,7 @@ static bool may_hold_codes(const Fp8Checkpoint *checkpoint) {
         for (size_t k = 0; k < checkpoint->files.items[i]->tensors.count; k++) {
             const Fp8Tensor *tensor = checkpoint->files.items[i]->tensors.items[k];
             if (tensor->dtype->bits <= 32 && !fp8_dtype_is_wide(tensor->dtype) &&
-                !fp8_equal(tensor->dtype->name, "bool") && tensor->shape.rank >= 2)
+                !fp8_equal(tensor->dtype->name, "bool") && tensor->shape->rank >= 2)
                 return true;
         }
     return false;

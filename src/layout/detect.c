@@ -17,6 +17,7 @@ typedef struct {
     Fp8Contents *contents;
     Fp8Findings *findings;
     Fp8Arena *arena;
+    Fp8Arena *scratch; // for `owners` and `tensors`
     Fp8TensorReader *read;
     Fp8Names owners; // from a tensor's name to its weight
     Fp8ComfyLayers comfy;
@@ -35,7 +36,7 @@ static bool obscure(Detector *self, Fp8Weight *weight) {
 
 static bool claim(Detector *self, Fp8Weight *weight) {
     Fp8Plane *planes[] = {&weight->scales, &weight->global};
-    if (!fp8_names_put(&self->owners, self->arena, weight->codes.tensor->name, weight))
+    if (!fp8_names_put(&self->owners, self->scratch, weight->codes.tensor->name, weight))
         return false;
     for (size_t i = 0; i < FP8_COUNT(planes); i++) {
         const Fp8Tensor *tensor = planes[i]->tensor;
@@ -47,13 +48,13 @@ static bool claim(Detector *self, Fp8Weight *weight) {
                            tensor->name);
             if (!obscure(self, weight))
                 return false;
-        } else if (tensor && !fp8_names_put(&self->owners, self->arena, tensor->name, weight)) {
+        } else if (tensor && !fp8_names_put(&self->owners, self->scratch, tensor->name, weight)) {
             return false;
         }
     }
     for (size_t i = 0; i < FP8_EXTRAS; i++)
         if (weight->extras[i] &&
-            !fp8_names_put(&self->owners, self->arena, weight->extras[i]->name, weight))
+            !fp8_names_put(&self->owners, self->scratch, weight->extras[i]->name, weight))
             return false;
     self->has_scaled |= weight->scales.tensor != NULL;
     return true;
@@ -144,7 +145,7 @@ static bool is_quantized(const Detector *self) {
 
 // Scales of the key-value cache are scalars unless the config says more.
 static bool is_learned_vector(const Detector *self, const Fp8Tensor *tensor) {
-    return fp8_shape_elements(&tensor->shape) > 1 &&
+    return fp8_shape_elements(tensor->shape) > 1 &&
            fp8_matches_any(tensor->name, "*.q_scale *.k_scale *.v_scale *.output_scale") &&
            !cJSON_IsObject(fp8_json_get(self->contents->config.quantization, "kv_cache_scheme"));
 }
@@ -170,7 +171,7 @@ static bool classify_other(Detector *self, Fp8Weight *weight) {
 }
 
 static bool should_have_scale(const Detector *self, const Fp8Tensor *tensor) {
-    return tensor->bytes && tensor->shape.rank >= 2 &&
+    return tensor->bytes && tensor->shape->rank >= 2 &&
            (fp8_comfy_has_layers(&self->comfy) ? fp8_comfy_expects_scale(&self->comfy, tensor)
                                                : is_quantized(self));
 }
@@ -204,7 +205,7 @@ static const Fp8Dtype *prevailing_dtype(const Fp8Weights *weights) {
         const Fp8Format format = weight->codes.format;
         if (weight->companion || !fp8_dtype_is_wide(weight->codes.tensor->dtype))
             continue;
-        elements[format] += fp8_shape_elements(&weight->shape);
+        elements[format] += fp8_shape_elements(weight->shape);
         best = elements[format] > elements[best] ? format : best;
     }
     return fp8_dtype_of(best);
@@ -216,7 +217,7 @@ static bool finish(Detector *self) {
     for (size_t i = 0; i < contents->weights.count; i++) {
         Fp8Weight *weight = contents->weights.items[i];
         const Fp8Tensor *scales = weight->scales.tensor;
-        if (weight->shape.rank == 3 &&
+        if (weight->shape->rank == 3 &&
             !fp8_names_put(&contents->stacks, self->arena, weight->name, weight))
             return false;
         if (scales && self->comfy.formats.count &&
@@ -254,7 +255,7 @@ static bool gather(Detector *self) {
             Fp8Tensor *tensor = file->tensors.items[k];
             if (tensor->is_duplicate)
                 continue;
-            if (!FP8_APPEND(self->arena, self->tensors, tensor) ||
+            if (!FP8_APPEND(self->scratch, self->tensors, tensor) ||
                 (!fp8_comfy_read_marker(&self->comfy, self->arena, tensor, self->read) &&
                  !note_file_error(self, file, tensor->name)))
                 return false;
@@ -265,13 +266,16 @@ static bool gather(Detector *self) {
     return true;
 }
 
-bool fp8_detect(Fp8Contents *contents, Fp8Findings *findings, Fp8Arena *arena,
-                const Fp8Checkpoint *checkpoint, Fp8TensorReader *read) {
-    *contents = (Fp8Contents){.checkpoint = checkpoint};
+static bool detect(Fp8Contents *contents, Fp8Findings *findings, Fp8Arena *arena, Fp8Arena *scratch,
+                   Fp8TensorReader *read) {
     Fp8Findings of_method = {0};
     Fp8Findings of_weights = {0};
-    Detector self = {.contents = contents, .findings = &of_method, .arena = arena, .read = read};
-    if (!fp8_config_read(&contents->config, &of_method, arena, checkpoint))
+    Detector self = {.contents = contents,
+                     .findings = &of_method,
+                     .arena = arena,
+                     .scratch = scratch,
+                     .read = read};
+    if (!fp8_config_read(&contents->config, &of_method, arena, contents->checkpoint))
         return false;
     contents->is_foreign = contents->config.is_refused;
     self.has_input_scales = fp8_config_input_scale(&contents->config);
@@ -283,6 +287,8 @@ bool fp8_detect(Fp8Contents *contents, Fp8Findings *findings, Fp8Arena *arena,
         if (!find_scales(&self, self.tensors.items[i]))
             return false;
 
+    if (!FP8_RESERVE(arena, contents->weights, self.tensors.count))
+        return false;
     for (size_t i = 0; i < self.tensors.count; i++) {
         const Fp8Tensor *tensor = self.tensors.items[i];
         Fp8Weight *weight = fp8_names_get(&self.owners, tensor->name);
@@ -300,4 +306,13 @@ bool fp8_detect(Fp8Contents *contents, Fp8Findings *findings, Fp8Arena *arena,
     // What our layouts make of an unknown method's tensors would only mislead.
     return fp8_findings_merge(findings, arena, &of_method, FP8_OBSCURED) &&
            (contents->is_foreign || fp8_findings_merge(findings, arena, &of_weights, FP8_OBSCURED));
+}
+
+bool fp8_detect(Fp8Contents *contents, Fp8Findings *findings, Fp8Arena *arena,
+                const Fp8Checkpoint *checkpoint, Fp8TensorReader *read) {
+    *contents = (Fp8Contents){.checkpoint = checkpoint};
+    Fp8Arena scratch = fp8_arena_scratch(arena);
+    const bool ok = detect(contents, findings, arena, &scratch, read);
+    fp8_arena_free(&scratch);
+    return ok;
 }

@@ -14,7 +14,7 @@ static Fp8Shape without_ones(const Fp8Shape *shape) {
 // the order counts, since [1, N] is a scale for each column.
 static bool try_block(Fp8Weight *weight, Fp8Block block) {
     fp8_weight_set_block(weight, block);
-    const Fp8Shape *actual = &weight->scales.tensor->shape;
+    const Fp8Shape *actual = weight->scales.tensor->shape;
     const Fp8Shape expected = fp8_weight_scale_shape(weight);
     if (actual->rank == expected.rank || weight->scales.tiled)
         return fp8_shape_equal(actual, &expected);
@@ -23,7 +23,7 @@ static bool try_block(Fp8Weight *weight, Fp8Block block) {
 }
 
 static bool try_evident(Fp8Weight *weight) {
-    const Fp8Shape *shape = &weight->shape;
+    const Fp8Shape *shape = weight->shape;
     return try_block(weight, FP8_PER_TENSOR) || try_block(weight, FP8_PER_ROW) ||
            (shape->rank > 2 &&
             try_block(weight, (Fp8Block){fp8_max(1, shape->dims[shape->rank - 2]),
@@ -35,7 +35,7 @@ static bool try_customary(Fp8Weight *weight) {
     if (try_block(weight, FP8_USUAL_BLOCK))
         return true;
     for (uint64_t group = 16; group <= 1024; group *= 2)
-        if (fp8_shape_cols(&weight->shape) % group == 0 && try_block(weight, (Fp8Block){1, group}))
+        if (fp8_shape_cols(weight->shape) % group == 0 && try_block(weight, (Fp8Block){1, group}))
             return true;
     return false;
 }
@@ -43,8 +43,8 @@ static bool try_customary(Fp8Weight *weight) {
 static bool fail_misshapen(const Fp8Weight *weight, const char *rest, Fp8Error *error) {
     const Fp8Tensor *scales = weight->scales.tensor;
     return FP8_FAIL(error, "its scale %s is misshapen: the shape %s does not fit the weight's %s%s",
-                    scales->name, fp8_shape_label(&scales->shape).text,
-                    fp8_shape_label(&weight->shape).text, rest);
+                    scales->name, fp8_shape_label(scales->shape).text,
+                    fp8_shape_label(weight->shape).text, rest);
 }
 
 bool fp8_geometry_infer(Fp8Weight *weight, const Fp8Config *config, Fp8Error *error) {
@@ -98,8 +98,8 @@ static uint64_t span(uint64_t size, uint64_t scales) {
 }
 
 bool fp8_geometry_broadcast(Fp8Weight *weight, Fp8Error *error) {
-    const Fp8Shape *shape = &weight->shape;
-    const Fp8Shape *scales = &weight->scales.tensor->shape;
+    const Fp8Shape *shape = weight->shape;
+    const Fp8Shape *scales = weight->scales.tensor->shape;
     const uint32_t rank = shape->rank;
     if (fp8_shape_elements(scales) == 1) {
         fp8_weight_set_block(weight, FP8_PER_TENSOR);

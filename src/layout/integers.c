@@ -50,14 +50,14 @@ static bool fail_misshapen(const Module *module, const Fp8Tensor *tensor) {
     return FP8_FAIL(module->error,
                     "%s is misshapen: %s has no %s of shape %s in that place; " FP8_START_OVER,
                     tensor->name, module->storage->layout->name, tensor->dtype->name,
-                    fp8_shape_label(&tensor->shape).text);
+                    fp8_shape_label(tensor->shape).text);
 }
 
 static bool read_shape(Module *module, Fp8TensorReader *read) {
     const Fp8Tensor *shape = module->shape;
     if (!shape)
         return !module->storage->shape || fail_missing(module, module->storage->shape);
-    if (!has_type(shape, "i32 i64") || fp8_shape_elements(&shape->shape) != 2)
+    if (!has_type(shape, "i32 i64") || fp8_shape_elements(shape->shape) != 2)
         return fail_misshapen(module, shape);
     uint8_t bytes[sizeof module->stated];
     if (!read(bytes, shape, module->error))
@@ -71,25 +71,25 @@ static bool read_shape(Module *module, Fp8TensorReader *read) {
 static bool check_types(const Module *module) {
     if (!module->scales)
         return fail_missing(module, module->storage->scales);
-    if (!has_type(module->codes, module->storage->type) || module->codes->shape.rank != 2)
+    if (!has_type(module->codes, module->storage->type) || module->codes->shape->rank != 2)
         return fail_misshapen(module, module->codes);
     if (!fp8_dtype_is_usual_float(module->scales->dtype))
         return fail_misshapen(module, module->scales);
-    return !module->order || (has_type(module->order, "i32") && module->order->shape.rank == 1) ||
+    return !module->order || (has_type(module->order, "i32") && module->order->shape->rank == 1) ||
            fail_misshapen(module, module->order);
 }
 
 // One scale, or one for each row, may lack its dimensions of 1.
 static bool fits(const Fp8Grid *grid) {
     const Fp8Shape expected = fp8_grid_shape(grid);
-    const Fp8Shape *actual = &grid->tensor->shape;
+    const Fp8Shape *actual = grid->tensor->shape;
     return fp8_shape_equal(actual, &expected) || (actual->rank < 2 && expected.dims[1] == 1 &&
                                                   fp8_shape_elements(actual) == expected.dims[0]);
 }
 
 static Fp8Grid codes_grid(const Module *module, uint32_t bits) {
     const Fp8Weave weave = module->storage->codes_weave;
-    const uint64_t *dims = module->codes->shape.dims;
+    const uint64_t *dims = module->codes->shape->dims;
     Fp8Grid grid = {module->codes, weave, weave.axis ? bits : 8, dims[weave.transposed],
                     dims[!weave.transposed]};
     uint64_t *packed = weave.axis == FP8_PACKS_ROWS ? &grid.rows : &grid.cols;
@@ -107,7 +107,7 @@ static bool try_kind(Fp8Packing *packing, const Module *module, const Fp8Declare
     const Fp8Grid codes = codes_grid(module, kind->bits);
     // Writers differ in whether elements straddle words, which only whole runs tell apart.
     if (!codes.rows || !codes.cols || !fits(&codes) || (32 % codes.bits && codes.cols % 32) ||
-        (module->order && module->order->shape.dims[0] != codes.cols))
+        (module->order && module->order->shape->dims[0] != codes.cols))
         return false;
     const Fp8Block block = {fp8_min(kind->block.rows, codes.rows),
                             fp8_min(kind->block.cols, codes.cols)};
@@ -176,8 +176,8 @@ static const Fp8Declared *choose_kind(Fp8Packing *packing, const Module *module,
         (void)FP8_FAIL(module->error,
                        "it is misshapen: its codes %s, scales %s and other tensors fit no width "
                        "and group size in the config; correct that, or " FP8_START_OVER,
-                       fp8_shape_label(&module->codes->shape).text,
-                       fp8_shape_label(&module->scales->shape).text);
+                       fp8_shape_label(module->codes->shape).text,
+                       fp8_shape_label(module->scales->shape).text);
     return found;
 }
 
@@ -198,7 +198,11 @@ static bool describe(Fp8Weight *weight, Fp8Arena *arena, const Module *module,
     if (!kind)
         return false;
     const Fp8Format format = format_for_kernels(packing);
-    weight->shape = (Fp8Shape){2, {packing->codes.rows, packing->codes.cols}};
+    const Fp8Shape *shape =
+        fp8_shape_keep(arena, &(Fp8Shape){2, {packing->codes.rows, packing->codes.cols}});
+    if (!shape)
+        return false;
+    weight->shape = shape;
     weight->codes = (Fp8Plane){.tensor = module->codes,
                                .format = format ? format : FP8_F32,
                                .cols = packing->codes.cols,

@@ -91,19 +91,33 @@ size_t fp8_layout_scale_stem(const Fp8Layout *layout, const char *name) {
 // Little-endian words have the same bytes as a stream of nibbles.
 static bool pack_words(Fp8Storage *storage, Fp8Arena *arena, const Fp8Layout *layout,
                        const Fp8Weight *weight) {
-    const uint32_t rank = weight->shape.rank;
+    const uint32_t rank = weight->shape->rank;
     uint64_t *dims = FP8_NEW(arena, uint64_t, rank);
     if (!dims)
         return false;
-    memcpy(dims, weight->shape.dims, rank * sizeof *dims);
+    memcpy(dims, weight->shape->dims, rank * sizeof *dims);
     storage->codes.dtype = fp8_dtype_in_safetensors("I32");
-    storage->codes.shape.dims[rank - 1] = dims[rank - 1] / INT4_IN_A_WORD;
+    Fp8Shape words = *storage->codes.shape;
+    words.dims[rank - 1] = dims[rank - 1] / INT4_IN_A_WORD;
     storage->shape = (Fp8Tensor){
         .name = fp8_arena_join(arena, weight->name, strlen(weight->name), layout->shape_suffix),
         .dtype = fp8_dtype_in_safetensors("I64"),
-        .shape = {1, {rank}},
+        .shape = fp8_shape_keep(arena, &(Fp8Shape){1, {rank}}),
         .contents = (const char *)dims};
-    return storage->shape.name;
+    return storage->shape.name && storage->shape.shape &&
+           (storage->codes.shape = fp8_shape_keep(arena, &words));
+}
+
+static const Fp8Shape *packed_shape(Fp8Arena *arena, const Fp8Layout *layout,
+                                    const Fp8Weight *weight, const Fp8Scheme *scheme) {
+    Fp8Shape shape = *weight->shape;
+    shape.rank = (uint32_t)fp8_max(shape.rank, 1);
+    shape.dims[shape.rank - 1] = fp8_packed_bytes(scheme->element, weight->codes.cols);
+    if (layout->only_stacks) {
+        shape.dims[shape.rank - 1] = weight->scales.cols;
+        shape.dims[shape.rank++] = fp8_packed_bytes(scheme->element, scheme->group);
+    }
+    return fp8_shape_keep(arena, &shape);
 }
 
 bool fp8_layout_arrange(Fp8Weight *weight, Fp8Storage *storage, Fp8Arena *arena,
@@ -111,7 +125,7 @@ bool fp8_layout_arrange(Fp8Weight *weight, Fp8Storage *storage, Fp8Arena *arena,
     const Fp8Scheme *scheme = recipe->scheme;
     const Fp8Dtype *bytes = fp8_dtype_in_safetensors("U8");
     const Fp8Shape scalar = layout->for_tensor_cores ? (Fp8Shape){0} : (Fp8Shape){1, {1}};
-    const uint64_t cols = fp8_shape_cols(&weight->shape);
+    const uint64_t cols = fp8_shape_cols(weight->shape);
     weight->layout = layout->name;
     weight->global_divides = layout->global_divides;
     weight->codes =
@@ -123,6 +137,9 @@ bool fp8_layout_arrange(Fp8Weight *weight, Fp8Storage *storage, Fp8Arena *arena,
     weight->global = (Fp8Plane){.format = FP8_F32, .cols = 1};
     fp8_weight_set_block(weight, recipe->block);
 
+    Fp8Shape scales = recipe->block.rows == FP8_ALL ? scalar : fp8_weight_scale_shape(weight);
+    if (layout->scales_are_vector && scales.rank > 1)
+        scales.rank--;
     *storage = (Fp8Storage){
         .codes = {.name = weight->name,
                   .dtype = scheme->element == FP8_INT8 ? fp8_dtype_in_safetensors("I8")
@@ -133,19 +150,10 @@ bool fp8_layout_arrange(Fp8Weight *weight, Fp8Storage *storage, Fp8Arena *arena,
                                           layout->scale_suffix),
                    .dtype = recipe->scale_format == FP8_E8M0 ? bytes
                                                              : fp8_dtype_of(recipe->scale_format),
-                   .shape =
-                       recipe->block.rows == FP8_ALL ? scalar : fp8_weight_scale_shape(weight)},
-        .global = {.dtype = fp8_dtype_of(FP8_F32), .shape = scalar}};
-    if (layout->scales_are_vector && storage->scales.shape.rank > 1)
-        storage->scales.shape.rank--;
+                   .shape = fp8_shape_keep(arena, &scales)},
+        .global = {.dtype = fp8_dtype_of(FP8_F32), .shape = fp8_shape_keep(arena, &scalar)}};
     if (storage->codes.dtype->bits != 8) {
-        Fp8Shape *shape = &storage->codes.shape;
-        shape->rank = (uint32_t)fp8_max(shape->rank, 1);
-        shape->dims[shape->rank - 1] = fp8_packed_bytes(scheme->element, cols);
-        if (layout->only_stacks) {
-            shape->dims[shape->rank - 1] = weight->scales.cols;
-            shape->dims[shape->rank++] = fp8_packed_bytes(scheme->element, scheme->group);
-        }
+        storage->codes.shape = packed_shape(arena, layout, weight, scheme);
         storage->codes.dtype = bytes;
         storage->codes.name =
             fp8_arena_join(arena, weight->name, strlen(weight->name), layout->packed_suffix);
@@ -154,6 +162,7 @@ bool fp8_layout_arrange(Fp8Weight *weight, Fp8Storage *storage, Fp8Arena *arena,
         !(storage->global.name =
               fp8_arena_join(arena, weight->name, strlen(weight->name), layout->global_suffix)))
         return false;
-    return storage->codes.name && storage->scales.name &&
+    return storage->codes.name && storage->scales.name && storage->codes.shape &&
+           storage->scales.shape && storage->global.shape &&
            (!packs_words(layout, recipe) || pack_words(storage, arena, layout, weight));
 }

@@ -113,10 +113,10 @@ static bool may_have_codes(const Fp8Weight *weight) {
     if (fp8_matches_any(leaf_of(tensor->name), SURE_SCALES))
         return false;
     if (!is_integer(tensor->dtype))
-        return tensor->dtype->format && tensor->dtype->bits <= 8 && tensor->shape.rank >= 2;
+        return tensor->dtype->format && tensor->dtype->bits <= 8 && tensor->shape->rank >= 2;
     return fp8_matches_any(leaf_of(tensor->name), CODES)
-               ? tensor->shape.rank >= 1
-               : tensor->shape.rank >= 2 && is_usual_for_codes(tensor);
+               ? tensor->shape->rank >= 1
+               : tensor->shape->rank >= 2 && is_usual_for_codes(tensor);
 }
 
 // A module stands for its weight, or else for the first of its stacks or tables.
@@ -205,7 +205,7 @@ static bool is_integer_weight(const Fp8Weight *weight) {
     const char *leaf = leaf_of(weight->name);
     return is_integer(fp8_weight_dtype(weight)) && is_usual_for_codes(weight->codes.tensor) &&
            may_have_codes(weight) && !fp8_matches_any(leaf, BUFFERS " *shape") &&
-           (weight->shape.rank >= 2 || fp8_equal(leaf, "weight")) &&
+           (weight->shape->rank >= 2 || fp8_equal(leaf, "weight")) &&
            !fp8_matches_any(leaf, SCALES) &&
            (fp8_matches_any(leaf, CODES) || fp8_matches_any(weight->name, LINEAR_MODULES));
 }

@@ -23,7 +23,7 @@ static bool write_tensors(Fp8JsonWriter *json, const char *key, const Fp8Weights
         const Fp8Weight *weight = weights->items[i];
         fp8_json_open(json, weight->name, '{');
         fp8_json_string(json, "dtype", weight->original->name);
-        fp8_json_counts(json, "shape", weight->shape.dims, weight->shape.rank);
+        fp8_json_counts(json, "shape", weight->shape->dims, weight->shape->rank);
         if (!fp8_recipes_alike(weight->recipe, usual)) {
             fp8_json_string(json, "format", weight->recipe->scheme->name);
             fp8_json_string(json, "scale", fp8_block_label(weight->recipe->block).text);
@@ -143,19 +143,21 @@ static bool read_own(Fp8OwnEntry *entry, Fp8Arena *arena, const cJSON *json) {
                                       : usual;
         if (!recipe)
             return false;
-        Fp8Tensor dense = {.dtype = fp8_dtype_named(fp8_json_get_string(item, "dtype"))};
+        Fp8Shape shape;
+        Fp8Tensor dense = {.dtype = fp8_dtype_named(fp8_json_get_string(item, "dtype")),
+                           .shape = &shape};
         if (!dense.dtype || !fp8_dtype_is_wide(dense.dtype) ||
-            !fp8_shape_from_json(&dense.shape, fp8_json_get(item, "shape"), arena->error) ||
+            !fp8_shape_from_json(&shape, fp8_json_get(item, "shape"), arena->error) ||
             !fp8_tensor_size(&dense, arena->error) || !dense.bytes ||
-            !fp8_layout_fits_shape(entry->layout, recipe, &dense.shape))
+            !fp8_layout_fits_shape(entry->layout, recipe, dense.shape))
             return fail_damaged(arena->error);
         Fp8Weight *weight = FP8_NEW(arena, Fp8Weight, 1);
         if (!weight || !(weight->name = fp8_arena_string(arena, item->string)) ||
+            !(weight->shape = fp8_shape_keep(arena, &shape)) ||
             !FP8_APPEND(arena, entry->weights, weight))
             return false;
         weight->recipe = recipe;
         weight->is_own = true;
-        weight->shape = dense.shape;
         weight->original = dense.dtype;
     }
     return true;

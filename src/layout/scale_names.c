@@ -52,15 +52,15 @@ static bool check_like(const Fp8Tensor *actual, const Fp8Tensor *expected, Fp8Er
     if (!actual)
         return fail_missing(expected->name, "", error);
     const bool scalars =
-        fp8_shape_elements(&actual->shape) == 1 && fp8_shape_elements(&expected->shape) == 1;
+        fp8_shape_elements(actual->shape) == 1 && fp8_shape_elements(expected->shape) == 1;
     const bool exponents = actual->dtype->format == FP8_E8M0 && !expected->dtype->format;
     return ((actual->dtype == expected->dtype || exponents) &&
-            (scalars || fp8_shape_equal(&actual->shape, &expected->shape))) ||
+            (scalars || fp8_shape_equal(actual->shape, expected->shape))) ||
            FP8_FAIL(error,
                     "%s is misshapen: it is %s of shape %s, where the file's metadata calls for %s "
                     "of shape %s; quantize the original again",
-                    actual->name, actual->dtype->name, fp8_shape_label(&actual->shape).text,
-                    expected->dtype->name, fp8_shape_label(&expected->shape).text);
+                    actual->name, actual->dtype->name, fp8_shape_label(actual->shape).text,
+                    expected->dtype->name, fp8_shape_label(expected->shape).text);
 }
 
 bool fp8_find_own_scales(Fp8Weight *weight, Fp8Arena *arena, const Fp8Names *tensors,
@@ -136,11 +136,11 @@ static bool find_global(Fp8Weight *weight, const Fp8Names *tensors, Fp8Error *er
                         "its layout is ambiguous: both %s and %s could be its global scale; remove "
                         "the one that is wrong",
                         divisor->name, factor->name);
-    return (fp8_shape_elements(&global->shape) == 1 && fp8_dtype_is_usual_float(global->dtype)) ||
+    return (fp8_shape_elements(global->shape) == 1 && fp8_dtype_is_usual_float(global->dtype)) ||
            FP8_FAIL(error,
                     "its global scale %s is misshapen: it is %s of shape %s, not one "
                     "float; " FP8_START_OVER,
-                    global->name, global->dtype->name, fp8_shape_label(&global->shape).text);
+                    global->name, global->dtype->name, fp8_shape_label(global->shape).text);
 }
 
 // Only a config tells compressed-tensors' E2M3 from other codes of six bits.
@@ -155,10 +155,10 @@ static bool is_packed_fp6(const Fp8Weight *weight, const Fp8Config *config) {
 
 // Bytes hold packed floats if their scales are 8-bit too; with wide scales they are integers.
 static bool read_formats(Fp8Weight *weight, const Fp8Spelling *spelling, const Fp8Config *config,
-                         Fp8Error *error) {
+                         Fp8Arena *arena) {
+    Fp8Error *error = arena->error;
     const Fp8Dtype *codes = fp8_weight_dtype(weight);
     const Fp8Dtype *scales = weight->scales.tensor->dtype;
-    Fp8Shape *shape = &weight->shape;
     if (fp8_equal(scales->name, "u8"))
         weight->scales.format = weight->global.tensor ? FP8_E4M3 : FP8_E8M0;
     if (spelling->broadcasts && !(fp8_dtype_is_fp8(codes) && fp8_dtype_is_wide(scales)))
@@ -171,15 +171,20 @@ static bool read_formats(Fp8Weight *weight, const Fp8Spelling *spelling, const F
                         "its scale %s has the type %s, which no known layout uses; " FP8_START_OVER,
                         weight->scales.tensor->name, scales->name);
     if (!codes->format) {
-        if (shape->rank < (spelling->in_blocks ? 3 : 1))
+        Fp8Shape shape = *weight->shape;
+        if (shape.rank < (spelling->in_blocks ? 3 : 1))
             return FP8_FAIL(
                 error, "its packed codes are misshapen: %s has too few dimensions; " FP8_START_OVER,
-                fp8_shape_label(shape).text);
-        const uint64_t per_block = spelling->in_blocks ? shape->dims[--shape->rank] : 1;
+                fp8_shape_label(&shape).text);
+        const uint64_t per_block = spelling->in_blocks ? shape.dims[--shape.rank] : 1;
         weight->codes.format = is_packed_fp6(weight, config) ? FP8_E2M3 : FP8_E2M1;
-        uint64_t *cols = &shape->dims[shape->rank - 1];
+        uint64_t *cols = &shape.dims[shape.rank - 1];
         *cols = *cols * per_block * 8 / fp8_weight_dtype(weight)->bits;
-        weight->codes.cols = fp8_shape_cols(shape);
+        const Fp8Shape *unpacked = fp8_shape_keep(arena, &shape);
+        if (!unpacked)
+            return false;
+        weight->shape = unpacked;
+        weight->codes.cols = *cols;
         weight->restores_transposed = spelling->transposed;
     } else if (weight->codes.cols * codes->bits % 8) {
         return FP8_FAIL(error, "its rows of %s do not fill whole bytes; " FP8_START_OVER,
@@ -207,7 +212,7 @@ bool fp8_find_foreign_scales(Fp8Weight *weight, Fp8Arena *arena, const Fp8Names 
     // It has no method of its own, since no loader takes it from a folder.
     if (fp8_equal(fp8_json_get_string(config->quantization, "fp8conv_layout"), fp8_bfl.name))
         weight->layout = fp8_bfl.name;
-    if (!read_formats(weight, spelling, config, error) ||
+    if (!read_formats(weight, spelling, config, arena) ||
         (comfy_format && !fp8_comfy_apply(weight, comfy_format, error)))
         return false;
     if (weight->scales.format == FP8_E8M0 && fp8_comfy_has_layers(comfy) && !comfy_format &&

@@ -50,7 +50,7 @@ static bool read_input_scale(Fp8Decision *decision, const Fp8Contents *contents,
         &contents->checkpoint->tensors, weight->name, fp8_module_length(weight->name),
         is_global && weight->global_divides ? FP8_INPUT_GLOBAL_SCALE : FP8_INPUT_SCALE);
     if (!tensor || !fp8_dtype_is_usual_float(tensor->dtype) ||
-        fp8_shape_elements(&tensor->shape) != 1 || weight->shape.rank != 2 ||
+        fp8_shape_elements(tensor->shape) != 1 || weight->shape->rank != 2 ||
         !fp8_recipe_takes_input_scale(&decision->recipe) ||
         !(contents->config.layout == &fp8_modelopt || fp8_config_input_scale(&contents->config)))
         return true;
@@ -260,7 +260,7 @@ static bool emit_scale(const Fp8Emitter *emitter, const Fp8Scalar *scale, const 
            fp8_emit_tensor(emitter, &(Fp8Tensor){.name = fp8_arena_join(emitter->arena, name,
                                                                         module_length, suffix),
                                                  .dtype = scale->dtype,
-                                                 .shape = {1, {1}},
+                                                 .shape = &(Fp8Shape){1, {1}},
                                                  .contents = (const char *)&scale->bits});
 }
 

@@ -18,7 +18,7 @@ static bool check_nothing_quantized(Fp8Plan *plan, const Fp8Planning *self) {
         const bool at_an_end =
             decision->kind == FP8_LAYER_EMBEDDING || decision->kind == FP8_LAYER_HEAD;
         const uint64_t bytes = plan->products.items[i].bytes;
-        if (decision->left_wide && decision->shape.rank >= 2 && decision->shape.rank <= 3 &&
+        if (decision->left_wide && decision->shape->rank >= 2 && decision->shape->rank <= 3 &&
             !at_an_end && (!largest || bytes > largest_bytes)) {
             largest = decision;
             largest_bytes = bytes;
@@ -55,7 +55,7 @@ static bool check_plain_casts(Fp8Plan *plan, const Fp8Planning *self) {
             decision->weight->scales.tensor || file->lone)
             continue;
         plain++;
-        if (!self->input->model.is_folder && decision->shape.rank == 2 &&
+        if (!self->input->model.is_folder && decision->shape->rank == 2 &&
             fp8_matches_any(fp8_base_name(file->path), "*-0*-of-0*"))
             return FP8_FAIL(self->arena->error,
                             "its scale is missing from this shard, and may lie in another; name "
@@ -83,7 +83,7 @@ static bool check_convert(const Fp8Plan *plan, const Fp8Planning *self) {
     for (size_t i = 0; has_scales && i < decisions->count; i++) {
         const Fp8Decision *decision = &decisions->items[i];
         if (has_scales[decision->checkpoint] && decision->action == FP8_CONVERTED &&
-            fp8_dtype_is_fp8(decision->dtype) && decision->shape.rank >= 2 &&
+            fp8_dtype_is_fp8(decision->dtype) && decision->shape->rank >= 2 &&
             decision->weight->codes.tensor->bytes)
             return FP8_FAIL(self->arena->error,
                             "in a quantized model a plain cast would pass for a weight that has "

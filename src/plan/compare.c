@@ -68,7 +68,7 @@ static bool add_weight(Side *side, Fp8Arena *arena, const Fp8Contents *contents,
         return (!calibration || fp8_calibration_find(
                                     &entry.statistics, calibration, weight,
                                     stack.transposed ? (Fp8Shape[]){fp8_stack_shape(weight, &stack)}
-                                                     : &weight->shape,
+                                                     : weight->shape,
                                     SIZE_MAX, arena->error)) &&
                add_entry(side, arena, component, entry);
     if (!(entry.operand.weight = fp8_stack_by_rows(arena, weight, &stack)))
@@ -107,7 +107,7 @@ static const Fp8Weight *oriented_like(Fp8Arena *arena, const Fp8Weight *weight,
         return weight;
     Fp8Plane plane = weight->codes;
     plane.cols = other->codes.cols;
-    plane.transposed_rows = other->shape.dims[other->shape.rank - 2];
+    plane.transposed_rows = other->shape->dims[other->shape->rank - 2];
     return fp8_weight_of_plane(arena, plane);
 }
 
@@ -129,8 +129,8 @@ static bool compare(const Fp8Emitter *emitter, Fp8Decision *decision, const Entr
                                     fp8_weight_dtype(first)->name, fp8_shape_label(&a->shape).text,
                                     decision->dtype->name, fp8_shape_label(&b->shape).text));
     }
-    const Fp8Shape *shape = first->restores_transposed    ? &first->shape
-                            : second->restores_transposed ? &second->shape
+    const Fp8Shape *shape = first->restores_transposed    ? first->shape
+                            : second->restores_transposed ? second->shape
                                                           : &a->shape;
     Fp8Task task = {
         .transform = {.kind = floats ? FP8_TRANSFORM_COMPARE : FP8_TRANSFORM_COMPARE_BYTES},
@@ -159,7 +159,7 @@ static bool add_row(Fp8Plan *plan, Fp8Arena *arena, Fp8Action action, const Entr
     Fp8Decision decision = {.weight = entry->operand.weight,
                             .checkpoint = entry->checkpoint,
                             .name = entry->name,
-                            .shape = entry->shape,
+                            .shape = &entry->shape,
                             .action = action,
                             .reason = other                   ? FP8_NO_REASON
                                       : action == FP8_MISSING ? FP8_REASON_ONLY_IN_FIRST

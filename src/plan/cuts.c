@@ -44,15 +44,15 @@ static uint64_t piece_bytes(const Piece *piece, const Fp8Layout *layout) {
     const Fp8Product *product = &piece->product;
     const Fp8Weight *source = piece->decision->weight;
     uint64_t bytes = source->is_own && piece->decision->action == FP8_COPIED
-                         ? WEIGHT_BYTES + entry_bytes(source->name, &source->shape)
+                         ? WEIGHT_BYTES + entry_bytes(source->name, source->shape)
                          : 0;
     for (size_t i = 0; i < product->tensors.count; i++) {
         const Fp8Tensor *tensor = product->tensors.items[i];
-        bytes += tensor->bytes + TENSOR_BYTES + entry_bytes(tensor->name, &tensor->shape);
+        bytes += tensor->bytes + TENSOR_BYTES + entry_bytes(tensor->name, tensor->shape);
     }
     for (size_t i = 0; i < product->quantized.count; i++) {
         const Fp8Weight *weight = product->quantized.items[i];
-        bytes += WEIGHT_BYTES + entry_bytes(weight->name, &weight->shape) +
+        bytes += WEIGHT_BYTES + entry_bytes(weight->name, weight->shape) +
                  (layout->write_metadata ? text_bytes(weight->name) + MARKER_BYTES : 0);
     }
     return bytes;
@@ -179,7 +179,7 @@ static bool add_cut_shard(Fp8Placer *self, const Piece **piece, const Piece *end
             own = fp8_pairs_get(&weight->codes.tensor->file->metadata, FP8_OWN_KEY);
         ok = fp8_place_product(output, arena, product) &&
              fp8_placer_claim_names(self, product, weight) &&
-             fp8_weights_extend(&quantized, arena, &product->quantized) &&
+             fp8_weights_extend(&quantized, &self->scratch, &product->quantized) &&
              (!is_kept || add_kept(&kept, arena, weight));
     }
     return ok &&

@@ -58,7 +58,7 @@ static bool engine_needs_quantized(const Decider *self, const Fp8Description *la
         engine, layer->kind == FP8_LAYER_MTP && layer->type->is_draft ? self->request->engines : 0)
         needed |= fp8_needs_quantized_draft(&self->descriptions->architectures[layer->checkpoint],
                                             engine, self->key.text);
-    return needed && layer->weight->shape.rank == 2;
+    return needed && layer->weight->shape->rank == 2;
 }
 
 static bool decide_quantize(const Decider *self, Fp8Decision *decision, const Fp8Description *layer,
@@ -123,18 +123,19 @@ static bool decide_quantize(const Decider *self, Fp8Decision *decision, const Fp
 }
 
 // --select.
-static bool narrow(Fp8Shape *shape, const Fp8IndexRanges *selected, Fp8Error *error) {
-    const uint64_t size = shape->rank ? shape->dims[0] : 0;
-    shape->dims[0] = 0;
+static bool narrow(Fp8Decision *decision, Fp8Arena *arena, const Fp8IndexRanges *selected) {
+    Fp8Shape shape = *decision->shape;
+    const uint64_t size = shape.rank ? shape.dims[0] : 0;
+    shape.dims[0] = 0;
     for (const Fp8Range *range = selected->items; range < selected->items + selected->count;
          range++)
         if (range->end > size ||
-            !fp8_checked_add(&shape->dims[0], shape->dims[0], range->end - range->begin))
-            return FP8_FAIL_USAGE(error,
+            !fp8_checked_add(&shape.dims[0], shape.dims[0], range->end - range->begin))
+            return FP8_FAIL_USAGE(arena->error,
                                   "--select %" PRIu64 " is out of range: dimension 0 has %" PRIu64
                                   " entries, from 0; lower it, or pick the tensors with --only",
                                   range->end - 1, size);
-    return true;
+    return (decision->shape = fp8_shape_keep(arena, &shape));
 }
 
 static bool decide_dequantize(const Decider *self, Fp8Decision *decision, Fp8Selection selection) {
@@ -147,8 +148,7 @@ static bool decide_dequantize(const Decider *self, Fp8Decision *decision, Fp8Sel
         decision->action = FP8_CONVERTED;
     else
         decision->reason = FP8_REASON_NOT_QUANTIZED;
-    return decision->reason || !selected->count ||
-           narrow(&decision->shape, selected, self->arena->error);
+    return decision->reason || !selected->count || narrow(decision, self->arena, selected);
 }
 
 static bool decide_convert(const Decider *self, Fp8Decision *decision, Fp8Selection selection) {
@@ -178,7 +178,8 @@ static bool decide_alone(const Decider *self, Fp8Decision *decision, const Fp8De
     Fp8Error *error = self->arena->error;
     const Fp8Weight *weight = layer->weight;
     const Fp8Selection selection = fp8_patterns_select(self->request, weight);
-    *decision = fp8_decision_for(weight, layer->checkpoint);
+    if (!fp8_decision_start(decision, self->arena, weight, layer->checkpoint))
+        return false;
     decision->by_user = selection.included || selection.excluded;
     if (weight->codes.tensor->file->lone && !weight->codes.format &&
         (command != FP8_CONVERT || self->request->to))
@@ -257,7 +258,7 @@ static const Fp8Decision *find_misfit(const Decider *self) {
         const Fp8Decision *decision = &choices->decisions.items[i];
         const bool misfit = decision->formula
                                 ? !fp8_layout_fits_shape(choices->target.layout,
-                                                         &choices->target.recipe, &decision->shape)
+                                                         &choices->target.recipe, decision->shape)
                                 : decision->reason == FP8_REASON_MISFIT;
         if (misfit && !has_config(self, decision))
             return decision;
@@ -268,7 +269,7 @@ static const Fp8Decision *find_misfit(const Decider *self) {
 // What an adapter changes cannot be copied.
 static bool decide_merge(Fp8Decision *decision, Fp8Error *error) {
     const Fp8Weight *weight = decision->weight;
-    if (decision->recipe.scheme && weight->delta->rank && weight->shape.rank > 2)
+    if (decision->recipe.scheme && weight->delta->rank && weight->shape->rank > 2)
         return FP8_FAIL_USAGE(
             error,
             "a convolution with an adapter can only stay wide; merge with fp8conv convert first");

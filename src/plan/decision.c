@@ -1,10 +1,13 @@
 #include "plan/decision.h"
 
-Fp8Decision fp8_decision_for(const Fp8Weight *weight, size_t checkpoint) {
-    return (Fp8Decision){.weight = weight,
-                         .checkpoint = checkpoint,
-                         .name = weight->name,
-                         .shape = fp8_weight_dense_shape(weight)};
+bool fp8_decision_start(Fp8Decision *decision, Fp8Arena *arena, const Fp8Weight *weight,
+                        size_t checkpoint) {
+    const Fp8Shape dense = fp8_weight_dense_shape(weight);
+    *decision = (Fp8Decision){.weight = weight,
+                              .checkpoint = checkpoint,
+                              .name = weight->name,
+                              .shape = fp8_shape_keep(arena, &dense)};
+    return decision->shape;
 }
 
 bool fp8_any_stays_quantized(const Fp8Decisions *decisions, size_t checkpoint) {

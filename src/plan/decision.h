@@ -62,7 +62,7 @@ typedef struct Fp8Decision {
     const Fp8Weight *weight;
     size_t checkpoint;
     const char *name;      // of the result
-    Fp8Shape shape;        // likewise
+    const Fp8Shape *shape; // likewise
     const Fp8Dtype *dtype; // likewise, before any quantizing; NULL for a copy
     Fp8Action action;
     Fp8Reason reason;
@@ -83,13 +83,14 @@ typedef struct Fp8Decision {
 
 typedef FP8_LIST(Fp8Decision) Fp8Decisions;
 
-// To copy it.
-Fp8Decision fp8_decision_for(const Fp8Weight *weight, size_t checkpoint);
+// As one to copy the weight.
+bool fp8_decision_start(Fp8Decision *decision, Fp8Arena *arena, const Fp8Weight *weight,
+                        size_t checkpoint);
 
 static inline Fp8Shape fp8_decision_slice_shape(const Fp8Decision *decision) {
     return decision->is_split           ? fp8_stack_slice_shape(decision->weight, &decision->stack)
            : decision->stack.transposed ? fp8_stack_shape(decision->weight, &decision->stack)
-                                        : decision->shape;
+                                        : *decision->shape;
 }
 
 // Whether any of the checkpoint's weights is copied with its scales.

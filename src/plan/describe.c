@@ -18,7 +18,7 @@ static bool find_tied(Fp8Names *tied, Fp8Arena *arena, const Fp8Checkpoint *chec
 // The rules on names are slow, and a model can have tens of thousands of experts.
 static bool is_like_expert(const Fp8Weight *a, const Fp8Weight *b) {
     const char *plain = "*.experts.*_proj.weight *.w1.weight *.w2.weight *.w3.weight";
-    return a->shape.rank == b->shape.rank && a->codes.tensor->file == b->codes.tensor->file &&
+    return a->shape->rank == b->shape->rank && a->codes.tensor->file == b->codes.tensor->file &&
            fp8_experts_length(a->name) && fp8_matches_any(a->name, plain) &&
            fp8_matches_any(b->name, plain);
 }
@@ -51,7 +51,7 @@ static bool describe_layers(Fp8Description *layers, Fp8Architecture *architectur
     for (Fp8Description *layer = layers; layer < layers + contents->weights.count; layer++) {
         const bool is_linear = classify(layer, architecture, layer == layers ? NULL : layer - 1);
         layer->tied = layer->weight->codes.tensor->tie || fp8_names_get(&tied, layer->weight->name);
-        if (layer->weight->shape.rank < 2)
+        if (layer->weight->shape->rank < 2)
             continue;
         Fp8LayerType *type = fp8_architecture_add(architecture, arena, layer->weight->name);
         if (!type)
@@ -63,8 +63,7 @@ static bool describe_layers(Fp8Description *layers, Fp8Architecture *architectur
 }
 
 static bool find_sets(const Fp8Descriptions *all, size_t first, const Fp8Architecture *architecture,
-                      const Fp8Planning *planning) {
-    const Fp8Request *request = planning->request;
+                      const Fp8Request *request, Fp8Arena *scratch) {
     const Fp8Recipe *recipe = &request->recipe;
     const bool for_engines =
         !recipe->scheme ||
@@ -77,7 +76,7 @@ static bool find_sets(const Fp8Descriptions *all, size_t first, const Fp8Archite
     Fp8Strings usual = {0};
     const Fp8Strings *fused_sets = for_engines ? &architecture->fused_sets : &usual;
     Fp8Names sets = {0};
-    if (!fp8_fused_sets_start(&usual, planning->arena))
+    if (!fp8_fused_sets_start(&usual, scratch))
         return false;
     for (Fp8Description *layer = all->items + first; layer < all->items + all->count; layer++) {
         const Fp8Weight *weight = layer->weight;
@@ -85,12 +84,11 @@ static bool find_sets(const Fp8Descriptions *all, size_t first, const Fp8Archite
         const Fp8Tensor *global =
             compares_scales && !selection.dropped ? weight->global.tensor : NULL;
         const Fp8FusionKey key = fp8_fusion_key(fused_sets, weight->name);
-        const Fp8Description *fused = fp8_fusion_join(&sets, planning->arena, key, layer);
-        const Fp8Description *uniform = fp8_fusion_join(
-            &sets, planning->arena, fp8_uniform_key(fused_sets, weight->name), layer);
+        const Fp8Description *fused = fp8_fusion_join(&sets, scratch, key, layer);
+        const Fp8Description *uniform =
+            fp8_fusion_join(&sets, scratch, fp8_uniform_key(fused_sets, weight->name), layer);
         if (!fused || !uniform ||
-            (global &&
-             !fp8_tensor_read_small(&layer->global_scale_bits, global, planning->arena->error)))
+            (global && !fp8_tensor_read_small(&layer->global_scale_bits, global, scratch->error)))
             return false;
         layer->own_pattern = selection.dropped ? NULL : selection.recipe;
         layer->is_fused = key.label || layer->stack.projections > 1;
@@ -129,6 +127,7 @@ bool fp8_describe(Fp8Descriptions *descriptions, const Fp8Planning *planning) {
     *descriptions =
         (Fp8Descriptions){FP8_NEW(arena, Fp8Description, count), 0,
                           FP8_NEW(arena, Fp8Architecture, input->model.checkpoints.count)};
+    Fp8Arena scratch = fp8_arena_scratch(arena);
     bool ok = descriptions->items && descriptions->architectures;
     for (size_t i = 0; ok && i < input->model.checkpoints.count; i++) {
         const Fp8Contents *contents = &input->contents[i];
@@ -141,7 +140,9 @@ bool fp8_describe(Fp8Descriptions *descriptions, const Fp8Planning *planning) {
              (fp8_architecture_start(architecture, arena, contents) &&
               describe_layers(descriptions->items + first, architecture, arena) &&
               fp8_architecture_look_up(architecture, arena, request->catalog) &&
-              find_sets(descriptions, first, architecture, planning));
+              find_sets(descriptions, first, architecture, request, &scratch));
     }
-    return ok && share_patterns(descriptions, arena);
+    ok = ok && share_patterns(descriptions, &scratch);
+    fp8_arena_free(&scratch);
+    return ok;
 }

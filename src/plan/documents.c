@@ -18,7 +18,7 @@ static bool write_quantization(const char **text, Fp8Arena *arena, const Fp8Plan
         const Fp8Decision *decision = &plan->choices.decisions.items[i];
         const Fp8WideWeight wide = {decision->weight, fp8_layer_role(decision->kind)};
         if (decision->checkpoint == checkpoint &&
-            ((decision->left_wide && decision->shape.rank >= 2 &&
+            ((decision->left_wide && decision->shape->rank >= 2 &&
               !FP8_APPEND(arena, model.wide, wide)) ||
              !fp8_weights_extend(&model.quantized, arena, &plan->products.items[i].quantized)))
             return false;

@@ -67,7 +67,7 @@ static Fp8Task start_task(Fp8Arena *arena, const Fp8Decision *decision, Fp8Trans
 
 // One task for each run of indexes. They count columns in a vector, and else slabs of rows.
 static bool emit_selected(const Fp8Emitter *emitter, Fp8Task task, const Fp8IndexRanges *selected) {
-    const Fp8Shape *shape = &task.subject->shape;
+    const Fp8Shape *shape = task.subject->shape;
     const uint64_t slab = task.rows / shape->dims[0];
     task.rereads = true;
     for (const Fp8Range *range = selected->items; range < selected->items + selected->count;
@@ -90,7 +90,7 @@ static bool emit_selected(const Fp8Emitter *emitter, Fp8Task task, const Fp8Inde
 static bool emit_wide(const Fp8Emitter *emitter, const Fp8Decision *decision,
                       const Fp8Request *request) {
     const Fp8Weight *in = decision->weight;
-    const Fp8Shape *shape = decision->formula ? &decision->shape : &in->shape;
+    const Fp8Shape *shape = decision->formula ? decision->shape : in->shape;
     const Fp8Tensor *tensor = fp8_emit_tensor(
         emitter,
         &(Fp8Tensor){.name = decision->name, .dtype = decision->dtype, .shape = decision->shape});
@@ -126,7 +126,7 @@ static bool emit_marker(const Fp8Emitter *emitter, const Fp8Weight *out, const F
                                                                fp8_module_length(out->name),
                                                                layout->marker_suffix),
                                         .dtype = fp8_dtype_named("u8"),
-                                        .shape = {1, {strlen(contents)}},
+                                        .shape = &(Fp8Shape){1, {strlen(contents)}},
                                         .contents = contents});
 }
 
@@ -134,6 +134,7 @@ static bool emit_marker(const Fp8Emitter *emitter, const Fp8Weight *out, const F
 static bool emit_planes(const Fp8Emitter *emitter, Fp8Weight *out, const Fp8Layout *layout) {
     Fp8Storage storage;
     return fp8_layout_arrange(out, &storage, emitter->arena, layout, out->recipe) &&
+           FP8_RESERVE(emitter->arena, emitter->product->tensors, storage.global.name ? 3 : 2) &&
            (out->codes.tensor = fp8_emit_tensor(emitter, &storage.codes)) &&
            (out->scales.tensor = fp8_emit_tensor(emitter, &storage.scales)) &&
            (!storage.global.name ||
@@ -151,17 +152,18 @@ static bool emit_slice(const Fp8Emitter *emitter, const Fp8Decision *decision, u
     const char *name = decision->is_split ? fp8_stack_slice_name(emitter->arena, decision->weight,
                                                                  &decision->stack, slice)
                                           : decision->name;
+    const Fp8Shape shape = fp8_decision_slice_shape(decision);
     Fp8Weight *out = FP8_NEW(emitter->arena, Fp8Weight, 1);
     if (!out || !name)
         return false;
     *out = (Fp8Weight){.name = name,
-                       .shape = fp8_decision_slice_shape(decision),
+                       .shape = fp8_shape_keep(emitter->arena, &shape),
                        .recipe = recipe,
                        .marks = decision->weight->marks,
                        .original = decision->dtype};
-    if (!emit_planes(emitter, out, layout))
+    if (!out->shape || !emit_planes(emitter, out, layout))
         return false;
-    Fp8Task task = start_task(emitter->arena, decision, FP8_TRANSFORM_QUANTIZE, &out->shape);
+    Fp8Task task = start_task(emitter->arena, decision, FP8_TRANSFORM_QUANTIZE, out->shape);
     if (!task.operands[0].weight)
         return false;
     task.operands[0].weight =
@@ -181,7 +183,7 @@ static bool emit_slice(const Fp8Emitter *emitter, const Fp8Decision *decision, u
     if (request->calibration &&
         (decision->stack.projections ||
          fp8_calibration_fits_rows(request->calibration, decision->weight)) &&
-        !fp8_calibration_find(&task.statistics, request->calibration, decision->weight, &out->shape,
+        !fp8_calibration_find(&task.statistics, request->calibration, decision->weight, out->shape,
                               expert, emitter->arena->error))
         return false;
     const Fp8Task *added = fp8_emit_task(emitter, &task);

@@ -153,7 +153,8 @@ bool fp8_spare_partners(Fp8Choices *choices, Fp8Arena *arena, Fp8Decisions *own)
             continue;
         const bool by_user = decision->by_user;
         if (!by_user) {
-            *decision = fp8_decision_for(decision->weight, decision->checkpoint);
+            if (!fp8_decision_start(decision, arena, decision->weight, decision->checkpoint))
+                return false;
             decision->reason = FP8_REASON_KEPT_PARTNER;
         }
         ok =

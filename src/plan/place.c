@@ -22,7 +22,7 @@ static bool add_shard(Fp8Placer *self, Fp8File *const *files, size_t count, bool
             output->input_bytes += fp8_weight_bytes(decisions->items[self->next].weight);
             if (!fp8_place_product(output, self->arena, product) ||
                 !fp8_placer_claim_names(self, product, decisions->items[self->next].weight) ||
-                !fp8_weights_extend(&quantized, self->arena, &product->quantized))
+                !fp8_weights_extend(&quantized, &self->scratch, &product->quantized))
                 return false;
         }
         if (!fp8_placer_copy_metadata(self, &output->file.metadata, files[i], self->keeps))
@@ -56,16 +56,23 @@ static bool check_merge(const Fp8Placer *self, const Fp8Contents *contents) {
            FP8_LOCATE(self->arena->error, model->path, NULL);
 }
 
+static bool start_checkpoint(Fp8Placer *self, size_t index) {
+    const Fp8Decisions *decisions = &self->plan->choices.decisions;
+    size_t tensors = 0;
+    for (size_t i = self->next; i < decisions->count && decisions->items[i].checkpoint == index;
+         i++)
+        tensors += self->plan->products.items[i].tensors.count;
+    self->names = self->widened = (Fp8Names){0};
+    self->indexed = (Fp8Tensors){0};
+    self->keeps = self->planning->request->command == FP8_CONVERT ||
+                  fp8_any_stays_quantized(decisions, index);
+    return fp8_names_reserve(&self->names, &self->scratch, tensors) &&
+           FP8_RESERVE(&self->scratch, self->indexed, tensors) &&
+           (!self->keeps || fp8_find_widened(&self->widened, &self->scratch, decisions, index));
+}
+
 static bool place_checkpoint(Fp8Placer *self, size_t index) {
     const Fp8Checkpoint *checkpoint = self->planning->input->contents[index].checkpoint;
-    self->names = (Fp8Names){0};
-    self->indexed.count = 0;
-    self->keeps = self->planning->request->command == FP8_CONVERT ||
-                  fp8_any_stays_quantized(&self->plan->choices.decisions, index);
-    self->widened = (Fp8Names){0};
-    if (self->keeps &&
-        !fp8_find_widened(&self->widened, self->arena, &self->plan->choices.decisions, index))
-        return false;
     if (self->planning->request->container)
         return check_merge(self, &self->planning->input->contents[index]) &&
                add_shard(self, checkpoint->files.items, checkpoint->files.count, false);
@@ -90,10 +97,14 @@ static bool place_checkpoint(Fp8Placer *self, size_t index) {
 bool fp8_place(Fp8Plan *plan, const Fp8Planning *planning) {
     const Fp8Input *input = planning->input;
     Fp8Arena *arena = planning->arena;
-    Fp8Placer self = {.plan = plan, .arena = arena, .planning = planning};
-    for (size_t i = 0; i < input->model.checkpoints.count; i++)
-        if (!place_checkpoint(&self, i))
+    Fp8Placer self = {
+        .plan = plan, .arena = arena, .planning = planning, .scratch = fp8_arena_scratch(arena)};
+    for (size_t i = 0; i < input->model.checkpoints.count; i++) {
+        const bool ok = start_checkpoint(&self, i) && place_checkpoint(&self, i);
+        fp8_arena_free(&self.scratch);
+        if (!ok)
             return false;
+    }
     for (size_t i = 0; !planning->request->container && i < input->model.extras.count; i++) {
         const Fp8Product *product = &plan->products.items[self.next++];
         if (fp8_names_get(&plan->superseded, input->model.extras.items[i]->name))

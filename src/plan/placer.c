@@ -33,8 +33,8 @@ bool fp8_placer_claim_names(Fp8Placer *self, const Fp8Product *product, const Fp
                             "weight wide with --exclude",
                             tensor->name) ||
                    FP8_LOCATE_WEIGHT(self->arena->error, source);
-        if (!fp8_names_put(&self->names, self->arena, tensor->name, tensor) ||
-            (!tensor->file->unlisted && !FP8_APPEND(self->arena, self->indexed, tensor)))
+        if (!fp8_names_put(&self->names, &self->scratch, tensor->name, tensor) ||
+            (!tensor->file->unlisted && !FP8_APPEND(&self->scratch, self->indexed, tensor)))
             return false;
     }
     return true;

@@ -5,6 +5,8 @@ const Fp8Tensor *fp8_emit_tensor(const Fp8Emitter *emitter, const Fp8Tensor *ten
     if (!copy || !tensor->name)
         return NULL;
     *copy = *tensor;
+    if (!(copy->shape = fp8_shape_keep(emitter->arena, tensor->shape)))
+        return NULL;
     if (!fp8_tensor_size(copy, emitter->arena->error)) {
         fp8_error_locate(emitter->arena->error, NULL, tensor->name);
         return NULL;

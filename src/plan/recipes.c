@@ -26,7 +26,7 @@ static Fp8Block int4_group_for(const Fp8Descriptions *descriptions) {
             const Fp8Weight *weight = layer->weight;
             const Fp8Shape shape = layer->stack.projections
                                        ? fp8_stack_slice_shape(weight, &layer->stack)
-                                       : weight->shape;
+                                       : *weight->shape;
             fitting += (layer->kind == FP8_LAYER_LINEAR || layer->is_expert ||
                         weight->codes.tensor->file->lone) &&
                        fp8_shape_cols(&shape) % group == 0;
@@ -76,7 +76,7 @@ Fp8Recipe fp8_recipe_of(const Fp8Weight *weight) {
 
 static bool is_to_quantize(const Fp8Decision *decision) {
     return decision->action == FP8_QUANTIZED || decision->action == FP8_REQUANTIZED ||
-           (decision->formula && fp8_shape_elements(&decision->shape));
+           (decision->formula && fp8_shape_elements(decision->shape));
 }
 
 typedef struct {

@@ -24,7 +24,7 @@ bool fp8_can_keep_codes(const Fp8Weight *weight, const Fp8Recipe *recipe) {
 bool fp8_can_repack(const Fp8Weight *weight, const Fp8Shape *shape, const Fp8Recipe *recipe) {
     const uint64_t rows = fp8_shape_rows(shape);
     const Fp8Block block = weight->block;
-    Fp8Weight out = {.shape = *shape};
+    Fp8Weight out = {.shape = shape};
     fp8_weight_set_block(&out, recipe->block);
     if (weight->delta || !fp8_can_keep_codes(weight, recipe) || block.cols != out.block.cols ||
         out.block.rows != fp8_min(block.rows, rows))

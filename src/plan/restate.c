@@ -31,15 +31,15 @@ Fp8Restating fp8_restating_for(Fp8Plan *plan, const Fp8Planning *planning, size_
         if (decision->checkpoint != checkpoint)
             continue;
         drops_scales |= decision->action == FP8_DROPPED && decision->weight->scales.tensor;
-        if (decision->action == FP8_DROPPED || decision->shape.rank < 2 ||
+        if (decision->action == FP8_DROPPED || decision->shape->rank < 2 ||
             decision->weight->companion)
             continue;
         fp8_holdings_add(&self.holdings, decision->name, held_after(decision, product));
         self.was_quantized |= decision->weight->layout != NULL;
         if (product->quantized.count)
             self.layout = plan->choices.target.layout;
-        if (decision->dtype && fp8_shape_elements(&decision->shape) > most_elements) {
-            most_elements = fp8_shape_elements(&decision->shape);
+        if (decision->dtype && fp8_shape_elements(decision->shape) > most_elements) {
+            most_elements = fp8_shape_elements(decision->shape);
             self.dense = decision->dtype;
         }
     }

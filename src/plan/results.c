@@ -1,6 +1,7 @@
 #include "plan/results.h"
 
 bool fp8_results_start(Fp8Results *results, Fp8Arena *arena, const Fp8Plan *plan) {
+    results->exact = NULL;
     return (results->tasks = FP8_NEW(arena, Fp8TaskResult, plan->products.task_count)) &&
            (results->outputs = FP8_NEW(arena, Fp8OutputState, plan->outputs.count));
 }

@@ -5,10 +5,9 @@
 
 typedef struct {
     Fp8Stats stats;
-    Fp8ExactStats exact; // if the task sums exactly
-    uint32_t amax_bits;
     uint64_t flagged; // values that a scan found not positive, or bytes that differ
     uint64_t elements;
+    uint32_t amax_bits;
     bool skipped; // its output is another part's
 } Fp8TaskResult;
 
@@ -20,6 +19,7 @@ typedef enum {
 
 typedef struct {
     Fp8TaskResult *tasks; // by the task's index
+    Fp8ExactStats *exact; // likewise; whoever has tasks sum exactly provides it
     Fp8OutputState *outputs;
 } Fp8Results;
 

@@ -37,26 +37,26 @@ static Fp8Task *apply(Fp8Decision *decision, Fp8Arena *arena, const Fp8Request *
 
 static bool halve(Fp8Decision *decision, Fp8Arena *arena, const Fp8Request *request) {
     const Fp8Halves split = request->swiglu.split;
-    Fp8Shape *shape = &decision->shape;
-    const uint32_t axis = split == FP8_HALVES_FIRST || !shape->rank ? 0 : shape->rank - 1;
-    if (!shape->rank || shape->dims[axis] % 2)
+    Fp8Shape shape = *decision->shape;
+    const uint32_t axis = split == FP8_HALVES_FIRST || !shape.rank ? 0 : shape.rank - 1;
+    if (!shape.rank || shape.dims[axis] % 2)
         return FP8_FAIL(arena->error,
                         "its shape %s is odd along dimension %u, so it has no two halves; choose "
                         "another --split, or --exclude it",
-                        fp8_shape_label(shape).text, axis);
-    shape->dims[axis] /= 2;
-    if (split == FP8_HALVES_FIRST && shape->dims[0] == 1)
-        memmove(shape->dims, shape->dims + 1, --shape->rank * sizeof *shape->dims);
+                        fp8_shape_label(&shape).text, axis);
+    shape.dims[axis] /= 2;
+    if (split == FP8_HALVES_FIRST && shape.dims[0] == 1)
+        memmove(shape.dims, shape.dims + 1, --shape.rank * sizeof *shape.dims);
     Fp8Task *formula = apply(decision, arena, request);
-    if (!formula)
+    if (!formula || !(decision->shape = fp8_shape_keep(arena, &shape)))
         return false;
-    if (split == FP8_HALVES_FIRST && decision->weight->shape.rank > 1) {
-        formula->operands[1].row = fp8_shape_rows(shape);
+    if (split == FP8_HALVES_FIRST && decision->weight->shape->rank > 1) {
+        formula->operands[1].row = fp8_shape_rows(&shape);
     } else if (split == FP8_HALVES_INTERLEAVED) {
         formula->transform.arrangement = FP8_OPERANDS_INTERLEAVED;
     } else {
         formula->transform.arrangement = FP8_OPERANDS_BESIDE;
-        formula->operands[1].col = fp8_shape_cols(shape);
+        formula->operands[1].col = fp8_shape_cols(&shape);
     }
     return true;
 }
@@ -90,13 +90,13 @@ bool fp8_swiglu_pair(Fp8Decisions *decisions, Fp8Arena *arena, const Fp8Request 
     if (!find_named(&gate, decisions, request->swiglu.gate, arena->error) ||
         !find_named(&up, decisions, request->swiglu.up, arena->error))
         return false;
-    if (!fp8_shape_equal(&gate->shape, &up->shape) ||
+    if (!fp8_shape_equal(gate->shape, up->shape) ||
         gate->weight->codes.format != up->weight->codes.format)
         return FP8_FAIL(arena->error,
                         "it is %s of shape %s, and %s is %s of shape %s; gate and up must be alike",
-                        fp8_weight_dtype(gate->weight)->name, fp8_shape_label(&gate->shape).text,
+                        fp8_weight_dtype(gate->weight)->name, fp8_shape_label(gate->shape).text,
                         up->name, fp8_weight_dtype(up->weight)->name,
-                        fp8_shape_label(&up->shape).text) ||
+                        fp8_shape_label(up->shape).text) ||
                FP8_LOCATE_WEIGHT(arena->error, gate->weight);
     up->action = FP8_DROPPED;
     up->reason = FP8_REASON_SECOND_OPERAND;

@@ -86,8 +86,7 @@ static void list_candidates(Search *self, Fp8Recipe recipe, bool has_format) {
 
 // Decides for it, since sizes and patterns can rule out what the catalog allows.
 static bool try_target(Fp8Proposal *proposal, const Search *self, const Fp8Target *target) {
-    Fp8Arena scratch = {.error = self->planning->arena->error,
-                        .cancel = self->planning->arena->cancel};
+    Fp8Arena scratch = fp8_arena_scratch(self->planning->arena);
     const Fp8Planning planning = {&scratch, self->planning->input, self->planning->request};
     Fp8Choices choices;
     const Fp8Verdicts *verdicts =

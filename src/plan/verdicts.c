@@ -133,10 +133,20 @@ static Fp8LayerUse use_of(const Fp8Description *layer, Fp8LayerKind kind) {
                          .is_fused = layer->is_fused};
 }
 
-Fp8Verdicts *fp8_verdicts_on(const Fp8Planning *planning, const Fp8Descriptions *layers,
-                             const Fp8Choices *choices, Fp8Engines engines) {
+// One for each checkpoint.
+static Uses *start_uses(Fp8Arena *arena, const Fp8Input *input) {
+    Uses *uses = FP8_NEW(arena, Uses, input->model.checkpoints.count);
+    for (size_t i = 0; uses && i < input->model.checkpoints.count; i++)
+        if (!FP8_RESERVE(arena, uses[i].layers, input->contents[i].weights.count))
+            return NULL;
+    return uses;
+}
+
+static Fp8Verdicts *judge_choices(const Fp8Planning *planning, Fp8Arena *scratch,
+                                  const Fp8Descriptions *layers, const Fp8Choices *choices,
+                                  Fp8Engines engines) {
     Fp8Verdicts *all = start(planning, layers, !planning->request->container);
-    Uses *uses = FP8_NEW(planning->arena, Uses, planning->input->model.checkpoints.count);
+    Uses *uses = start_uses(scratch, planning->input);
     if (!uses)
         return NULL;
     for (size_t i = 0; all && i < layers->count; i++) {
@@ -148,8 +158,7 @@ Fp8Verdicts *fp8_verdicts_on(const Fp8Planning *planning, const Fp8Descriptions 
         // A bare array is no model.
         if (decision->action != FP8_DROPPED &&
             (engines || !decision->weight->codes.tensor->file->lone) &&
-            !add_use(&all[decision->checkpoint].usage, &uses[decision->checkpoint], planning->arena,
-                     &use))
+            !add_use(&all[decision->checkpoint].usage, &uses[decision->checkpoint], scratch, &use))
             return NULL;
     }
     for (size_t i = 0; all && i < planning->input->model.checkpoints.count; i++) {
@@ -162,9 +171,17 @@ Fp8Verdicts *fp8_verdicts_on(const Fp8Planning *planning, const Fp8Descriptions 
     return all;
 }
 
+Fp8Verdicts *fp8_verdicts_on(const Fp8Planning *planning, const Fp8Descriptions *layers,
+                             const Fp8Choices *choices, Fp8Engines engines) {
+    Fp8Arena scratch = fp8_arena_scratch(planning->arena);
+    Fp8Verdicts *all = judge_choices(planning, &scratch, layers, choices, engines);
+    fp8_arena_free(&scratch);
+    return all;
+}
+
 Fp8Verdicts *fp8_verdicts_on_input(const Fp8Planning *planning, const Fp8Descriptions *layers) {
     Fp8Verdicts *all = start(planning, layers, planning->input->model.is_folder);
-    Uses *uses = FP8_NEW(planning->arena, Uses, planning->input->model.checkpoints.count);
+    Uses *uses = start_uses(planning->arena, planning->input);
     Fp8Recipe *recipes = FP8_NEW(planning->arena, Fp8Recipe, layers->count);
     if (!uses || !recipes)
         return NULL;
@@ -196,7 +213,7 @@ Fp8Verdicts *fp8_verdicts_on_input(const Fp8Planning *planning, const Fp8Descrip
         Fp8LayerUse use = use_of(layer, is_surely_wide ? layer->kind : FP8_LAYER_LINEAR);
         recipes[i] = recipe;
         use.recipe = recipe.scheme ? &recipes[i] : NULL;
-        use.shape = weight->shape;
+        use.shape = *weight->shape;
         use.original = weight->original;
         if (!add_use(usage, &uses[layer->checkpoint], planning->arena, &use))
             return NULL;

@@ -13,14 +13,20 @@
 bool fp8_plan_listing(Fp8Plan *plan, Fp8Arena *arena, const Fp8Input *input,
                       const Fp8Request *request) {
     *plan = (Fp8Plan){0};
-    for (size_t i = 0; i < input->model.checkpoints.count; i++)
-        for (size_t k = 0; k < input->contents[i].weights.count; k++) {
-            Fp8Decision decision = fp8_decision_for(input->contents[i].weights.items[k], i);
+    for (size_t i = 0; i < input->model.checkpoints.count; i++) {
+        const Fp8Weights *weights = &input->contents[i].weights;
+        if (!FP8_RESERVE(arena, plan->choices.decisions, weights->count))
+            return false;
+        for (size_t k = 0; k < weights->count; k++) {
+            Fp8Decision decision;
+            if (!fp8_decision_start(&decision, arena, weights->items[k], i))
+                return false;
             decision.action = request->command == FP8_VERIFY ? FP8_CHECKED : FP8_LISTED;
             if (!fp8_patterns_select(request, decision.weight).dropped &&
                 !FP8_APPEND(arena, plan->choices.decisions, decision))
                 return false;
         }
+    }
     return (plan->products.items = FP8_NEW(arena, Fp8Product, plan->choices.decisions.count));
 }
 
@@ -65,7 +71,7 @@ bool fp8_plan_verify(Fp8Plan *plan, const Fp8Planning *planning) {
         Fp8Plane stored = fp8_plane_of(codes);
         if (fp8_dtype_is_fp8(fp8_weight_dtype(weight)))
             stored.format = weight->codes.format;
-        if (!add_scan(&emitter, weight, stored, 1, fp8_shape_elements(&codes->shape)))
+        if (!add_scan(&emitter, weight, stored, 1, fp8_shape_elements(codes->shape)))
             return false;
         if (weight->scales.tensor &&
             !(add_scan(&emitter, weight, weight->scales, fp8_weight_scale_rows(weight),

@@ -242,7 +242,7 @@ static void add_tensors(Fp8Text *page, const Fp8Report *report, size_t most,
         fp8_text_print(page,
                        "<td>%s</td><td>%.4g</td><td>%.3g</td><td>%" PRIu64 "</td><td>%" PRIu64
                        "</td></tr>\n",
-                       fp8_shape_label(&rows[i]->shape).text, fp8_relative_error(stats),
+                       fp8_shape_label(rows[i]->shape).text, fp8_relative_error(stats),
                        stats->max_error, stats->saturated, stats->underflowed);
     }
     fp8_text_add(page, count ? "</table>\n" : "<p class=\"note\">None.</p>\n");
@@ -268,7 +268,7 @@ static void add_output_errors(Fp8Text *page, const Fp8Report *report, const Fp8G
 
 static double share_lost(const Fp8Row *row) {
     return (double)(row->stats.saturated + row->stats.underflowed) /
-           (double)fp8_max(fp8_shape_elements(&row->shape), 1);
+           (double)fp8_max(fp8_shape_elements(row->shape), 1);
 }
 
 static void add_losses(Fp8Text *page, const Fp8Report *report, const Fp8Stats *stats) {

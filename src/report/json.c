@@ -159,7 +159,7 @@ static void write_row(Fp8JsonWriter *json, const Fp8Row *row) {
     if (fp8_row_has_output_error(row))
         fp8_json_number(json, "output_rel_l2", fp8_row_output_error(row));
     write_optional(json, "calibration", fp8_calibration_use_name(row->calibration));
-    fp8_json_counts(json, "shape", row->shape.dims, row->shape.rank);
+    fp8_json_counts(json, "shape", row->shape->dims, row->shape->rank);
     fp8_json_string(json, "dtype", row->dtype->name);
     write_optional(json, "layout", row->layout);
     write_optional(json, "scale", row->scale);

@@ -29,8 +29,8 @@ static Fp8Label spell_shares(Fp8Recipe *usual, const Fp8Decisions *decisions) {
                !fp8_recipes_alike(shares[k].recipe, &at->recipe))
             k++;
         shares[k].recipe = k < SHARES_SHOWN ? &at->recipe : NULL;
-        shares[k].elements += (double)fp8_shape_elements(&at->shape);
-        total += (double)fp8_shape_elements(&at->shape);
+        shares[k].elements += (double)fp8_shape_elements(at->shape);
+        total += (double)fp8_shape_elements(at->shape);
     }
     const Share *largest = shares;
     for (size_t k = 1; k < SHARES_SHOWN; k++)
@@ -92,7 +92,7 @@ static bool sort_by_kind(Kinds *kinds, Fp8Arena *arena, const Fp8Report *report)
     Fp8Names by_name = {0};
     for (size_t i = 0; i < report->rows.count; i++) {
         const Fp8Row *row = report->rows.items[i];
-        if (row->shape.rank < 2 || row->action == FP8_DROPPED)
+        if (row->shape->rank < 2 || row->action == FP8_DROPPED)
             continue;
         const char *name = fp8_kind_of(arena, row->name);
         Kind *kind = name ? fp8_names_get(&by_name, name) : NULL;

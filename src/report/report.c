@@ -4,7 +4,7 @@
 
 // Keeps NULL, and clears `*ok` if memory ran out.
 static const char *copy_of(Fp8Report *report, const char *text, bool *ok) {
-    const char *copy = text ? fp8_arena_copy(report->arena, text, strlen(text)) : NULL;
+    const char *copy = text ? fp8_arena_constant(report->arena, text, strlen(text) + 1) : NULL;
     *ok &= copy || !text;
     return copy;
 }
@@ -54,10 +54,10 @@ bool fp8_report_fill_input(Fp8Report *report, Fp8InputReport *entry, const Fp8In
 }
 
 // An endless stream's size is known only from what was done.
-static void size_endless(Fp8Row *row, const Fp8Task *task, uint64_t elements) {
+static void size_endless(Fp8Row *row, Fp8Shape *shape, const Fp8Task *task, uint64_t elements) {
     row->bytes_in = fp8_packed_bytes(task->operands[0].weight->codes.format, elements);
     row->bytes_out = fp8_packed_bytes(task->output.weight->codes.format, elements);
-    row->shape.dims[0] = row->bytes_in * 8 / row->dtype->bits;
+    shape->dims[0] = row->bytes_in * 8 / row->dtype->bits;
 }
 
 static Fp8CalibrationUse calibration_use(const Fp8Report *report, const Fp8Decision *decision,
@@ -78,9 +78,7 @@ static Fp8CalibrationUse calibration_use(const Fp8Report *report, const Fp8Decis
 
 bool fp8_report_add_rows(Fp8Report *report, const Fp8Plan *plan, const Fp8Results *results,
                          bool measured) {
-    const char *path = NULL;
-    const char *file = NULL;
-    bool ok = true;
+    bool ok = FP8_RESERVE(report->arena, report->rows, plan->choices.decisions.count);
     for (size_t i = 0; ok && i < plan->choices.decisions.count; i++) {
         const Fp8Decision *decision = &plan->choices.decisions.items[i];
         const Fp8Product *product = &plan->products.items[i];
@@ -90,15 +88,13 @@ bool fp8_report_add_rows(Fp8Report *report, const Fp8Plan *plan, const Fp8Result
         const Fp8Action action = decision->action;
         if (result.skipped)
             continue;
-        if (path != fp8_weight_path(weight))
-            file = copy_of(report, path = fp8_weight_path(weight), &ok);
         const bool has_blocks = weight->scales.tensor && !weight->obscured;
         Fp8Row *row = FP8_NEW(report->arena, Fp8Row, 1);
         if (!row)
             return false;
         *row = (Fp8Row){
-            .name = copy_of(report, decision->name, &ok),
-            .file = file,
+            .name = fp8_arena_string(report->arena, decision->name),
+            .file = copy_of(report, fp8_weight_path(weight), &ok),
             .reason = copy_of(report, fp8_reason_text(decision), &ok),
             .layout = copy_of(report, weight->layout, &ok),
             .scale = has_blocks ? copy_of(report, fp8_block_label(weight->stated_block).text, &ok)
@@ -108,7 +104,6 @@ bool fp8_report_add_rows(Fp8Report *report, const Fp8Plan *plan, const Fp8Result
             .scheme_out = decision->recipe.scheme,
             .block_out = decision->recipe.block,
             .action = action,
-            .shape = decision->shape,
             .dtype = fp8_weight_dtype(weight),
             .dtype_out = decision->recipe.scheme ? fp8_dtype_of(decision->recipe.scheme->element)
                                                  : decision->dtype,
@@ -121,9 +116,11 @@ bool fp8_report_add_rows(Fp8Report *report, const Fp8Plan *plan, const Fp8Result
                                      action == FP8_COMPARED),
             .calibration = calibration_use(report, decision, &product->tasks),
             .stats = result.stats};
+        Fp8Shape shape = *decision->shape;
         if (product->tasks.count && product->tasks.items[0]->endless)
-            size_endless(row, product->tasks.items[0], result.elements);
-        ok = ok && FP8_APPEND(report->arena, report->rows, row);
+            size_endless(row, &shape, product->tasks.items[0], result.elements);
+        ok = ok && row->name && (row->shape = fp8_shape_keep(report->arena, &shape)) &&
+             FP8_APPEND(report->arena, report->rows, row);
     }
     return ok;
 }

@@ -25,11 +25,11 @@ typedef struct {
     const Fp8Scheme *scheme;     // of an input in an MX format or NVFP4; else NULL
     const Fp8Scheme *scheme_out; // NULL unless the result is quantized
     Fp8Block block_out;
-    Fp8Action action;
-    Fp8Shape shape;
+    const Fp8Shape *shape;
     const Fp8Dtype *dtype, *dtype_out; // the latter may be NULL
     uint64_t bytes_in, bytes_out;
     bool left_wide, measured, is_adapted;
+    Fp8Action action;
     Fp8CalibrationUse calibration; // of a stack, the least of its experts'
     Fp8Stats stats;
 } Fp8Row;

@@ -25,7 +25,7 @@ static void add_row_start(Fp8Text *text, const Fp8Row *row, int width) {
         return;
     }
     add_padded(text, row->name, width);
-    fp8_text_print(text, "%-8s  %-18s  %9s  ", row->dtype->name, fp8_shape_label(&row->shape).text,
+    fp8_text_print(text, "%-8s  %-18s  %9s  ", row->dtype->name, fp8_shape_label(row->shape).text,
                    fp8_size_label(row->bytes_in).text);
 }
 
@@ -36,7 +36,7 @@ static void display_listing(Fp8Text *text, const Fp8Report *report) {
     double elements = 0;
     for (size_t i = 0; i < report->rows.count; i++) {
         const Fp8Row *row = report->rows.items[i];
-        elements += (double)fp8_shape_elements(&row->shape);
+        elements += (double)fp8_shape_elements(row->shape);
         add_row_start(text, row, width);
         fp8_text_add_printable(text, row->layout ? row->layout : "-");
         if (row->scheme)

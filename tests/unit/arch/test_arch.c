@@ -29,8 +29,8 @@ TEST(kinds_follow_the_name_the_rank_and_the_model) {
     const Fp8Tensor tensor = {.file = &(Fp8File){0}};
     for (size_t i = 0; i < FP8_COUNT(cases); i++) {
         const Fp8Contents contents = {&checkpoint, .config = {.model_type = cases[i].model_type}};
-        const Fp8Weight weight = {
-            cases[i].name, {.rank = cases[i].rank}, .codes = {.tensor = &tensor}};
+        const Fp8Weight weight = {cases[i].name, &(Fp8Shape){.rank = cases[i].rank},
+                                  .codes = {.tensor = &tensor}};
         const Fp8LayerKind kind = fp8_layer_kind(&contents, &weight);
         if (kind != cases[i].kind)
             fail_msg("%s is taken for: %s", weight.name, fp8_layer_kind_name(kind));
@@ -79,8 +79,10 @@ TEST(keys_join_siblings_only) {
 
 TEST(a_stack_is_sliced_only_where_its_order_is_known) {
     Fp8Arena arena = {.error = &(Fp8Error){0}};
-    Fp8Weight gate_up = {"m.experts.gate_up_proj", {3, {4, 12, 10}}, .codes = {.format = FP8_BF16}};
-    Fp8Weight down = {"m.experts.down_proj", {3, {4, 10, 6}}, .codes = {.format = FP8_BF16}};
+    Fp8Weight gate_up = {"m.experts.gate_up_proj", &(Fp8Shape){3, {4, 12, 10}},
+                         .codes = {.format = FP8_BF16}};
+    Fp8Weight down = {"m.experts.down_proj", &(Fp8Shape){3, {4, 10, 6}},
+                      .codes = {.format = FP8_BF16}};
     Fp8Contents contents = {.config = {.model_type = "qwen3_moe"}};
     assert_true(fp8_names_put(&contents.stacks, &arena, gate_up.name, &gate_up));
     assert_int_equal(fp8_stack_of(&contents, &gate_up).projections, 0);
@@ -101,13 +103,13 @@ TEST(a_stack_is_sliced_only_where_its_order_is_known) {
     assert_true(pair.is_split_by_default && !pair.transposed);
     assert_false(fp8_stack_of(&contents, &gate_up).is_split_by_default);
     contents.config.model_type = "qwen3_moe";
-    gate_up.shape = (Fp8Shape){3, {4, 10, 12}};
-    down.shape = (Fp8Shape){3, {4, 6, 10}};
+    gate_up.shape = &(Fp8Shape){3, {4, 10, 12}};
+    down.shape = &(Fp8Shape){3, {4, 6, 10}};
     const Fp8Stack transposed = fp8_stack_of(&contents, &gate_up);
     const Fp8Shape same = fp8_stack_slice_shape(&gate_up, &transposed);
     assert_true(transposed.transposed && !transposed.is_split_by_default &&
                 fp8_shape_equal(&same, &slice));
-    down.shape = (Fp8Shape){3, {4, 7, 10}};
+    down.shape = &(Fp8Shape){3, {4, 7, 10}};
     assert_int_equal(fp8_stack_of(&contents, &gate_up).projections, 0);
     fp8_arena_free(&arena);
 }

@@ -17,7 +17,7 @@ TEST(safetensors_aligns_every_tensor_without_padding_the_data) {
             const uint64_t count = 1 + draw(&seed, 9);
             tensors[i] = (Fp8Tensor){.name = fp8_arena_print(&arena, "%0*zu", 1 + round % 8, i),
                                      .dtype = fp8_dtype_in_safetensors(types[type]),
-                                     .shape = {1, {count}},
+                                     .shape = fp8_shape_keep(&arena, &(Fp8Shape){1, {count}}),
                                      .bytes = count << type};
             data_bytes += tensors[i].bytes;
             assert_true(FP8_APPEND(&arena, file.tensors, &tensors[i]));
@@ -36,9 +36,10 @@ TEST(an_npy_header_of_any_length_ends_on_64_bytes_and_reads_back) {
     Fp8Error error;
     uint64_t seed = 6;
     for (int round = 0; round < 2000; round++) {
-        Fp8Tensor tensor = {.dtype = fp8_dtype_of(FP8_F16)};
-        for (uint64_t rank = draw(&seed, FP8_MAX_RANK + 1); tensor.shape.rank < rank;)
-            tensor.shape.dims[tensor.shape.rank++] = UINT64_C(1) << draw(&seed, 30);
+        Fp8Shape shape = {0};
+        const Fp8Tensor tensor = {.dtype = fp8_dtype_of(FP8_F16), .shape = &shape};
+        for (uint64_t rank = draw(&seed, FP8_MAX_RANK + 1); shape.rank < rank;)
+            shape.dims[shape.rank++] = UINT64_C(1) << draw(&seed, 30);
         Fp8Text text = {0};
         assert_true(fp8_npy_write_header(&text, &tensor, &error));
         const uint8_t *bytes = (const uint8_t *)text.bytes;
@@ -47,7 +48,7 @@ TEST(an_npy_header_of_any_length_ends_on_64_bytes_and_reads_back) {
         assert_true(text.size % 64 == 0 && bytes[text.size - 1] == '\n');
         Fp8NpyHeader header;
         assert_true(fp8_npy_parse(&header, bytes, NULL, &error));
-        assert_true(header.dtype == tensor.dtype && fp8_shape_equal(&header.shape, &tensor.shape));
+        assert_true(header.dtype == tensor.dtype && fp8_shape_equal(&header.shape, &shape));
         fp8_text_free(&text);
     }
 }

@@ -4,7 +4,7 @@
 #include "unit.h"
 
 TEST(blocks_start_afresh_in_each_matrix_of_a_stack) {
-    Fp8Weight weight = {.shape = {3, {2, 5, 7}}};
+    Fp8Weight weight = {.shape = &(Fp8Shape){3, {2, 5, 7}}};
     fp8_weight_set_block(&weight, (Fp8Block){2, 4});
     static const uint64_t scale_rows[] = {0, 0, 1, 1, 2, 3, 3, 4, 4, 5};
     for (size_t row = 0; row < FP8_COUNT(scale_rows); row++)

@@ -43,12 +43,11 @@ TEST(chunks_fit_the_buffer_and_respect_blocks) {
     for (int round = 0; round < 20000; round++) {
         const Fp8Shape shape = {
             3, {draw_size(&seed, 2), draw_size(&seed, 14), draw_size(&seed, round % 2 ? 33 : 14)}};
-        Fp8Weight in = {.shape = shape,
-                        .codes = {&tensor, inputs[draw(&seed, 4)], shape.dims[2], 0, false, false}};
-        Fp8Weight out = {
-            .shape = shape,
-            .codes = {&tensor, outputs[draw(&seed, 4)], shape.dims[2], 0, false, false},
-            .scales = {.tensor = &tensor, .format = FP8_F32}};
+        Fp8Weight in = {.shape = &shape,
+                        .codes = {&tensor, shape.dims[2], .format = inputs[draw(&seed, 4)]}};
+        Fp8Weight out = {.shape = &shape,
+                         .codes = {&tensor, shape.dims[2], .format = outputs[draw(&seed, 4)]},
+                         .scales = {.tensor = &tensor, .format = FP8_F32}};
         fp8_weight_set_block(&out, (Fp8Block){draw_size(&seed, 9), draw_size(&seed, 20)});
         if (fp8_codec(in.codes.format).width <= 8) {
             in.scales = out.scales;

@@ -35,7 +35,7 @@ static bool same_plane(const Fp8Plane *a, const Fp8Plane *b) {
 static bool is_found_again(const Fp8Layout *layout, const Fp8Recipe *recipe, bool has_own_entry) {
     Fp8Arena arena = {.error = &(Fp8Error){0}};
     Fp8Weight weight = {.name = "layer.weight",
-                        .shape = {2, {320, 448}},
+                        .shape = &(Fp8Shape){2, {320, 448}},
                         .recipe = recipe,
                         .original = fp8_dtype_of(FP8_F16)};
     const Fp8Weights weights = {.items = (Fp8Weight *[]){&weight}, .count = 1};
@@ -70,7 +70,7 @@ static bool is_found_again(const Fp8Layout *layout, const Fp8Recipe *recipe, boo
     const bool same =
         !findings.count && contents.weights.count == 1 && fp8_equal(found->name, weight.name) &&
         found->layout && fp8_equal(found->layout, layout->name) &&
-        fp8_shape_equal(&found->shape, &weight.shape) &&
+        fp8_shape_equal(found->shape, weight.shape) &&
         fp8_block_equal(found->block, weight.block) && same_plane(&found->codes, &weight.codes) &&
         same_plane(&found->scales, &weight.scales) &&
         found->global.tensor == weight.global.tensor &&

@@ -169,7 +169,7 @@ static void assert_tensors(const Fp8Product *product, const char *expected) {
     for (size_t i = 0; i < product->tensors.count; i++) {
         const Fp8Tensor *tensor = product->tensors.items[i];
         all = fp8_label("%s%s %s %s", all.text, strrchr(tensor->name, '.'),
-                        tensor->dtype->safetensors, fp8_shape_label(&tensor->shape).text);
+                        tensor->dtype->safetensors, fp8_shape_label(tensor->shape).text);
     }
     assert_string_equal(all.text, expected);
 }
