@@ -48,6 +48,8 @@ static Fp8Stack stack_in(const Family *family, bool is_down, const Fp8Contents *
                           plain && !fp8_matches_any(contents->config.model_type, family->kept_in)};
 }
 
+const Fp8Stack fp8_no_stack = {0};
+
 Fp8Stack fp8_stack_of(const Fp8Contents *contents, const Fp8Weight *weight) {
     for (size_t i = 0; weight->shape->rank == 3 && i < FP8_COUNT(families); i++)
         for (int is_down = 0; is_down < 2; is_down++)

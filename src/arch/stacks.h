@@ -20,6 +20,8 @@ typedef struct {
     bool is_split_by_default;
 } Fp8Stack;
 
+extern const Fp8Stack fp8_no_stack;
+
 Fp8Stack fp8_stack_of(const Fp8Contents *contents, const Fp8Weight *weight);
 
 Fp8Shape fp8_stack_shape(const Fp8Weight *weight, const Fp8Stack *stack); // [experts, out, in]

@@ -66,12 +66,23 @@ static Member find(const char *object, const char *key) {
     return found;
 }
 
+// NULL if the member starts no line.
+static const char *newline_before(const Member *member) {
+    const char *newline =
+        member->lead ? memrchr(member->lead, '\n', (size_t)(member->key - member->lead)) : NULL;
+    return newline && newline[-1] == '\r' ? newline - 1 : newline;
+}
+
+Fp8JsonSpan fp8_json_span(const char *text, const char *key) {
+    const Member member = find(strchr(text, '{'), key);
+    const char *newline = newline_before(&member);
+    return (Fp8JsonSpan){member.value, member.end, newline,
+                         newline ? (size_t)(member.key - newline) : 0};
+}
+
 // The value's lines get the line ending and indentation that stand before `like`.
 static void add_value(Fp8Text *out, const char *value, const Member *like) {
-    const char *newline =
-        like->lead ? memrchr(like->lead, '\n', (size_t)(like->key - like->lead)) : NULL;
-    if (newline && newline[-1] == '\r')
-        newline--;
+    const char *newline = newline_before(like);
     for (const char *end; (end = strchr(value, '\n'));) {
         fp8_text_append(out, value, (size_t)(end - value));
         if (newline)

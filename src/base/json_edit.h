@@ -10,6 +10,15 @@
 const char *fp8_json_edit(Fp8Arena *arena, const char *text, const char *parent, const char *key,
                           const char *value);
 
+// Where the value of one of the root's members lies.
+typedef struct {
+    const char *begin, *end;
+    const char *line_break;   // with the indentation, as they stand before its key
+    size_t line_break_length; // 0 if it starts no line
+} Fp8JsonSpan;
+
+Fp8JsonSpan fp8_json_span(const char *text, const char *key); // the member must exist
+
 #define FP8_JSON_REMOVED ""
 
 // Returns the JSON text for this place, FP8_JSON_REMOVED, or NULL to keep the value and look

@@ -1,6 +1,5 @@
 #include "base/json_writer.h"
 
-#include <inttypes.h>
 #include <math.h>
 
 static bool is_plain(char character) {
@@ -22,7 +21,7 @@ static size_t add_special(Fp8Text *text, const char *at) {
     return length ? length : 1;
 }
 
-static void quote(Fp8Text *text, const char *string) {
+void fp8_json_quote(Fp8Text *text, const char *string) {
     fp8_text_add(text, "\"");
     while (*string) {
         const char *run = string;
@@ -50,7 +49,7 @@ static void begin_value(Fp8JsonWriter *json, const char *key) {
     else if (spaced && json->needs_comma)
         fp8_text_add(json->text, " ");
     if (key) {
-        quote(json->text, key);
+        fp8_json_quote(json->text, key);
         fp8_text_add(json->text, spaced ? ": " : ":");
     }
     json->needs_comma = true;
@@ -78,11 +77,17 @@ void fp8_json_raw(Fp8JsonWriter *json, const char *key, const char *value) {
 
 void fp8_json_string(Fp8JsonWriter *json, const char *key, const char *value) {
     begin_value(json, key);
-    quote(json->text, value);
+    fp8_json_quote(json->text, value);
 }
 
 void fp8_json_count(Fp8JsonWriter *json, const char *key, uint64_t value) {
-    fp8_json_raw(json, key, fp8_label("%" PRIu64, value).text);
+    // printf would take half of a header's time.
+    char digits[sizeof "18446744073709551615"] = "";
+    char *first = digits + sizeof digits - 1;
+    do
+        *--first = (char)('0' + value % 10);
+    while (value /= 10);
+    fp8_json_raw(json, key, first);
 }
 
 void fp8_json_counts(Fp8JsonWriter *json, const char *key, const uint64_t *values, size_t count) {

@@ -20,3 +20,5 @@ void fp8_json_strings(Fp8JsonWriter *json, const char *key, const Fp8Strings *va
 void fp8_json_number(Fp8JsonWriter *json, const char *key, double value); // null unless finite
 void fp8_json_bool(Fp8JsonWriter *json, const char *key, bool value);
 void fp8_json_raw(Fp8JsonWriter *json, const char *key, const char *value);
+
+void fp8_json_quote(Fp8Text *text, const char *string);

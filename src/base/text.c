@@ -7,7 +7,7 @@
 
 #include "base/checked.h"
 
-enum { LONG_BYTES = 256 << 10 };
+enum { LONG_BYTES = 64 << 10 };
 
 bool fp8_text_flush(Fp8Text *text) {
     text->failed = text->failed || !text->drain(text->context, text->bytes, text->size);

@@ -126,9 +126,10 @@ static bool weigh_codes(Conversion *self) {
                               values->dtype->name);
     // As quantize would have chosen.
     const Fp8Weight dense = {.shape = values->shape, .codes = {.tensor = &tensors[CODES]}};
-    recipe =
-        fp8_recipe_in(&fp8_native, &recipe,
-                      &(Fp8Descriptions){.items = &(Fp8Description){.weight = &dense}, .count = 1});
+    recipe = fp8_recipe_in(
+        &fp8_native, &recipe,
+        &(Fp8Descriptions){.items = &(Fp8Description){.weight = &dense, .stack = &fp8_no_stack},
+                           .count = 1});
     if (!recipe.scale_format)
         recipe.scale_format = fp8_dtype_is_usual_float(tensors[SCALES].dtype)
                                   ? tensors[SCALES].dtype->format

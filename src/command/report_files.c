@@ -129,7 +129,8 @@ static bool deliver(Fp8Text *result, const Fp8Invocation *invocation, const char
     }
     const char *parent = fp8_path_parent(report->arena, path);
     return parent && fp8_folder_make(parent, error) &&
-           fp8_file_replace_with(path, compose, report, invocation->runner.cancel, error);
+           fp8_file_replace_with(path, (Fp8Composition){compose, report}, invocation->runner.cancel,
+                                 error);
 }
 
 static bool is_still_safe(const Fp8Invocation *invocation, const char *path) {

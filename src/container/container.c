@@ -156,22 +156,13 @@ bool fp8_file_require_one_tensor(const Fp8File *file, Fp8Error *error) {
                           file->container->name, file->tensors.count);
 }
 
-static bool add_extent(Fp8Framing *framing, Fp8Arena *arena, const void *bytes, size_t size) {
-    if (!bytes || !FP8_APPEND(arena, framing->literals, (Fp8Extent){framing->bytes, bytes, size}))
-        return false;
-    framing->bytes += size;
-    return true;
-}
-
 uint8_t *fp8_framing_add_literal(Fp8Framing *framing, Fp8Arena *arena, const void *bytes,
                                  size_t size) {
     uint8_t *copy = (uint8_t *)fp8_arena_copy(arena, bytes, size);
-    return add_extent(framing, arena, copy, size) ? copy : NULL;
-}
-
-bool fp8_framing_add_text(Fp8Framing *framing, Fp8Arena *arena, Fp8Text *text) {
-    const size_t size = text->size;
-    return add_extent(framing, arena, fp8_text_finish(text, arena), size);
+    if (!copy || !FP8_APPEND(arena, framing->literals, (Fp8Extent){framing->bytes, copy, size}))
+        return NULL;
+    framing->bytes += size;
+    return copy;
 }
 
 bool fp8_framing_add_tensor(Fp8Framing *framing, Fp8Tensor *tensor, Fp8Error *error) {

@@ -29,8 +29,8 @@ typedef struct Fp8Container {
     bool (*probe)(const uint8_t *head, size_t size);
     // Fills the file's tensors and metadata. It may replace the source by an unpacked one.
     bool (*list)(Fp8File *file, Fp8Arena *arena, const Fp8ReadOptions *options);
-    // Sets each tensor's offset, and adds the bytes around them to the framing. NULL if it is only
-    // read.
+    // Sets each tensor's offset, and adds the bytes around them to the framing, which may refer to
+    // the file from then on. NULL if it is only read.
     bool (*lay_out)(Fp8Framing *framing, Fp8Arena *arena, Fp8File *file);
 } Fp8Container;
 
@@ -57,6 +57,5 @@ Fp8HeaderEnd fp8_safetensors_header_end; // 0 for any other file
 Fp8Tensor *fp8_file_add_tensor(Fp8File *file, Fp8Arena *arena, const Fp8Tensor *tensor);
 bool fp8_file_require_one_tensor(const Fp8File *file, Fp8Error *error);
 uint8_t *fp8_framing_add_literal(Fp8Framing *framing, Fp8Arena *arena, const void *bytes,
-                                 size_t size);                                  // returns its copy
-bool fp8_framing_add_text(Fp8Framing *framing, Fp8Arena *arena, Fp8Text *text); // moves it
+                                 size_t size); // returns its copy
 bool fp8_framing_add_tensor(Fp8Framing *framing, Fp8Tensor *tensor, Fp8Error *error);

@@ -106,7 +106,8 @@ bool fp8_model_add_file(Fp8Model *model, Fp8Checkpoint *checkpoint, Fp8File *fil
            (fp8_source_is_stream(file->source) || note_surplus(model, file));
 }
 
-static bool read_document(Fp8Document *document, Fp8Model *model, const char *name) {
+static bool read_document(Fp8Document *document, Fp8Arena *text_arena, Fp8Model *model,
+                          const char *name) {
     Fp8Error *error = model->arena->error;
     const Fp8File *file = fp8_model_open_file(model, name);
     uint64_t size;
@@ -116,7 +117,7 @@ static bool read_document(Fp8Document *document, Fp8Model *model, const char *na
     if (size > FP8_MAX_JSON_BYTES)
         return FP8_FAIL(error, "its %" PRIu64 " bytes are over the limit of %d; check the file",
                         size, FP8_MAX_JSON_BYTES);
-    char *text = FP8_NEW(model->arena, char, size + 1);
+    char *text = FP8_NEW(text_arena, char, size + 1);
     if (!text || !fp8_source_read(file->source, text, size, 0, true, error))
         return false;
     if (fp8_starts_with(text, "version https://") || *text == '<')
@@ -126,8 +127,13 @@ static bool read_document(Fp8Document *document, Fp8Model *model, const char *na
 }
 
 bool fp8_model_read_document(Fp8Document *document, Fp8Model *model, const char *name) {
+    return fp8_model_read_document_into(document, model->arena, model, name);
+}
+
+bool fp8_model_read_document_into(Fp8Document *document, Fp8Arena *text_arena, Fp8Model *model,
+                                  const char *name) {
     document->name = name;
-    if (read_document(document, model, name))
+    if (read_document(document, text_arena, model, name))
         return true;
     fp8_error_locate(model->arena->error, document->path, NULL);
     document->text = NULL;

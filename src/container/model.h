@@ -43,4 +43,6 @@ bool fp8_model_add_file(Fp8Model *model, Fp8Checkpoint *checkpoint, Fp8File *fil
 // `entry` is a name within the file, and a constant reason.
 bool fp8_model_leave_out_entry(Fp8Model *model, const Fp8File *file, Fp8Pair entry);
 bool fp8_model_read_document(Fp8Document *document, Fp8Model *model, const char *name);
+bool fp8_model_read_document_into(Fp8Document *document, Fp8Arena *text_arena, Fp8Model *model,
+                                  const char *name);
 bool fp8_model_add_side_config(Fp8Model *model, Fp8Checkpoint *checkpoint, const Fp8File *file);

@@ -136,7 +136,8 @@ static bool order_for_alignment(Fp8File *file, Fp8Arena *arena) {
     return true;
 }
 
-static bool write_header(Fp8Text *text, const Fp8File *file, Fp8Error *error) {
+static void compose_json(Fp8Text *text, const void *subject) {
+    const Fp8File *file = subject;
     Fp8JsonWriter json = {.text = text};
     fp8_json_open(&json, NULL, '{');
     if (file->metadata.count) {
@@ -148,9 +149,6 @@ static bool write_header(Fp8Text *text, const Fp8File *file, Fp8Error *error) {
     uint64_t span[2] = {0, 0};
     for (size_t i = 0; i < file->tensors.count; i++) {
         const Fp8Tensor *tensor = file->tensors.items[i];
-        if (!tensor->dtype->safetensors)
-            return FP8_FAIL_USAGE(error, "safetensors has no type %s; give --to",
-                                  tensor->dtype->name);
         span[0] = span[1];
         span[1] += tensor->bytes;
         fp8_json_open(&json, tensor->name, '{');
@@ -160,10 +158,36 @@ static bool write_header(Fp8Text *text, const Fp8File *file, Fp8Error *error) {
         fp8_json_close(&json, '}');
     }
     fp8_json_close(&json, '}');
-    fp8_text_append(text, "       ", -text->size % 8);
-    if (text->failed)
-        return FP8_FAIL_MEMORY(error);
-    return text->size - 8 <= FP8_MAX_JSON_BYTES ||
+}
+
+typedef struct {
+    const Fp8File *file;
+    uint64_t json_bytes;
+} Header;
+
+static void compose_header(Fp8Text *text, const void *subject) {
+    const Header *header = subject;
+    uint8_t length[8];
+    fp8_store_le(length, fp8_round_up(header->json_bytes, 8), 8);
+    fp8_text_append(text, length, 8);
+    compose_json(text, header->file);
+    fp8_text_append(text, "       ", -header->json_bytes % 8);
+}
+
+static bool add_header(Fp8Framing *framing, Fp8Arena *arena, const Fp8File *file) {
+    Fp8Error *error = arena->error;
+    for (size_t i = 0; i < file->tensors.count; i++)
+        if (!file->tensors.items[i]->dtype->safetensors)
+            return FP8_FAIL_USAGE(error, "safetensors has no type %s; give --to",
+                                  file->tensors.items[i]->dtype->name);
+    Header *header = FP8_NEW(arena, Header, 1);
+    if (!header ||
+        !fp8_composition_size(&header->json_bytes, (Fp8Composition){compose_json, file}, error))
+        return false;
+    header->file = file;
+    framing->head = (Fp8Composition){compose_header, header};
+    framing->bytes = 8 + fp8_round_up(header->json_bytes, 8);
+    return framing->bytes - 8 <= FP8_MAX_JSON_BYTES ||
            FP8_FAIL(error,
                     "its header would be over safetensors' limit of %d bytes; split the input into "
                     "shards",
@@ -171,14 +195,7 @@ static bool write_header(Fp8Text *text, const Fp8File *file, Fp8Error *error) {
 }
 
 static bool lay_out(Fp8Framing *framing, Fp8Arena *arena, Fp8File *file) {
-    Fp8Text text = {0};
-    fp8_text_add(&text, "[length]");
-    bool ok = order_for_alignment(file, arena) && write_header(&text, file, arena->error);
-    if (ok) {
-        fp8_store_le((uint8_t *)text.bytes, text.size - 8, 8);
-        ok = fp8_framing_add_text(framing, arena, &text);
-    }
-    fp8_text_free(&text);
+    bool ok = order_for_alignment(file, arena) && add_header(framing, arena, file);
     for (size_t i = 0; ok && i < file->tensors.count; i++)
         ok = fp8_framing_add_tensor(framing, file->tensors.items[i], arena->error);
     return ok;

@@ -1,12 +1,10 @@
 #include "container/shards.h"
 
 #include <ctype.h>
-#include <inttypes.h>
 #include <stdlib.h>
 
-#include "base/json_edit.h"
-#include "base/json_writer.h"
 #include "container/downloads.h"
+#include "container/shard_index.h"
 #include "io/files.h"
 
 // A way to store a folder's weights, by its names.
@@ -178,11 +176,9 @@ static bool check_index(Reader *reader, const cJSON *map) {
 }
 
 // With a `single` file to fall back on, an index whose shards are all gone is a leftover.
-static bool read_indexed(Reader *reader, const char *index_name, const char *single) {
+static bool follow_index(Reader *reader, const char *single) {
     Fp8Model *model = reader->model;
     Fp8Document *index = &reader->checkpoint->index;
-    if (!fp8_model_read_document(index, model, index_name))
-        return false;
     const cJSON *map = fp8_json_get(index->json, "weight_map");
     if (index->json && (!map || !cJSON_IsObject(map) || !map->child))
         return add_index_finding(reader, FP8_BROKEN, NULL, "the index has no", "weight_map",
@@ -202,7 +198,7 @@ static bool read_indexed(Reader *reader, const char *index_name, const char *sin
         *index = (Fp8Document){0};
         return take_shards(reader, &single, 1);
     }
-    bool ok = paths && fp8_names_put(reader->taken, model->arena, index_name, index_name);
+    bool ok = paths && fp8_names_put(reader->taken, model->arena, index->name, index->name);
     present = 0;
     for (size_t i = 0; ok && i < shards.count; i++)
         if (fp8_entry_exists(model->options->hub, paths[i]))
@@ -217,6 +213,19 @@ static bool read_indexed(Reader *reader, const char *index_name, const char *sin
                              "its shards are read, as vLLM would, though transformers would load "
                              "%s; remove the copy that is stale",
                              single));
+}
+
+static bool read_indexed(Reader *reader, const char *index_name, const char *single) {
+    Fp8Model *model = reader->model;
+    Fp8Document *index = &reader->checkpoint->index;
+    Fp8Arena scratch = fp8_arena_scratch(model->arena);
+    const bool ok = fp8_model_read_document_into(index, &scratch, model, index_name) &&
+                    follow_index(reader, single) &&
+                    (!index->json || fp8_shard_index_drop_map(index, model->arena));
+    if (!ok)
+        index->text = NULL;
+    fp8_arena_free(&scratch);
+    return ok;
 }
 
 // Without an index, only names like model-00002-of-00004 tell that a shard is missing.
@@ -390,41 +399,6 @@ bool fp8_shards_read(Fp8Checkpoint *checkpoint, Fp8Names *taken, Fp8Model *model
         if (!rename_pickled(&checkpoint->files.items[i]->name, model))
             return false;
     return !checkpoint->index.name || rename_pickled(&checkpoint->index.name, model);
-}
-
-static int by_name(const void *a, const void *b) {
-    return strcmp((*(Fp8Tensor *const *)a)->name, (*(Fp8Tensor *const *)b)->name);
-}
-
-const char *fp8_shards_rewrite_index(Fp8Arena *arena, const Fp8Document *index,
-                                     Fp8Tensors *tensors) {
-    uint64_t total = 0;
-    for (size_t i = 0; i < tensors->count; i++)
-        total += tensors->items[i]->bytes;
-    if (tensors->count)
-        qsort(tensors->items, tensors->count, sizeof(Fp8Tensor *), by_name);
-    const size_t folder_length = (size_t)(fp8_base_name(index->name) - index->name);
-    Fp8Text text = {0};
-    Fp8JsonWriter json = {.text = &text, .indented_levels = 1};
-    fp8_json_open(&json, NULL, '{');
-    for (size_t i = 0; i < tensors->count; i++)
-        fp8_json_string(&json, tensors->items[i]->name,
-                        tensors->items[i]->file->name + folder_length);
-    fp8_json_close(&json, '}');
-    // The map is emptied first, so that the other edits have little to pass over.
-    const char *edited =
-        !text.failed || FP8_FAIL_MEMORY(arena->error)
-            ? fp8_json_edit(arena, strchr(index->text, '{'), NULL, "weight_map", "{}")
-            : NULL;
-    if (edited && !cJSON_IsObject(fp8_json_get(index->json, "metadata")))
-        edited = fp8_json_edit(arena, edited, NULL, "metadata", "{}");
-    if (edited)
-        edited = fp8_json_edit(arena, edited, "metadata", "total_size",
-                               fp8_label("%" PRIu64, total).text);
-    if (edited)
-        edited = fp8_json_edit(arena, edited, NULL, "weight_map", text.bytes);
-    fp8_text_free(&text);
-    return edited;
 }
 
 bool fp8_shards_name(Fp8ShardNames *names, Fp8Arena *arena, const Fp8Checkpoint *checkpoint) {

@@ -1,4 +1,4 @@
-// Finds the files that are a folder's weights, and reads and writes their index.
+// Finds the files that are a folder's weights, and reads their index.
 #pragma once
 
 #include "container/model.h"
@@ -21,8 +21,3 @@ typedef struct {
 
 // What loaders would look for, if the checkpoint were saved in other shards.
 bool fp8_shards_name(Fp8ShardNames *names, Fp8Arena *arena, const Fp8Checkpoint *checkpoint);
-
-// The index with its weight map and total size rewritten for these tensors, which it sorts. NULL if
-// memory ran out.
-const char *fp8_shards_rewrite_index(Fp8Arena *arena, const Fp8Document *index,
-                                     Fp8Tensors *tensors);

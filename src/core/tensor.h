@@ -61,7 +61,8 @@ typedef struct Fp8Checkpoint {
     const char *component; // the subfolder's name; NULL outside a diffusers pipeline
     FP8_LIST(Fp8File *) files;
     Fp8Names tensors;
-    Fp8Document config, index, modelopt_config;
+    Fp8Document config, modelopt_config;
+    Fp8Document index; // its weight map is emptied once that is checked
     // Other files that may speak of these tensors. One that is not JSON has only its text.
     FP8_LIST(Fp8Document) side_configs;
     // Of a file that was named alone: the configs in its folder, with no files. Else NULL.

@@ -1,13 +1,7 @@
 // What is known of an output file before any tensor data: its size, and the bytes around the data.
 #pragma once
 
-#include "base/arena.h"
-
-typedef struct {
-    uint64_t offset;
-    const uint8_t *bytes;
-    size_t size;
-} Fp8Extent;
+#include "io/composition.h"
 
 // The CRC-32 of [begin, end) is stored at two places within later literals, as zip wants.
 typedef struct {
@@ -19,7 +13,8 @@ typedef struct {
     uint64_t bytes;
     bool endless; // then `bytes` is not known
     bool gzip;
-    FP8_LIST(Fp8Extent) literals;    // in order of offset
+    Fp8Composition head;
+    FP8_LIST(Fp8Extent) literals;    // after that, in order of offset
     FP8_LIST(Fp8Checksum) checksums; // likewise
 } Fp8Framing;
 

@@ -43,9 +43,15 @@ static bool emit(Sink *self, const uint8_t *bytes, size_t size, Fp8Error *error)
                           : fp8_write_on(self->fd, bytes, size, self->cancel, error);
 }
 
-// Emits the literals and spooled bytes whose turn has come.
+static bool emit_piece(void *self, Fp8Extent piece, Fp8Error *error) {
+    return emit(self, piece.bytes, piece.size, error);
+}
+
+// Emits the head, literals and spooled bytes whose turn has come.
 static bool catch_up(Sink *self, Fp8Error *error) {
     const Fp8Framing *framing = self->framing;
+    if (!self->position && !fp8_composition_pour(framing->head, emit_piece, self, error))
+        return false;
     for (;;) {
         const Fp8Range held = fp8_ranges_from(&self->spool.held, self->position);
         if (self->next_literal < framing->literals.count &&

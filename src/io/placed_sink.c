@@ -31,8 +31,14 @@ static bool sink_write(Fp8Sink *sink, Fp8Extent extent, Fp8Error *error) {
            fp8_write_at(self->fd, extent.bytes, extent.size, extent.offset, error);
 }
 
+static bool write_piece(void *sink, Fp8Extent piece, Fp8Error *error) {
+    return sink_write(sink, piece, error);
+}
+
 static bool sink_finish(Fp8Sink *sink, Fp8Error *error) {
     Sink *self = (Sink *)sink;
+    if (!fp8_composition_pour(self->framing->head, write_piece, sink, error))
+        return false;
     for (size_t i = 0; i < self->framing->literals.count; i++)
         if (!sink_write(sink, self->framing->literals.items[i], error))
             return false;

@@ -10,7 +10,6 @@
 #include "base/names.h"
 #include "io/descriptor.h"
 #include "io/files.h"
-#include "io/framing.h"
 
 // Returns the file, locked and empty, or -1 if it is not ours to use.
 static int claim(const char *path) {
@@ -49,52 +48,37 @@ static int name_temporary(char temporary[PATH_MAX], const char *path) {
 }
 
 typedef struct {
-    Fp8Composer *compose;
-    const void *subject;
-    const Fp8Cancel *cancel;
-    Fp8Error *error;
     int fd;
-    bool write_failed;
-} Writer;
+    const Fp8Cancel *cancel;
+} Stream;
 
-static bool drain(void *context, const char *bytes, size_t size) {
-    Writer *self = context;
-    self->write_failed =
-        !fp8_write_unless_stalled(self->fd, bytes, size, self->cancel, self->error);
-    return !self->write_failed;
-}
-
-static bool write_contents(Writer *self) {
-    Fp8Text text = {.drain = drain, .context = self};
-    self->compose(&text, self->subject);
-    const bool ok = fp8_text_flush(&text) || (!self->write_failed && FP8_FAIL_MEMORY(self->error));
-    fp8_text_free(&text);
-    return ok;
+static bool write_piece(void *context, Fp8Extent piece, Fp8Error *error) {
+    const Stream *stream = context;
+    return fp8_write_unless_stalled(stream->fd, piece.bytes, piece.size, stream->cancel, error);
 }
 
 // A locked file is written through its lock, since SMB refuses any other descriptor. Closing the
 // copy reports errors while the lock is still held.
-static bool write_file(Writer *self, const char *path, int lock) {
-    self->fd = lock >= 0 ? fcntl(lock, F_DUPFD_CLOEXEC, 0) : -1;
-    const bool ok =
-        (self->fd >= 0 || fp8_open_to_write(&self->fd, path, self->cancel, self->error)) &&
-        write_contents(self);
-    if (self->fd >= 0 && close(self->fd) != 0 && ok)
-        return FP8_FAIL_SYSTEM(self->error, errno, "cannot write");
+static bool write_file(const char *path, int lock, Fp8Composition contents, const Fp8Cancel *cancel,
+                       Fp8Error *error) {
+    int fd = lock >= 0 ? fcntl(lock, F_DUPFD_CLOEXEC, 0) : -1;
+    const bool ok = (fd >= 0 || fp8_open_to_write(&fd, path, cancel, error)) &&
+                    fp8_composition_pour(contents, write_piece, &(Stream){fd, cancel}, error);
+    if (fd >= 0 && close(fd) != 0 && ok)
+        return FP8_FAIL_SYSTEM(error, errno, "cannot write");
     return ok;
 }
 
-bool fp8_file_replace_with(const char *path, Fp8Composer *compose, const void *subject,
-                           const Fp8Cancel *cancel, Fp8Error *error) {
-    Writer writer = {compose, subject, cancel, error, .fd = -1};
+bool fp8_file_replace_with(const char *path, Fp8Composition contents, const Fp8Cancel *cancel,
+                           Fp8Error *error) {
     // Renaming over /dev/stdout, or any other link or device, would destroy it.
     struct stat status;
     if (lstat(path, &status) == 0 && !S_ISREG(status.st_mode))
-        return write_file(&writer, path, -1) || FP8_LOCATE(error, path, NULL);
+        return write_file(path, -1, contents, cancel, error) || FP8_LOCATE(error, path, NULL);
     char temporary[PATH_MAX];
     const int lock = name_temporary(temporary, path);
     const bool ok =
-        write_file(&writer, temporary, lock) &&
+        write_file(temporary, lock, contents, cancel, error) &&
         (rename(temporary, path) == 0 || FP8_FAIL_SYSTEM(error, errno, "cannot create"));
     if (!ok)
         (void)unlink(temporary);
@@ -110,5 +94,6 @@ static void add_extent(Fp8Text *text, const void *subject) {
 
 bool fp8_file_replace(const char *path, const void *bytes, size_t size, const Fp8Cancel *cancel,
                       Fp8Error *error) {
-    return fp8_file_replace_with(path, add_extent, &(Fp8Extent){0, bytes, size}, cancel, error);
+    return fp8_file_replace_with(path, (Fp8Composition){add_extent, &(Fp8Extent){0, bytes, size}},
+                                 cancel, error);
 }

@@ -1,5 +1,5 @@
-// Where an output's bytes go. The framing's literals are the sink's own business; the caller
-// writes every other byte exactly once. The descriptor and the framing stay the caller's.
+// Where an output's bytes go. The framing's head and literals are the sink's own business; the
+// caller writes every other byte exactly once. The descriptor and the framing stay the caller's.
 #pragma once
 
 #include "base/system.h"

@@ -82,9 +82,18 @@ static uint64_t hash_inputs(uint64_t hash, const Fp8Task *task) {
     return hash;
 }
 
+static bool hash_piece(void *context, Fp8Extent piece, Fp8Error *error) {
+    (void)error;
+    uint64_t *hash = context;
+    *hash = fp8_hash(*hash, piece.bytes, piece.size);
+    return true;
+}
+
 // Of all that decides the output's bytes. A partner's input does too, wherever its output goes.
-static uint64_t fingerprint_of(const Fp8Output *output) {
+static bool take_fingerprint(uint64_t *fingerprint, const Fp8Output *output, Fp8Error *error) {
     uint64_t hash = fp8_hash(FP8_HASH_START, FP8_VERSION, sizeof FP8_VERSION);
+    if (!fp8_composition_pour(output->framing.head, hash_piece, &hash, error))
+        return false;
     for (size_t i = 0; i < output->framing.literals.count; i++)
         hash = fp8_hash(hash, output->framing.literals.items[i].bytes,
                         output->framing.literals.items[i].size);
@@ -94,7 +103,8 @@ static uint64_t fingerprint_of(const Fp8Output *output) {
         for (size_t k = 0; task->partners && k < task->partners->count; k++)
             hash = hash_inputs(hash, task->partners->items[k]);
     }
-    return hash;
+    *fingerprint = hash;
+    return true;
 }
 
 static size_t record_bytes(const Fp8Output *output) {
@@ -108,11 +118,14 @@ static uint64_t checksum_of(const Record *record, size_t size) {
 
 bool fp8_resume_write(const char *path, const Fp8Output *output, Fp8Digest digest,
                       const Fp8Results *results, Fp8Error *error) {
+    uint64_t fingerprint;
+    if (!take_fingerprint(&fingerprint, output, error))
+        return false;
     const size_t size = record_bytes(output);
     Record *record = calloc(1, size);
     if (!record)
         return FP8_FAIL_MEMORY(error);
-    record->fingerprint = fingerprint_of(output);
+    record->fingerprint = fingerprint;
     record->digest = digest;
     for (size_t i = 0; i < output->tasks.count; i++)
         record->stats[i] = results->tasks[output->tasks.items[i]->index].stats;
@@ -158,9 +171,11 @@ bool fp8_resume_restore(Fp8Results *results, const Fp8Output *output, const char
                         const char *shard_path, const Fp8Cancel *cancel) {
     const size_t size = record_bytes(output);
     Record *record = calloc(1, size);
+    uint64_t fingerprint;
     const bool matches =
         record && read_record(record, size, path) &&
-        record->fingerprint == fingerprint_of(output) &&
+        take_fingerprint(&fingerprint, output, &(Fp8Error){0}) &&
+        record->fingerprint == fingerprint &&
         (!shard_path || shard_matches(shard_path, output->framing.bytes, record->digest, cancel));
     for (size_t i = 0; matches && i < output->tasks.count; i++)
         results->tasks[output->tasks.items[i]->index].stats = record->stats[i];

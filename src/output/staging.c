@@ -113,15 +113,36 @@ static bool must_equal_existing(const Fp8Staging *staging) {
             !fp8_folder_list(&names, staging->arena, staging->target) || names.count);
 }
 
+typedef struct {
+    const char *path;
+    uint64_t bytes;
+    bool differs;
+} Existing;
+
+static bool compare_piece(void *context, Fp8Extent piece, Fp8Error *error) {
+    (void)error;
+    Existing *file = context;
+    file->differs = file->differs || !fp8_file_fits(file->path, file->bytes, piece);
+    return true;
+}
+
+static bool starts_otherwise(const char *path, const Fp8Framing *framing) {
+    if (!framing->head.compose)
+        return !fp8_file_fits(path, framing->bytes,
+                              framing->literals.count ? framing->literals.items[0]
+                                                      : (Fp8Extent){0});
+    Existing file = {path, framing->bytes, false};
+    return fp8_composition_pour(framing->head, compare_piece, &file, &(Fp8Error){0}) &&
+           file.differs;
+}
+
 // Headers hold the recipe, so they and the sizes tell of most differences before any work is done.
 static bool may_equal_existing(const Fp8Staging *staging, const Fp8Plan *plan) {
     for (size_t i = 0; i < plan->outputs.count; i++) {
         const Fp8Output *output = plan->outputs.items[i];
         const Fp8Framing *framing = &output->framing;
         const char *path = fp8_path_join(staging->arena, staging->target, output->file.name);
-        if (path && !fp8_framing_needs_order(framing) &&
-            !fp8_file_fits(path, framing->bytes,
-                           framing->literals.count ? framing->literals.items[0] : (Fp8Extent){0}))
+        if (path && !fp8_framing_needs_order(framing) && starts_otherwise(path, framing))
             return false;
     }
     return true;

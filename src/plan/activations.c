@@ -180,10 +180,13 @@ static bool calibrate_attention(Fp8Decision *decision, const Fp8Planning *planni
                                "these statistics lack, as any imatrix does" CALIBRATE_IT
                                "or leave out --kv-cache") ||
                FP8_LOCATE(error, calibration->file.path, module);
-    decision->key_scale = e4m3_scale(seen->key_amax, decision->weight);
-    decision->value_scale = e4m3_scale(seen->value_amax, decision->weight);
-    return check_range(planning, decision->key_scale, seen->key_amax, module) &&
-           check_range(planning, decision->value_scale, seen->value_amax, module);
+    Fp8Scalar *scales = FP8_NEW(planning->arena, Fp8Scalar, 2);
+    if (!(decision->cache_scales = scales))
+        return false;
+    scales[0] = e4m3_scale(seen->key_amax, decision->weight);
+    scales[1] = e4m3_scale(seen->value_amax, decision->weight);
+    return check_range(planning, scales[0], seen->key_amax, module) &&
+           check_range(planning, scales[1], seen->value_amax, module);
 }
 
 // Latent attention caches something else, and some layers read the cache of another.
@@ -274,6 +277,8 @@ bool fp8_emit_activation_scales(const Fp8Emitter *emitter, const Fp8Decision *de
             return false;
     }
     const size_t module = fp8_key_module_length(decision->name);
-    return emit_scale(emitter, &decision->key_scale, decision->name, module, FP8_KEY_SCALE) &&
-           emit_scale(emitter, &decision->value_scale, decision->name, module, FP8_VALUE_SCALE);
+    return !decision->cache_scales || (emit_scale(emitter, &decision->cache_scales[0],
+                                                  decision->name, module, FP8_KEY_SCALE) &&
+                                       emit_scale(emitter, &decision->cache_scales[1],
+                                                  decision->name, module, FP8_VALUE_SCALE));
 }

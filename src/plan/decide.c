@@ -37,7 +37,7 @@ static void choose_stack_form(const Decider *self, Fp8Decision *decision, const 
                                    ? stack->transposed
                                    : target->experts == FP8_EXPERTS_STACKED && !stack->transposed;
     if (decision->is_split || stays_stacked)
-        decision->stack = *stack;
+        decision->stack = stack;
 }
 
 static bool engine_needs_wide(const Decider *self, const Fp8Description *layer) {
@@ -77,17 +77,17 @@ static bool decide_quantize(const Decider *self, Fp8Decision *decision, const Fp
         decision->reason = FP8_REASON_NOT_FLOAT;
         return true;
     }
-    choose_stack_form(self, decision, &layer->stack);
+    choose_stack_form(self, decision, layer->stack);
     const Fp8Shape shape = fp8_decision_slice_shape(decision);
     if (!weight->codes.tensor->file->lone)
         decision->kind = fp8_layer_kind_in(layout, layer->kind, has_config(self, decision),
-                                           decision->stack.projections);
+                                           decision->stack->projections);
     // Blocks are what every version of the engines can undo to fuse an indexer's key.
     if (engine_needs_quantized(self, layer) ||
         (decision->kind == FP8_LAYER_INDEXER_KEY &&
          fp8_block_equal(self->recipe.block, FP8_USUAL_BLOCK)))
         decision->kind = FP8_LAYER_LINEAR;
-    if (selection.included && layout->only_stacks && !decision->stack.projections &&
+    if (selection.included && layout->only_stacks && !decision->stack->projections &&
         shape.rank == 2 &&
         !fp8_findings_add(&self->choices->notes, self->arena, FP8_NOTE, NULL, weight->name,
                           "it stays wide despite --include, since the layout %s holds only experts",
@@ -108,7 +108,7 @@ static bool decide_quantize(const Decider *self, Fp8Decision *decision, const Fp
         fp8_leave_wide(decision, FP8_REASON_LAYER_KIND);
     else if (!selection.included && layer->tied)
         fp8_leave_wide(decision, FP8_REASON_TIED);
-    else if ((layout->only_stacks && !decision->stack.projections) ||
+    else if ((layout->only_stacks && !decision->stack->projections) ||
              (!selection.included && engine_needs_wide(self, layer)))
         fp8_leave_wide(decision, FP8_REASON_ENGINE);
     else if (!weight->codes.tensor->bytes)

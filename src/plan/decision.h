@@ -70,15 +70,15 @@ typedef struct Fp8Decision {
     Fp8LayerKind kind;   // as the layout sees it
     bool left_wide;      // by quantize
     bool by_user;        // a pattern decided, not a default
+    bool is_split;       // into a weight for each expert and projection
     bool is_later_slice; // of a weight whose bytes an earlier decision counts
 
-    Fp8Recipe recipe; // complete; it has no scheme unless the result is quantized
-    Fp8Stack stack;   // if it is quantized as the stack of experts that it is
-    bool is_split;    // into a weight for each expert and projection
+    Fp8Recipe recipe;      // complete; it has no scheme unless the result is quantized
+    const Fp8Stack *stack; // fp8_no_stack unless it is quantized as the stack of experts that it is
     const struct Fp8Decision *scale_leader; // the first that shares its tensor-wide scale, or NULL
     const Fp8Task *formula; // transform and operands, unless the result is the weight's own values
     Fp8Scalar input_scale;  // the same for each slice
-    Fp8Scalar key_scale, value_scale; // of the attention module whose keys it projects
+    const Fp8Scalar *cache_scales; // for keys and values, if it projects the keys; else NULL
 } Fp8Decision;
 
 typedef FP8_LIST(Fp8Decision) Fp8Decisions;
@@ -88,9 +88,9 @@ bool fp8_decision_start(Fp8Decision *decision, Fp8Arena *arena, const Fp8Weight 
                         size_t checkpoint);
 
 static inline Fp8Shape fp8_decision_slice_shape(const Fp8Decision *decision) {
-    return decision->is_split           ? fp8_stack_slice_shape(decision->weight, &decision->stack)
-           : decision->stack.transposed ? fp8_stack_shape(decision->weight, &decision->stack)
-                                        : *decision->shape;
+    return decision->is_split            ? fp8_stack_slice_shape(decision->weight, decision->stack)
+           : decision->stack->transposed ? fp8_stack_shape(decision->weight, decision->stack)
+                                         : *decision->shape;
 }
 
 // Whether any of the checkpoint's weights is copied with its scales.

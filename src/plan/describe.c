@@ -23,6 +23,16 @@ static bool is_like_expert(const Fp8Weight *a, const Fp8Weight *b) {
            fp8_matches_any(b->name, plain);
 }
 
+static bool find_stack(Fp8Description *layer, Fp8Arena *arena, const Fp8Contents *contents) {
+    const Fp8Stack stack = fp8_stack_of(contents, layer->weight);
+    if (!stack.projections)
+        return true;
+    Fp8Stack *copy = FP8_NEW(arena, Fp8Stack, 1);
+    if (copy)
+        *copy = stack;
+    return (layer->stack = copy);
+}
+
 // Returns whether the layer is one that could be quantized.
 static bool classify(Fp8Description *layer, Fp8Architecture *architecture,
                      const Fp8Description *previous) {
@@ -32,14 +42,13 @@ static bool classify(Fp8Description *layer, Fp8Architecture *architecture,
                                   strncmp(weight->name, previous->weight->name, experts + 1) == 0;
     layer->kind =
         is_like_previous ? previous->kind : fp8_layer_kind(architecture->contents, weight);
-    layer->stack = fp8_stack_of(architecture->contents, weight);
     const bool is_stack = fp8_layer_is_stack(layer->kind);
     layer->is_expert = is_stack || (experts && layer->kind == FP8_LAYER_LINEAR);
     if (layer->is_expert && architecture->usual_experts != FP8_EXPERTS_SPLIT)
         architecture->usual_experts =
-            !is_stack || layer->stack.is_split_by_default ? FP8_EXPERTS_SPLIT : FP8_EXPERTS_WIDE;
+            !is_stack || layer->stack->is_split_by_default ? FP8_EXPERTS_SPLIT : FP8_EXPERTS_WIDE;
     return layer->kind == FP8_LAYER_LINEAR || layer->kind == FP8_LAYER_KEPT_IN_F32 ||
-           (is_stack && layer->stack.projections);
+           (is_stack && layer->stack->projections);
 }
 
 static bool describe_layers(Fp8Description *layers, Fp8Architecture *architecture,
@@ -49,6 +58,8 @@ static bool describe_layers(Fp8Description *layers, Fp8Architecture *architectur
     if (!find_tied(&tied, arena, contents->checkpoint))
         return false;
     for (Fp8Description *layer = layers; layer < layers + contents->weights.count; layer++) {
+        if (!find_stack(layer, arena, contents))
+            return false;
         const bool is_linear = classify(layer, architecture, layer == layers ? NULL : layer - 1);
         layer->tied = layer->weight->codes.tensor->tie || fp8_names_get(&tied, layer->weight->name);
         if (layer->weight->shape->rank < 2)
@@ -91,7 +102,7 @@ static bool find_sets(const Fp8Descriptions *all, size_t first, const Fp8Archite
             (global && !fp8_tensor_read_small(&layer->global_scale_bits, global, scratch->error)))
             return false;
         layer->own_pattern = selection.dropped ? NULL : selection.recipe;
-        layer->is_fused = key.label || layer->stack.projections > 1;
+        layer->is_fused = key.label || layer->stack->projections > 1;
         layer->fused_set = (size_t)(fused - all->items);
         layer->uniform_set = (size_t)(uniform - all->items);
     }
@@ -134,8 +145,8 @@ bool fp8_describe(Fp8Descriptions *descriptions, const Fp8Planning *planning) {
         Fp8Architecture *architecture = &descriptions->architectures[i];
         const size_t first = descriptions->count;
         for (size_t k = 0; k < contents->weights.count; k++)
-            descriptions->items[descriptions->count++] =
-                (Fp8Description){.weight = contents->weights.items[k], .checkpoint = i};
+            descriptions->items[descriptions->count++] = (Fp8Description){
+                .weight = contents->weights.items[k], .checkpoint = i, .stack = &fp8_no_stack};
         ok = (!request->recipe.scheme && request->command != FP8_VERIFY) ||
              (fp8_architecture_start(architecture, arena, contents) &&
               describe_layers(descriptions->items + first, architecture, arena) &&

@@ -20,8 +20,8 @@ typedef struct {
     const Fp8LayerType *type; // NULL unless it has two or more dimensions
     Fp8LayerKind kind;
     bool is_expert, is_fused;
-    bool tied; // it stands for other tensors too
-    Fp8Stack stack;
+    bool tied;             // it stands for other tensors too
+    const Fp8Stack *stack; // never NULL
     // A set goes by the index of its first member.
     size_t fused_set;           // layers that engines concatenate
     size_t uniform_set;         // layers that must be all quantized or all wide

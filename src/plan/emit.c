@@ -148,9 +148,9 @@ static bool emit_planes(const Fp8Emitter *emitter, Fp8Weight *out, const Fp8Layo
 static bool emit_slice(const Fp8Emitter *emitter, const Fp8Decision *decision, uint64_t slice,
                        Fp8Tasks *partners, const Fp8Layout *layout, const Fp8Request *request) {
     const Fp8Recipe *recipe = &decision->recipe;
-    const size_t expert = decision->is_split ? slice / decision->stack.projections : SIZE_MAX;
+    const size_t expert = decision->is_split ? slice / decision->stack->projections : SIZE_MAX;
     const char *name = decision->is_split ? fp8_stack_slice_name(emitter->arena, decision->weight,
-                                                                 &decision->stack, slice)
+                                                                 decision->stack, slice)
                                           : decision->name;
     const Fp8Shape shape = fp8_decision_slice_shape(decision);
     Fp8Weight *out = FP8_NEW(emitter->arena, Fp8Weight, 1);
@@ -167,7 +167,7 @@ static bool emit_slice(const Fp8Emitter *emitter, const Fp8Decision *decision, u
     if (!task.operands[0].weight)
         return false;
     task.operands[0].weight =
-        fp8_stack_by_rows(emitter->arena, task.operands[0].weight, &decision->stack);
+        fp8_stack_by_rows(emitter->arena, task.operands[0].weight, decision->stack);
     task.operands[0].row = slice * task.rows;
     task.output.weight = out;
     task.partners = partners;
@@ -181,7 +181,7 @@ static bool emit_slice(const Fp8Emitter *emitter, const Fp8Decision *decision, u
     if (decision->action == FP8_REPACKED)
         return fp8_emit_repack(emitter, &task);
     if (request->calibration &&
-        (decision->stack.projections ||
+        (decision->stack->projections ||
          fp8_calibration_fits_rows(request->calibration, decision->weight)) &&
         !fp8_calibration_find(&task.statistics, request->calibration, decision->weight, out->shape,
                               expert, emitter->arena->error))
@@ -193,7 +193,7 @@ static bool emit_slice(const Fp8Emitter *emitter, const Fp8Decision *decision, u
 // The projections of each expert share a scale as the layers of a fused set do.
 static bool emit_quantized(const Fp8Emitter *emitter, const Fp8Decision *decision,
                            Fp8Tasks *partners, const Fp8Layout *layout, const Fp8Request *request) {
-    const Fp8Stack *stack = &decision->stack;
+    const Fp8Stack *stack = decision->stack;
     if (!decision->is_split)
         return emit_slice(emitter, decision, 0, partners, layout, request);
     if (stack->experts > FP8_MAX_TENSORS)

@@ -33,7 +33,7 @@ void fp8_keep_codes(Fp8Decision *decision, const Fp8Target *target, Fp8Reason re
                              (decision->kind == FP8_LAYER_MLA_DOWN && reason == FP8_REASON_KEPT) ||
                              fp8_equal(weight->layout, layout->name);
     if (is_loadable && (layout->mixes_recipes || fp8_recipes_alike(&recipe, &target->recipe)) &&
-        (!layout->only_stacks || decision->stack.projections) &&
+        (!layout->only_stacks || decision->stack->projections) &&
         fp8_layout_holds(layout, &recipe) && fp8_layout_fits_shape(layout, &recipe, &shape) &&
         fp8_can_repack(weight, &shape, &recipe)) {
         decision->action = FP8_REPACKED;

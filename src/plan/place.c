@@ -1,6 +1,6 @@
 #include "plan/place.h"
 
-#include "container/shards.h"
+#include "container/shard_index.h"
 #include "plan/cuts.h"
 #include "plan/documents.h"
 #include "plan/placer.h"
@@ -33,7 +33,12 @@ static bool add_shard(Fp8Placer *self, Fp8File *const *files, size_t count, bool
     return dropped || (output && fp8_placer_frame_shard(self, output, &quantized));
 }
 
-// The text lives in the arena already, and an index can take megabytes.
+static bool add_index(const Fp8Placer *self, const Fp8Document *index) {
+    Fp8Output *output = fp8_placer_add_output(self, index->name, &fp8_raw);
+    return output && fp8_shard_index_lay_out(&output->framing, self->arena, index, &self->indexed);
+}
+
+// The text lives in the arena already.
 static bool add_document(const Fp8Placer *self, const char *name, const char *text) {
     Fp8Output *output = text ? fp8_placer_add_output(self, name, &fp8_raw) : NULL;
     if (output)
@@ -85,9 +90,7 @@ static bool place_checkpoint(Fp8Placer *self, size_t index) {
             !add_shard(self, &checkpoint->files.items[i], 1, checkpoint->index.json))
             return false;
     Fp8Pairs documents = {0};
-    bool ok = (!shard_index.name ||
-               add_document(self, shard_index.name,
-                            fp8_shards_rewrite_index(self->arena, &shard_index, &self->indexed))) &&
+    bool ok = (!shard_index.name || add_index(self, &shard_index)) &&
               fp8_plan_documents(&documents, self->plan, self->planning, index, self->keeps);
     for (size_t i = 0; ok && i < documents.count; i++)
         ok = add_document(self, documents.items[i].key, documents.items[i].value);

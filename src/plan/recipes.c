@@ -24,8 +24,8 @@ static Fp8Block int4_group_for(const Fp8Descriptions *descriptions) {
         for (size_t i = 0; i < descriptions->count; i++) {
             const Fp8Description *layer = &descriptions->items[i];
             const Fp8Weight *weight = layer->weight;
-            const Fp8Shape shape = layer->stack.projections
-                                       ? fp8_stack_slice_shape(weight, &layer->stack)
+            const Fp8Shape shape = layer->stack->projections
+                                       ? fp8_stack_slice_shape(weight, layer->stack)
                                        : *weight->shape;
             fitting += (layer->kind == FP8_LAYER_LINEAR || layer->is_expert ||
                         weight->codes.tensor->file->lone) &&
@@ -110,7 +110,8 @@ static void assign(Fp8Decision *decision, FusedSet *set, const Fp8Layout *layout
 bool fp8_assign_recipes(Fp8Decisions *decisions, Fp8Arena *arena,
                         const Fp8Descriptions *descriptions, const Fp8Layout *layout,
                         Fp8Recipe *recipe) {
-    FusedSet *sets = FP8_NEW(arena, FusedSet, decisions->count);
+    Fp8Arena scratch = fp8_arena_scratch(arena);
+    FusedSet *sets = FP8_NEW(&scratch, FusedSet, decisions->count);
     for (size_t i = 0; sets && i < decisions->count; i++) {
         const Fp8Description *layer = &descriptions->items[i];
         FusedSet *set = &sets[layer->fused_set];
@@ -128,7 +129,9 @@ bool fp8_assign_recipes(Fp8Decisions *decisions, Fp8Arena *arena,
             if (fp8_recipes_alike(recipe, &decisions->items[i].recipe))
                 *recipe = decisions->items[i].recipe;
         }
-    return sets;
+    const bool ok = sets;
+    fp8_arena_free(&scratch);
+    return ok;
 }
 
 Fp8Recipe fp8_recipe_with_format(Fp8Recipe recipe, const char *format) {

@@ -24,8 +24,11 @@ TEST(safetensors_aligns_every_tensor_without_padding_the_data) {
         }
         Fp8Framing framing = {0};
         assert_true(fp8_safetensors.lay_out(&framing, &arena, &file));
-        assert_int_equal(framing.bytes,
-                         8 + fp8_load_le(framing.literals.items[0].bytes, 8) + data_bytes);
+        Fp8Text head = {0};
+        framing.head.compose(&head, framing.head.subject);
+        assert_int_equal(head.size, 8 + fp8_load_le((const uint8_t *)head.bytes, 8));
+        assert_int_equal(framing.bytes, head.size + data_bytes);
+        fp8_text_free(&head);
         for (size_t i = 0; i < FP8_COUNT(tensors); i++)
             assert_int_equal(tensors[i].offset % (tensors[i].dtype->bits / 8), 0);
         fp8_arena_free(&arena);

@@ -92,6 +92,10 @@ static void place_and_check_tiling(Llama *self) {
         const Fp8Output *output = self->plan.outputs.items[i];
         const Fp8Framing *framing = &output->framing;
         uint8_t *covers = FP8_NEW(&self->arena, uint8_t, framing->bytes);
+        uint64_t head_bytes;
+        assert_true(fp8_composition_size(&head_bytes, framing->head, self->arena.error));
+        assert_true(head_bytes <= framing->bytes);
+        memset(covers, 1, head_bytes);
         const size_t tensors = output->file.tensors.count;
         for (size_t k = 0; k < tensors + framing->literals.count; k++) {
             const Fp8Tensor *tensor = k < tensors ? output->file.tensors.items[k] : NULL;
