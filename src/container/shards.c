@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <stdlib.h>
 
+#include "base/checked.h"
 #include "container/downloads.h"
 #include "container/shard_index.h"
 #include "io/files.h"
@@ -207,7 +208,9 @@ static bool follow_index(Reader *reader, const char *single) {
             ok = fp8_names_put(&reader->unreadable, model->arena, shards.items[i], paths[i]) &&
                  fp8_findings_add(&model->findings, model->arena, FP8_BROKEN, paths[i], NULL,
                                   "this shard is missing, though the index names it; download it");
-    return ok && take_shards(reader, shards.items, present) && check_index(reader, map) &&
+    const size_t listed = fp8_min((size_t)cJSON_GetArraySize(map), FP8_MAX_TENSORS);
+    return ok && fp8_names_reserve(&reader->checkpoint->tensors, model->arena, listed) &&
+           take_shards(reader, shards.items, present) && check_index(reader, map) &&
            (!single || fp8_names_get(reader->taken, single) ||
             fp8_findings_add(&model->findings, model->arena, FP8_NOTE, index->path, NULL,
                              "its shards are read, as vLLM would, though transformers would load "

@@ -54,8 +54,11 @@ static bool add_config(const Writer *self) {
     const Fp8Restating *restating = &self->restating;
     Fp8Document config = self->checkpoint->config;
     const char *quantization = NULL;
-    if (!write_quantization(&quantization, self->arena, self->plan, self->index) ||
-        !(config.text = fp8_restate(restating, &config, quantization)))
+    Fp8Arena scratch = fp8_arena_scratch(self->arena);
+    const bool ok = write_quantization(&quantization, &scratch, self->plan, self->index) &&
+                    (!quantization || (quantization = fp8_arena_string(self->arena, quantization)));
+    fp8_arena_free(&scratch);
+    if (!ok || !(config.text = fp8_restate(restating, &config, quantization)))
         return false;
     const char *experts = fp8_restated_experts(restating);
     if (quantization && fp8_experts_default_to_fp4(restating->config) &&

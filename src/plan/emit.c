@@ -217,14 +217,14 @@ bool fp8_emit(Fp8Products *products, const Fp8Planning *planning, const Fp8Choic
     *products =
         (Fp8Products){.items = FP8_NEW(arena, Fp8Product, decisions->count + model->extras.count)};
     Fp8Emitter emitter = {arena, products, products->items};
-    Fp8Tasks *by_leader = FP8_NEW(arena, Fp8Tasks, decisions->count);
-    if (!products->items || !by_leader)
-        return false;
-    bool ok = true;
+    Fp8Tasks *by_leader = NULL;
+    bool ok = products->items;
     for (size_t i = 0; ok && i < decisions->count; i++, emitter.product++) {
         const Fp8Decision *decision = &decisions->items[i];
         const Fp8Decision *leader = decision->scale_leader;
         const Fp8Weight *weight = decision->weight;
+        if (leader && !by_leader && !(by_leader = FP8_NEW(arena, Fp8Tasks, decisions->count)))
+            return false;
         if (decision->recipe.scheme)
             ok = emit_quantized(&emitter, decision,
                                 leader ? &by_leader[leader - decisions->items] : NULL,

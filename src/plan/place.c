@@ -5,6 +5,20 @@
 #include "plan/documents.h"
 #include "plan/placer.h"
 
+// For the products that come of this input file, which are next.
+static bool reserve(Fp8Output *output, const Fp8Placer *self, const Fp8File *file) {
+    const Fp8Decisions *decisions = &self->plan->choices.decisions;
+    size_t tensors = 0;
+    size_t tasks = 0;
+    for (size_t i = self->next;
+         i < decisions->count && decisions->items[i].weight->codes.tensor->file == file; i++) {
+        tensors += self->plan->products.items[i].tensors.count;
+        tasks += self->plan->products.items[i].tasks.count;
+    }
+    return FP8_RESERVE(self->arena, output->file.tensors, tensors) &&
+           FP8_RESERVE(self->arena, output->tasks, tasks);
+}
+
 // One output for what comes of these input files.
 static bool add_shard(Fp8Placer *self, Fp8File *const *files, size_t count, bool unless_empty) {
     const Fp8Container *merged = self->planning->request->container;
@@ -13,6 +27,8 @@ static bool add_shard(Fp8Placer *self, Fp8File *const *files, size_t count, bool
                                               merged ? merged : &fp8_safetensors);
     Fp8Weights quantized = {0};
     for (size_t i = 0; output && i < count; i++) {
+        if (!reserve(output, self, files[i]))
+            return false;
         output->file.endless = files[i]->endless;
         output->file.unlisted = files[i]->unlisted;
         for (; self->next < decisions->count &&

@@ -10,7 +10,7 @@ typedef struct {
     size_t next; // product
 
     // Of the checkpoint at hand.
-    Fp8Arena scratch; // holds what follows
+    Fp8Arena scratch; // holds the tables and lists below
     Fp8Names names;
     Fp8Tensors indexed;
     bool keeps; // the input's quantization, with its metadata and config, goes into the output

@@ -69,6 +69,24 @@ def test_many_small_tensors(tool, count):
             assert np.array_equal(found[name + suffix].stored, wanted.stored), name
 
 
+def test_memory_for_each_tensor(tool):
+    if is_sanitized(tool):
+        pytest.skip("a sanitizer's own memory would be counted")
+    tool = tool.using("--device", "cpu", "--threads", "1", "-q")
+    weight = weights((2, 32))
+    few, many = 8_000, 32_000
+    names = [f"model.layers.{n // 256}.mlp.experts.{n % 256}.down_proj.weight" for n in range(many)]
+    peaks = {}
+    for count in few, many:
+        shards = [dict.fromkeys(names[first:count:4], weight) for first in range(4)]
+        source = write_folder(tool.cwd / f"model-{count}", shards, {"model_type": "qwen3_moe"})
+        output = tool.cwd / f"fp8-{count}"
+        command = tool.command("quantize", source, "-o", output)
+        peaks[count] = measure([command], tool.environment()).peak_bytes
+        assert len(read_report(output)["tensors"]) == count
+    assert 0 < (peaks[many] - peaks[few]) / (many - few) < 2400
+
+
 def test_a_thousand_shards_with_few_file_descriptors(tool):
     weight = weights((2, 32))
     shards = [{f"model.layers.{n}.mlp.down_proj.weight": weight} for n in range(1000)]

@@ -43,6 +43,17 @@ TEST(names_survive_growth) {
     fp8_arena_free(&arena);
 }
 
+TEST(a_constant_is_shared_only_with_its_equal) {
+    Fp8Arena arena = {.error = &(Fp8Error){0}};
+    const char *first = fp8_arena_constant(&arena, "abc", 4);
+    assert_ptr_equal(fp8_arena_constant(&arena, "abc", 4), first);
+    assert_ptr_not_equal(fp8_arena_constant(&arena, "abc", 3), first);
+    for (int i = 0; i < 3 * FP8_RECENT_CONSTANTS; i++)
+        assert_memory_equal(fp8_arena_constant(&arena, &i, sizeof i), &i, sizeof i);
+    assert_string_equal(first, "abc");
+    fp8_arena_free(&arena);
+}
+
 TEST(control_characters_are_spelled_out) {
     Fp8Text text = {0};
     fp8_text_add_printable(&text, "a\033[2J\xC2\x9B\xFF \xC3\xA9\xED\xA0\x80");
@@ -110,6 +121,7 @@ TEST(an_errno_decides_the_kind_of_error) {
 
 RUN_TESTS(cmocka_unit_test(globs_match_as_fnmatch_does), cmocka_unit_test(the_hash_is_fnv1a),
           cmocka_unit_test(names_survive_growth),
+          cmocka_unit_test(a_constant_is_shared_only_with_its_equal),
           cmocka_unit_test(control_characters_are_spelled_out),
           cmocka_unit_test(json_that_cjson_would_misread_is_refused),
           cmocka_unit_test(an_edit_changes_one_member_only),
