@@ -27,13 +27,19 @@ FP8_INLINE size_t bit_of(const Fp8View *view, uint32_t col) {
     return (size_t)((view->skip + col) ^ (view->high_first && width == 4)) * width;
 }
 
-FP8_INLINE void gather_codes(uint32_t *restrict codes, const uint8_t *data, const size_t *offsets,
-                             size_t bit, uint32_t width) {
-    for (size_t row = 0; row < BAND; row++) {
-        uint32_t word;
-        memcpy(&word, data + offsets[row] + bit / 8, sizeof word);
-        codes[row] = word >> bit % 8 & UINT32_MAX >> (32 - width);
-    }
+// Rows are often a multiple of a page apart, so going down a column would thrash the cache.
+static void gather_codes(uint32_t *restrict codes, const uint8_t *data, const size_t *offsets,
+                         const size_t *bits, uint32_t width) {
+    size_t bytes[FP8_PANEL];
+    for (size_t k = 0; k < FP8_PANEL; k++)
+        bytes[k] = bits[k] / 8;
+    for (size_t row = 0; row < BAND; row++)
+#pragma GCC unroll 8
+        for (size_t k = 0; k < FP8_PANEL; k++)
+            memcpy(&codes[k * BAND + row], data + offsets[row] + bytes[k], sizeof *codes);
+    for (size_t k = 0; k < FP8_PANEL; k++)
+        for (size_t i = k * BAND; i < (k + 1) * BAND; i++)
+            codes[i] = codes[i] >> (uint32_t)(bits[k] % 8) & UINT32_MAX >> (32 - width);
 }
 
 static void gather_scales(Panel *panel, const Fp8Scales *scales) {
@@ -42,10 +48,10 @@ static void gather_scales(Panel *panel, const Fp8Scales *scales) {
     for (size_t row = 0; row < BAND; row++)
         offsets[row] = (size_t)((panel->rows[row] + scales->row_offset) / scales->block_rows) *
                        scales->pitch * width / 8;
+    size_t bits[FP8_PANEL];
     for (size_t k = 0; k < FP8_PANEL; k++)
-        gather_codes(panel->codes + k * BAND, scales->data, offsets,
-                     (size_t)((panel->cols[k] + scales->col_offset) / scales->block_cols) * width,
-                     width);
+        bits[k] = (size_t)((panel->cols[k] + scales->col_offset) / scales->block_cols) * width;
+    gather_codes(panel->codes, scales->data, offsets, bits, width);
     scale_values(panel->scales, panel->codes, TILE, scales);
 }
 
@@ -62,9 +68,10 @@ static void gather(float *values, Panel *panel, const Fp8View *view) {
         for (size_t i = 0; i < TILE; i++)
             values[i] = fp8_narrow(double_at(panel, view, i), FP8_NARROW_NEAREST, false, 0);
     } else {
+        size_t bits[FP8_PANEL];
         for (size_t k = 0; k < FP8_PANEL; k++)
-            gather_codes(panel->codes + k * BAND, view->data, offsets, bit_of(view, panel->cols[k]),
-                         view->codec.width);
+            bits[k] = bit_of(view, panel->cols[k]);
+        gather_codes(panel->codes, view->data, offsets, bits, view->codec.width);
         WITH_ELEMENT_FAMILY(view->codec.family, decode_codes, values, panel->codes, TILE,
                             view->codec);
     }
@@ -76,6 +83,7 @@ static void gather(float *values, Panel *panel, const Fp8View *view) {
 }
 
 static void load_factors(Panel *restrict panel, const uint16_t *restrict tile) {
+#pragma GCC unroll 4
     for (size_t i = 0; i < (size_t)FP8_PANEL * FP8_PANEL; i++)
         panel->factors[i] = fp8_float((uint32_t)tile[i] << 16);
 }
@@ -194,7 +202,7 @@ static void measure_weights(Fp8OpResult *result, const Panel *panel, const Fp8Op
             const float value = panel->originals[i];
             const double original = measures_doubles ? double_at(panel, &op->in, i) : value;
             fp8_measure_exactly(&stats, original, panel->stored[i]);
-            stats.saturated += fp8_saturates(&op->out.codec, value, value / panel->scales[i]) |
+            stats.saturated += fp8_saturates(&op->out.codec, value, value / panel->scales[i]) ||
                                fp8_overflows_f32(original);
             if (op->sums_exactly)
                 fp8_sum_exactly(&result->exact, original, panel->stored[i]);
@@ -202,23 +210,36 @@ static void measure_weights(Fp8OpResult *result, const Panel *panel, const Fp8Op
     fp8_stats_merge(&result->stats, &stats);
 }
 
-// The output starts as zeros. A code lies in two bytes at most. Going down a column would stall,
-// since rows are often a multiple of a page apart.
-static void scatter(const Panel *panel, const Fp8View *out) {
+// Adds the lowest byte of each code to the output, along the rows as in gather_codes.
+static void scatter_bytes(const Panel *restrict panel, const Fp8View *out,
+                          const size_t *restrict places) {
     const size_t count = panel->turn_count;
-    const bool may_straddle = 8 % out->codec.width;
-    size_t bits[FP8_PANEL];
-    for (size_t k = 0; k < count; k++)
-        bits[k] = bit_of(out, panel->cols[k]);
     for (size_t row = 0; row < panel->row_count; row++) {
         uint8_t *bytes = out->data + panel->rows[row] * out->pitch_bytes;
-        for (size_t k = 0; k < count; k++) {
-            const uint32_t shifted = panel->codes[k * BAND + row] << bits[k] % 8;
-            bytes[bits[k] / 8] |= (uint8_t)shifted;
-            if (may_straddle && shifted >> 8)
-                bytes[bits[k] / 8 + 1] |= (uint8_t)(shifted >> 8);
-        }
+#pragma GCC unroll 8
+        for (size_t k = 0; k < count; k++)
+            bytes[places[k]] |= (uint8_t)panel->codes[k * BAND + row];
     }
+}
+
+// The output starts as zeros. A code lies in two bytes at most. Overwrites the panel's codes.
+static void scatter(Panel *panel, const Fp8View *out) {
+    const uint32_t width = out->codec.width;
+    size_t firsts[FP8_PANEL];
+    size_t lasts[FP8_PANEL];
+    for (size_t k = 0; k < FP8_PANEL; k++) {
+        const size_t bit = bit_of(out, panel->cols[k]);
+        firsts[k] = bit / 8;
+        lasts[k] = (bit + width - 1) / 8;
+        for (size_t i = k * BAND; i < (k + 1) * BAND; i++)
+            panel->codes[i] <<= (uint32_t)(bit % 8);
+    }
+    scatter_bytes(panel, out, firsts);
+    if (8 % width == 0)
+        return;
+    for (size_t i = 0; i < TILE; i++)
+        panel->codes[i] >>= 8;
+    scatter_bytes(panel, out, lasts);
 }
 
 static void feed_band(Fp8OpResult *result, Panel *panel, const Fp8Op *op) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/cpu/screen.h"
+#include "kernels/cpu/tabulate.h"
 
 enum { TILE_UNITS = TILE / FP8_UNIT };
 
@@ -67,22 +68,27 @@ FP8_INLINE uint64_t sum_errors(const uint64_t *errors, size_t count) {
     return sum;
 }
 
-// Adds each candidate's error over a region that lies in one block. Those that are screened out
-// get the largest there is.
-static void add_candidate_errors(uint64_t *errors, Tile *tile, const Fp8Op *op, Region region,
-                                 uint32_t plain_code) {
+// Adds each candidate's error over a region that lies in one block, unless it is screened. Returns
+// a bit for each that may be the best.
+static uint64_t add_candidate_errors(uint64_t *errors, Tile *tile, const Fp8Op *op, Region region,
+                                     uint32_t plain_code) {
     const Fp8ScaleChoice choice = op->choice;
-    uint32_t codes[FP8_MAX_CANDIDATES] = {0};
-    float scales[FP8_MAX_CANDIDATES] = {0};
+    uint32_t codes[FP8_MAX_CANDIDATES];
+    float scales[FP8_MAX_CANDIDATES];
     Units units;
-    for (uint32_t k = 0; k < choice.candidates; k++)
+    for (uint32_t k = 0; k < FP8_MAX_CANDIDATES; k++)
         codes[k] = fp8_candidate_code(&choice, plain_code, k);
-    scale_values(scales, codes, choice.candidates, &op->out.scales);
+    scale_values(scales, codes, FP8_MAX_CANDIDATES, &op->out.scales);
     if (scales[0] < FP8_SMALLEST_SEARCHED_SCALE)
-        return;
-    const uint64_t survivors = screen(tile, op, region, scales);
-    for (uint32_t k = 0; k < choice.candidates; k++)
-        errors[k] = survivors >> k & 1 ? errors[k] : UINT64_MAX;
+        return 1;
+    const Screening screening = screen(errors, tile, op, region, scales);
+    const uint64_t survivors = screening.survivors;
+    if (screening.is_settled)
+        return survivors;
+    if (survivors == UINT64_MAX && suits_table(op, scales)) {
+        add_tabulated_errors(errors, tile, op, region, scales);
+        return survivors;
+    }
     for (uint32_t row = region.row; row < region.row_end; row++)
         for (uint32_t col = region.col; col < region.col_end; col += TILE) {
             const Span span = {row, col, smaller(TILE, region.col_end - col)};
@@ -97,6 +103,7 @@ static void add_candidate_errors(uint64_t *errors, Tile *tile, const Fp8Op *op, 
                 errors[k] += sum_errors(units.errors, units.count);
             }
         }
+    return survivors;
 }
 
 // Blocks of whole units that lie side by side in a tile, and try each candidate together.
@@ -179,7 +186,7 @@ static void search_neighbours(uint32_t *codes, uint32_t count, Tile *tile, const
 static void search(uint32_t *codes, uint32_t count, Tile *tile, const Fp8Op *op, Region region) {
     const uint32_t width = op->out.scales.block_cols;
     if (count > 1 && width % FP8_UNIT == 0 &&
-        !fp8_can_screen(op, (uint64_t)width * (region.row_end - region.row))) {
+        !repays_screening(op, (uint64_t)width * (region.row_end - region.row))) {
         search_neighbours(codes, count, tile, op, region);
         return;
     }
@@ -188,7 +195,12 @@ static void search(uint32_t *codes, uint32_t count, Tile *tile, const Fp8Op *op,
         const Region block = {region.row, region.row_end, col,
                               col + smaller(width, region.col_end - col)};
         uint64_t errors[FP8_MAX_CANDIDATES] = {0};
-        add_candidate_errors(errors, tile, op, block, codes[i]);
-        codes[i] = fp8_best_candidate_code(&op->choice, codes[i], errors);
+        const uint64_t survivors = add_candidate_errors(errors, tile, op, block, codes[i]);
+        uint64_t least = fp8_error_to_beat(&op->choice, errors[0]);
+        uint32_t best = 0;
+        for (uint64_t rest = survivors & ~UINT64_C(1); rest; rest &= rest - 1)
+            fp8_consider(&least, &best, (uint32_t)__builtin_ctzll(rest),
+                         errors[__builtin_ctzll(rest)]);
+        codes[i] = fp8_best_code(&op->choice, codes[i], best);
     }
 }

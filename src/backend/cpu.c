@@ -8,9 +8,17 @@ typedef struct {
 } Variant;
 
 #ifdef __x86_64__
+#include <cpuid.h>
+
+// Older versions of Clang cannot ask for it by name.
+static bool has_f16c(void) {
+    unsigned eax, ebx, ecx, edx;
+    return __get_cpuid(1, &eax, &ebx, &ecx, &edx) && ecx & bit_F16C;
+}
+
 static bool has_avx2(void) {
     return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-           __builtin_cpu_supports("bmi2");
+           __builtin_cpu_supports("bmi2") && has_f16c();
 }
 
 static bool has_avx512(void) {
@@ -25,6 +33,9 @@ bool fp8_cpu_named(Fp8Cpu *cpu, const char *name, Fp8Error *error) {
 #ifdef __x86_64__
         {{"avx512", FP8_CPU_AVX512}, has_avx512()},
         {{"avx2", FP8_CPU_AVX2}, has_avx2()},
+#elif defined(__aarch64__)
+        // Every such processor has NEON, so that is what the portable kernels are compiled to.
+        {{"neon", FP8_CPU_PORTABLE}, true},
 #endif
         {{"portable", FP8_CPU_PORTABLE}, true},
         {{"scalar", FP8_CPU_SCALAR}, true},
@@ -41,8 +52,8 @@ bool fp8_cpu_named(Fp8Cpu *cpu, const char *name, Fp8Error *error) {
                FP8_FAIL_USAGE(error, "for FP8CONV_CPU=%s, build with -Dthis_machine=false", name);
     }
     return FP8_FAIL_USAGE(error,
-                          "FP8CONV_CPU=%s is unknown; use scalar, portable or, on x86-64, avx2 or "
-                          "avx512, or unset it",
+                          "FP8CONV_CPU=%s is unknown; use scalar, portable, on x86-64 avx2 or "
+                          "avx512, on aarch64 neon, or unset it",
                           name);
 }
 
