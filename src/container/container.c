@@ -66,7 +66,7 @@ static bool is_exactly_as_described(Fp8Source *source, const Fp8ReadOptions *opt
                                     Fp8Error *error) {
     if (!options->dtype || !options->shape || fp8_source_is_stream(source))
         return false;
-    Fp8Tensor tensor = {.dtype = options->dtype, .shape = *options->shape};
+    Fp8Tensor tensor = {.dtype = options->dtype, .shape = options->shape};
     uint64_t size;
     return fp8_tensor_size(&tensor, error) && fp8_source_size(source, &size, error) &&
            size == tensor.bytes;
@@ -139,6 +139,8 @@ Fp8Tensor *fp8_file_add_tensor(Fp8File *file, Fp8Arena *arena, const Fp8Tensor *
         return NULL;
     *copy = *tensor;
     copy->file = file;
+    if (!(copy->shape = fp8_shape_keep(arena, tensor->shape)))
+        return NULL;
     if (!fp8_tensor_size(copy, arena->error)) {
         fp8_error_locate(arena->error, file->path, tensor->name);
         return NULL;

@@ -29,8 +29,8 @@ typedef struct Fp8Container {
     bool (*probe)(const uint8_t *head, size_t size);
     // Fills the file's tensors and metadata. It may replace the source by an unpacked one.
     bool (*list)(Fp8File *file, Fp8Arena *arena, const Fp8ReadOptions *options);
-    // Sets each tensor's offset, and adds the bytes around them to the framing. NULL if it is only
-    // read.
+    // Sets each tensor's offset, and adds the bytes around them to the framing, which may refer to
+    // the file from then on. NULL if it is only read.
     bool (*lay_out)(Fp8Framing *framing, Fp8Arena *arena, Fp8File *file);
 } Fp8Container;
 

@@ -47,32 +47,53 @@ static int name_temporary(char temporary[PATH_MAX], const char *path) {
     return lock;
 }
 
+typedef struct {
+    int fd;
+    const Fp8Cancel *cancel;
+} Stream;
+
+static bool write_piece(void *context, Fp8Extent piece, Fp8Error *error) {
+    const Stream *stream = context;
+    return fp8_write_unless_stalled(stream->fd, piece.bytes, piece.size, stream->cancel, error);
+}
+
 // A locked file is written through its lock, since SMB refuses any other descriptor. Closing the
 // copy reports errors while the lock is still held.
-static bool write_file(const char *path, int lock, const void *bytes, size_t size,
-                       const Fp8Cancel *cancel, Fp8Error *error) {
+static bool write_file(const char *path, int lock, Fp8Composition contents, const Fp8Cancel *cancel,
+                       Fp8Error *error) {
     int fd = lock >= 0 ? fcntl(lock, F_DUPFD_CLOEXEC, 0) : -1;
     const bool ok = (fd >= 0 || fp8_open_to_write(&fd, path, cancel, error)) &&
-                    fp8_write_unless_stalled(fd, bytes, size, cancel, error);
+                    fp8_composition_pour(contents, write_piece, &(Stream){fd, cancel}, error);
     if (fd >= 0 && close(fd) != 0 && ok)
         return FP8_FAIL_SYSTEM(error, errno, "cannot write");
     return ok;
 }
 
-bool fp8_file_replace(const char *path, const void *bytes, size_t size, const Fp8Cancel *cancel,
-                      Fp8Error *error) {
+bool fp8_file_replace_with(const char *path, Fp8Composition contents, const Fp8Cancel *cancel,
+                           Fp8Error *error) {
     // Renaming over /dev/stdout, or any other link or device, would destroy it.
     struct stat status;
     if (lstat(path, &status) == 0 && !S_ISREG(status.st_mode))
-        return write_file(path, -1, bytes, size, cancel, error) || FP8_LOCATE(error, path, NULL);
+        return write_file(path, -1, contents, cancel, error) || FP8_LOCATE(error, path, NULL);
     char temporary[PATH_MAX];
     const int lock = name_temporary(temporary, path);
     const bool ok =
-        write_file(temporary, lock, bytes, size, cancel, error) &&
+        write_file(temporary, lock, contents, cancel, error) &&
         (rename(temporary, path) == 0 || FP8_FAIL_SYSTEM(error, errno, "cannot create"));
     if (!ok)
         (void)unlink(temporary);
     if (lock >= 0)
         close(lock);
     return ok || FP8_LOCATE(error, path, NULL);
+}
+
+static void add_extent(Fp8Text *text, const void *subject) {
+    const Fp8Extent *extent = subject;
+    fp8_text_append(text, extent->bytes, extent->size);
+}
+
+bool fp8_file_replace(const char *path, const void *bytes, size_t size, const Fp8Cancel *cancel,
+                      Fp8Error *error) {
+    return fp8_file_replace_with(path, (Fp8Composition){add_extent, &(Fp8Extent){0, bytes, size}},
+                                 cancel, error);
 }

@@ -50,7 +50,7 @@ static bool read_input_scale(Fp8Decision *decision, const Fp8Contents *contents,
         &contents->checkpoint->tensors, weight->name, fp8_module_length(weight->name),
         is_global && weight->global_divides ? FP8_INPUT_GLOBAL_SCALE : FP8_INPUT_SCALE);
     if (!tensor || !fp8_dtype_is_usual_float(tensor->dtype) ||
-        fp8_shape_elements(&tensor->shape) != 1 || weight->shape.rank != 2 ||
+        fp8_shape_elements(tensor->shape) != 1 || weight->shape->rank != 2 ||
         !fp8_recipe_takes_input_scale(&decision->recipe) ||
         !(contents->config.layout == &fp8_modelopt || fp8_config_input_scale(&contents->config)))
         return true;
@@ -180,10 +180,13 @@ static bool calibrate_attention(Fp8Decision *decision, const Fp8Planning *planni
                                "these statistics lack, as any imatrix does" CALIBRATE_IT
                                "or leave out --kv-cache") ||
                FP8_LOCATE(error, calibration->file.path, module);
-    decision->key_scale = e4m3_scale(seen->key_amax, decision->weight);
-    decision->value_scale = e4m3_scale(seen->value_amax, decision->weight);
-    return check_range(planning, decision->key_scale, seen->key_amax, module) &&
-           check_range(planning, decision->value_scale, seen->value_amax, module);
+    Fp8Scalar *scales = FP8_NEW(planning->arena, Fp8Scalar, 2);
+    if (!(decision->cache_scales = scales))
+        return false;
+    scales[0] = e4m3_scale(seen->key_amax, decision->weight);
+    scales[1] = e4m3_scale(seen->value_amax, decision->weight);
+    return check_range(planning, scales[0], seen->key_amax, module) &&
+           check_range(planning, scales[1], seen->value_amax, module);
 }
 
 // Latent attention caches something else, and some layers read the cache of another.
@@ -260,7 +263,7 @@ static bool emit_scale(const Fp8Emitter *emitter, const Fp8Scalar *scale, const 
            fp8_emit_tensor(emitter, &(Fp8Tensor){.name = fp8_arena_join(emitter->arena, name,
                                                                         module_length, suffix),
                                                  .dtype = scale->dtype,
-                                                 .shape = {1, {1}},
+                                                 .shape = &(Fp8Shape){1, {1}},
                                                  .contents = (const char *)&scale->bits});
 }
 
@@ -274,6 +277,8 @@ bool fp8_emit_activation_scales(const Fp8Emitter *emitter, const Fp8Decision *de
             return false;
     }
     const size_t module = fp8_key_module_length(decision->name);
-    return emit_scale(emitter, &decision->key_scale, decision->name, module, FP8_KEY_SCALE) &&
-           emit_scale(emitter, &decision->value_scale, decision->name, module, FP8_VALUE_SCALE);
+    return !decision->cache_scales || (emit_scale(emitter, &decision->cache_scales[0],
+                                                  decision->name, module, FP8_KEY_SCALE) &&
+                                       emit_scale(emitter, &decision->cache_scales[1],
+                                                  decision->name, module, FP8_VALUE_SCALE));
 }

@@ -67,7 +67,7 @@ static Fp8Task start_task(Fp8Arena *arena, const Fp8Decision *decision, Fp8Trans
 
 // One task for each run of indexes. They count columns in a vector, and else slabs of rows.
 static bool emit_selected(const Fp8Emitter *emitter, Fp8Task task, const Fp8IndexRanges *selected) {
-    const Fp8Shape *shape = &task.subject->shape;
+    const Fp8Shape *shape = task.subject->shape;
     const uint64_t slab = task.rows / shape->dims[0];
     task.rereads = true;
     for (const Fp8Range *range = selected->items; range < selected->items + selected->count;
@@ -90,7 +90,7 @@ static bool emit_selected(const Fp8Emitter *emitter, Fp8Task task, const Fp8Inde
 static bool emit_wide(const Fp8Emitter *emitter, const Fp8Decision *decision,
                       const Fp8Request *request) {
     const Fp8Weight *in = decision->weight;
-    const Fp8Shape *shape = decision->formula ? &decision->shape : &in->shape;
+    const Fp8Shape *shape = decision->formula ? decision->shape : in->shape;
     const Fp8Tensor *tensor = fp8_emit_tensor(
         emitter,
         &(Fp8Tensor){.name = decision->name, .dtype = decision->dtype, .shape = decision->shape});
@@ -126,7 +126,7 @@ static bool emit_marker(const Fp8Emitter *emitter, const Fp8Weight *out, const F
                                                                fp8_module_length(out->name),
                                                                layout->marker_suffix),
                                         .dtype = fp8_dtype_named("u8"),
-                                        .shape = {1, {strlen(contents)}},
+                                        .shape = &(Fp8Shape){1, {strlen(contents)}},
                                         .contents = contents});
 }
 
@@ -134,6 +134,7 @@ static bool emit_marker(const Fp8Emitter *emitter, const Fp8Weight *out, const F
 static bool emit_planes(const Fp8Emitter *emitter, Fp8Weight *out, const Fp8Layout *layout) {
     Fp8Storage storage;
     return fp8_layout_arrange(out, &storage, emitter->arena, layout, out->recipe) &&
+           FP8_RESERVE(emitter->arena, emitter->product->tensors, storage.global.name ? 3 : 2) &&
            (out->codes.tensor = fp8_emit_tensor(emitter, &storage.codes)) &&
            (out->scales.tensor = fp8_emit_tensor(emitter, &storage.scales)) &&
            (!storage.global.name ||
@@ -147,25 +148,26 @@ static bool emit_planes(const Fp8Emitter *emitter, Fp8Weight *out, const Fp8Layo
 static bool emit_slice(const Fp8Emitter *emitter, const Fp8Decision *decision, uint64_t slice,
                        Fp8Tasks *partners, const Fp8Layout *layout, const Fp8Request *request) {
     const Fp8Recipe *recipe = &decision->recipe;
-    const size_t expert = decision->is_split ? slice / decision->stack.projections : SIZE_MAX;
+    const size_t expert = decision->is_split ? slice / decision->stack->projections : SIZE_MAX;
     const char *name = decision->is_split ? fp8_stack_slice_name(emitter->arena, decision->weight,
-                                                                 &decision->stack, slice)
+                                                                 decision->stack, slice)
                                           : decision->name;
+    const Fp8Shape shape = fp8_decision_slice_shape(decision);
     Fp8Weight *out = FP8_NEW(emitter->arena, Fp8Weight, 1);
     if (!out || !name)
         return false;
     *out = (Fp8Weight){.name = name,
-                       .shape = fp8_decision_slice_shape(decision),
+                       .shape = fp8_shape_keep(emitter->arena, &shape),
                        .recipe = recipe,
                        .marks = decision->weight->marks,
                        .original = decision->dtype};
-    if (!emit_planes(emitter, out, layout))
+    if (!out->shape || !emit_planes(emitter, out, layout))
         return false;
-    Fp8Task task = start_task(emitter->arena, decision, FP8_TRANSFORM_QUANTIZE, &out->shape);
+    Fp8Task task = start_task(emitter->arena, decision, FP8_TRANSFORM_QUANTIZE, out->shape);
     if (!task.operands[0].weight)
         return false;
     task.operands[0].weight =
-        fp8_stack_by_rows(emitter->arena, task.operands[0].weight, &decision->stack);
+        fp8_stack_by_rows(emitter->arena, task.operands[0].weight, decision->stack);
     task.operands[0].row = slice * task.rows;
     task.output.weight = out;
     task.partners = partners;
@@ -179,9 +181,9 @@ static bool emit_slice(const Fp8Emitter *emitter, const Fp8Decision *decision, u
     if (decision->action == FP8_REPACKED)
         return fp8_emit_repack(emitter, &task);
     if (request->calibration &&
-        (decision->stack.projections ||
+        (decision->stack->projections ||
          fp8_calibration_fits_rows(request->calibration, decision->weight)) &&
-        !fp8_calibration_find(&task.statistics, request->calibration, decision->weight, &out->shape,
+        !fp8_calibration_find(&task.statistics, request->calibration, decision->weight, out->shape,
                               expert, emitter->arena->error))
         return false;
     const Fp8Task *added = fp8_emit_task(emitter, &task);
@@ -191,7 +193,7 @@ static bool emit_slice(const Fp8Emitter *emitter, const Fp8Decision *decision, u
 // The projections of each expert share a scale as the layers of a fused set do.
 static bool emit_quantized(const Fp8Emitter *emitter, const Fp8Decision *decision,
                            Fp8Tasks *partners, const Fp8Layout *layout, const Fp8Request *request) {
-    const Fp8Stack *stack = &decision->stack;
+    const Fp8Stack *stack = decision->stack;
     if (!decision->is_split)
         return emit_slice(emitter, decision, 0, partners, layout, request);
     if (stack->experts > FP8_MAX_TENSORS)
@@ -215,14 +217,14 @@ bool fp8_emit(Fp8Products *products, const Fp8Planning *planning, const Fp8Choic
     *products =
         (Fp8Products){.items = FP8_NEW(arena, Fp8Product, decisions->count + model->extras.count)};
     Fp8Emitter emitter = {arena, products, products->items};
-    Fp8Tasks *by_leader = FP8_NEW(arena, Fp8Tasks, decisions->count);
-    if (!products->items || !by_leader)
-        return false;
-    bool ok = true;
+    Fp8Tasks *by_leader = NULL;
+    bool ok = products->items;
     for (size_t i = 0; ok && i < decisions->count; i++, emitter.product++) {
         const Fp8Decision *decision = &decisions->items[i];
         const Fp8Decision *leader = decision->scale_leader;
         const Fp8Weight *weight = decision->weight;
+        if (leader && !by_leader && !(by_leader = FP8_NEW(arena, Fp8Tasks, decisions->count)))
+            return false;
         if (decision->recipe.scheme)
             ok = emit_quantized(&emitter, decision,
                                 leader ? &by_leader[leader - decisions->items] : NULL,

@@ -1,9 +1,23 @@
 #include "plan/place.h"
 
-#include "container/shards.h"
+#include "container/shard_index.h"
 #include "plan/cuts.h"
 #include "plan/documents.h"
 #include "plan/placer.h"
+
+// For the products that come of this input file, which are next.
+static bool reserve(Fp8Output *output, const Fp8Placer *self, const Fp8File *file) {
+    const Fp8Decisions *decisions = &self->plan->choices.decisions;
+    size_t tensors = 0;
+    size_t tasks = 0;
+    for (size_t i = self->next;
+         i < decisions->count && decisions->items[i].weight->codes.tensor->file == file; i++) {
+        tensors += self->plan->products.items[i].tensors.count;
+        tasks += self->plan->products.items[i].tasks.count;
+    }
+    return FP8_RESERVE(self->arena, output->file.tensors, tensors) &&
+           FP8_RESERVE(self->arena, output->tasks, tasks);
+}
 
 // One output for what comes of these input files.
 static bool add_shard(Fp8Placer *self, Fp8File *const *files, size_t count, bool unless_empty) {
@@ -13,6 +27,8 @@ static bool add_shard(Fp8Placer *self, Fp8File *const *files, size_t count, bool
                                               merged ? merged : &fp8_safetensors);
     Fp8Weights quantized = {0};
     for (size_t i = 0; output && i < count; i++) {
+        if (!reserve(output, self, files[i]))
+            return false;
         output->file.endless = files[i]->endless;
         output->file.unlisted = files[i]->unlisted;
         for (; self->next < decisions->count &&
@@ -22,7 +38,7 @@ static bool add_shard(Fp8Placer *self, Fp8File *const *files, size_t count, bool
             output->input_bytes += fp8_weight_bytes(decisions->items[self->next].weight);
             if (!fp8_place_product(output, self->arena, product) ||
                 !fp8_placer_claim_names(self, product, decisions->items[self->next].weight) ||
-                !fp8_weights_extend(&quantized, self->arena, &product->quantized))
+                !fp8_weights_extend(&quantized, &self->scratch, &product->quantized))
                 return false;
         }
         if (!fp8_placer_copy_metadata(self, &output->file.metadata, files[i], self->keeps))
@@ -33,7 +49,12 @@ static bool add_shard(Fp8Placer *self, Fp8File *const *files, size_t count, bool
     return dropped || (output && fp8_placer_frame_shard(self, output, &quantized));
 }
 
-// The text lives in the arena already, and an index can take megabytes.
+static bool add_index(const Fp8Placer *self, const Fp8Document *index) {
+    Fp8Output *output = fp8_placer_add_output(self, index->name, &fp8_raw);
+    return output && fp8_shard_index_lay_out(&output->framing, self->arena, index, &self->indexed);
+}
+
+// The text lives in the arena already.
 static bool add_document(const Fp8Placer *self, const char *name, const char *text) {
     Fp8Output *output = text ? fp8_placer_add_output(self, name, &fp8_raw) : NULL;
     if (output)
@@ -56,16 +77,23 @@ static bool check_merge(const Fp8Placer *self, const Fp8Contents *contents) {
            FP8_LOCATE(self->arena->error, model->path, NULL);
 }
 
+static bool start_checkpoint(Fp8Placer *self, size_t index) {
+    const Fp8Decisions *decisions = &self->plan->choices.decisions;
+    size_t tensors = 0;
+    for (size_t i = self->next; i < decisions->count && decisions->items[i].checkpoint == index;
+         i++)
+        tensors += self->plan->products.items[i].tensors.count;
+    self->names = self->widened = (Fp8Names){0};
+    self->indexed = (Fp8Tensors){0};
+    self->keeps = self->planning->request->command == FP8_CONVERT ||
+                  fp8_any_stays_quantized(decisions, index);
+    return fp8_names_reserve(&self->names, &self->scratch, tensors) &&
+           FP8_RESERVE(&self->scratch, self->indexed, tensors) &&
+           (!self->keeps || fp8_find_widened(&self->widened, &self->scratch, decisions, index));
+}
+
 static bool place_checkpoint(Fp8Placer *self, size_t index) {
     const Fp8Checkpoint *checkpoint = self->planning->input->contents[index].checkpoint;
-    self->names = (Fp8Names){0};
-    self->indexed.count = 0;
-    self->keeps = self->planning->request->command == FP8_CONVERT ||
-                  fp8_any_stays_quantized(&self->plan->choices.decisions, index);
-    self->widened = (Fp8Names){0};
-    if (self->keeps &&
-        !fp8_find_widened(&self->widened, self->arena, &self->plan->choices.decisions, index))
-        return false;
     if (self->planning->request->container)
         return check_merge(self, &self->planning->input->contents[index]) &&
                add_shard(self, checkpoint->files.items, checkpoint->files.count, false);
@@ -78,9 +106,7 @@ static bool place_checkpoint(Fp8Placer *self, size_t index) {
             !add_shard(self, &checkpoint->files.items[i], 1, checkpoint->index.json))
             return false;
     Fp8Pairs documents = {0};
-    bool ok = (!shard_index.name ||
-               add_document(self, shard_index.name,
-                            fp8_shards_rewrite_index(self->arena, &shard_index, &self->indexed))) &&
+    bool ok = (!shard_index.name || add_index(self, &shard_index)) &&
               fp8_plan_documents(&documents, self->plan, self->planning, index, self->keeps);
     for (size_t i = 0; ok && i < documents.count; i++)
         ok = add_document(self, documents.items[i].key, documents.items[i].value);
@@ -90,10 +116,14 @@ static bool place_checkpoint(Fp8Placer *self, size_t index) {
 bool fp8_place(Fp8Plan *plan, const Fp8Planning *planning) {
     const Fp8Input *input = planning->input;
     Fp8Arena *arena = planning->arena;
-    Fp8Placer self = {.plan = plan, .arena = arena, .planning = planning};
-    for (size_t i = 0; i < input->model.checkpoints.count; i++)
-        if (!place_checkpoint(&self, i))
+    Fp8Placer self = {
+        .plan = plan, .arena = arena, .planning = planning, .scratch = fp8_arena_scratch(arena)};
+    for (size_t i = 0; i < input->model.checkpoints.count; i++) {
+        const bool ok = start_checkpoint(&self, i) && place_checkpoint(&self, i);
+        fp8_arena_free(&self.scratch);
+        if (!ok)
             return false;
+    }
     for (size_t i = 0; !planning->request->container && i < input->model.extras.count; i++) {
         const Fp8Product *product = &plan->products.items[self.next++];
         if (fp8_names_get(&plan->superseded, input->model.extras.items[i]->name))

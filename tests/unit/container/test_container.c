@@ -17,15 +17,18 @@ TEST(safetensors_aligns_every_tensor_without_padding_the_data) {
             const uint64_t count = 1 + draw(&seed, 9);
             tensors[i] = (Fp8Tensor){.name = fp8_arena_print(&arena, "%0*zu", 1 + round % 8, i),
                                      .dtype = fp8_dtype_in_safetensors(types[type]),
-                                     .shape = {1, {count}},
+                                     .shape = fp8_shape_keep(&arena, &(Fp8Shape){1, {count}}),
                                      .bytes = count << type};
             data_bytes += tensors[i].bytes;
             assert_true(FP8_APPEND(&arena, file.tensors, &tensors[i]));
         }
         Fp8Framing framing = {0};
         assert_true(fp8_safetensors.lay_out(&framing, &arena, &file));
-        assert_int_equal(framing.bytes,
-                         8 + fp8_load_le(framing.literals.items[0].bytes, 8) + data_bytes);
+        Fp8Text head = {0};
+        framing.head.compose(&head, framing.head.subject);
+        assert_int_equal(head.size, 8 + fp8_load_le((const uint8_t *)head.bytes, 8));
+        assert_int_equal(framing.bytes, head.size + data_bytes);
+        fp8_text_free(&head);
         for (size_t i = 0; i < FP8_COUNT(tensors); i++)
             assert_int_equal(tensors[i].offset % (tensors[i].dtype->bits / 8), 0);
         fp8_arena_free(&arena);
@@ -36,9 +39,10 @@ TEST(an_npy_header_of_any_length_ends_on_64_bytes_and_reads_back) {
     Fp8Error error;
     uint64_t seed = 6;
     for (int round = 0; round < 2000; round++) {
-        Fp8Tensor tensor = {.dtype = fp8_dtype_of(FP8_F16)};
-        for (uint64_t rank = draw(&seed, FP8_MAX_RANK + 1); tensor.shape.rank < rank;)
-            tensor.shape.dims[tensor.shape.rank++] = UINT64_C(1) << draw(&seed, 30);
+        Fp8Shape shape = {0};
+        const Fp8Tensor tensor = {.dtype = fp8_dtype_of(FP8_F16), .shape = &shape};
+        for (uint64_t rank = draw(&seed, FP8_MAX_RANK + 1); shape.rank < rank;)
+            shape.dims[shape.rank++] = UINT64_C(1) << draw(&seed, 30);
         Fp8Text text = {0};
         assert_true(fp8_npy_write_header(&text, &tensor, &error));
         const uint8_t *bytes = (const uint8_t *)text.bytes;
@@ -47,7 +51,7 @@ TEST(an_npy_header_of_any_length_ends_on_64_bytes_and_reads_back) {
         assert_true(text.size % 64 == 0 && bytes[text.size - 1] == '\n');
         Fp8NpyHeader header;
         assert_true(fp8_npy_parse(&header, bytes, NULL, &error));
-        assert_true(header.dtype == tensor.dtype && fp8_shape_equal(&header.shape, &tensor.shape));
+        assert_true(header.dtype == tensor.dtype && fp8_shape_equal(&header.shape, &shape));
         fp8_text_free(&text);
     }
 }
