@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -63,8 +64,16 @@ static bool print(int fd, const char *text) {
     return true;
 }
 
+// Error feedback's kernels are long and narrow, so more of them must run side by side.
+static void widen_gpu_queues(int argc, char **argv) {
+    for (int i = 1; i < argc; i++)
+        if (strncmp(argv[i], "--calibration", strlen("--calibration")) == 0)
+            setenv("CUDA_DEVICE_MAX_CONNECTIONS", "8", 0);
+}
+
 int main(int argc, char **argv) {
     occupy_standard_streams();
+    widen_gpu_queues(argc, argv);
     fp8_prepare_process();
     Fp8Job *job = fp8_job_create(argc - 1, (const char *const *)argv + 1);
     running = job;

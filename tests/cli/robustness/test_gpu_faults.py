@@ -6,6 +6,7 @@ import pytest
 from tests.cli.robustness.scene import WEIGHT, shard, weights, write_sparse_file
 from tests.support.adapters import exact_factors, write_peft
 from tests.support.safetensors_file import write_file
+from tests.support.statistics import write_many_spans
 from tests.support.tensor import Tensor
 from tests.support.tool import assert_mentions, read_report
 
@@ -60,6 +61,14 @@ def test_each_gpu_gets_an_adapters_factors(gpu_tool, launches):
         output.read_bytes()
         == gpu_tool.quantize(source, *options, "--device=cpu", to="c").read_bytes()
     )
+
+
+def test_calibration_asks_for_more_work_queues(gpu_tool):
+    source, statistics = write_many_spans(gpu_tool.cwd, {}, [(3, 33, 32)])
+    on_gpu = gpu_tool.using("--device=cuda", "--force")
+    on_gpu.using(FAKE_CUDA_CONNECTIONS="2").quantize(source)
+    on_gpu.using(FAKE_CUDA_CONNECTIONS="8").quantize(source, "--calibration", statistics)
+    on_gpu.using(FAKE_CUDA_CONNECTIONS="8").refuse("quantize", source)
 
 
 def test_a_gpu_that_is_not_there(gpu_tool, scene):

@@ -4,6 +4,7 @@
 //   FAKE_CUDA_CAPABILITY=N     their compute capability, times ten (90)
 //   FAKE_CUDA_MEMORY=BYTES     what each can allocate (no limit)
 //   FAKE_CUDA_START_MS=N       how long starting takes (0)
+//   FAKE_CUDA_CONNECTIONS=N    starting fails unless the process asks for this many work queues
 //   FAKE_CUDA_FAIL=CALL[:N]    this call, as in cuLaunchKernel, fails after N successes (0)
 //   FAKE_CUDA_DECLINE=1        fast kernels decline everything
 //   FAKE_CUDA_LOG=PATH         gains a line "DEVICE KERNEL REGIONS" for each launch
@@ -114,6 +115,9 @@ static void run_region(const Fp8Kernel *kernel, const Fp8Launch *launch,
 // NOLINTBEGIN(misc-unused-parameters, readability-identifier-naming)
 
 int cuInit(unsigned flags) {
+    const long connections = setting("CUDA_DEVICE_MAX_CONNECTIONS", 0);
+    if (setting("FAKE_CUDA_CONNECTIONS", connections) != connections)
+        return INVALID_VALUE;
     calls_to_failing = 0;
     usleep((useconds_t)(1000 * setting("FAKE_CUDA_START_MS", 0)));
     return setting("FAKE_CUDA_DEVICES", 2) ? injected_failure(__func__) : FP8_CUDA_NO_DEVICE;

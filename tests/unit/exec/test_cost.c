@@ -30,12 +30,13 @@ TEST(a_gpu_pays_with_few_cores_and_for_nvfp4_and_a_search) {
         fp8_cost_repays_gpu(seconds((Fp8Transform){.kind = FP8_TRANSFORM_COPY}, false), 1));
 }
 
-TEST(only_a_search_waits_for_the_gpu) {
+TEST(only_a_search_without_screening_waits_for_the_gpu) {
     for (int is_nvfp4 = 0; is_nvfp4 < 2; is_nvfp4++) {
         assert_false(fp8_cost_repays_waiting(seconds(plain, is_nvfp4), 2 * ELEMENTS));
-        assert_true(fp8_cost_repays_waiting(seconds(searched, is_nvfp4), 2 * ELEMENTS));
+        assert_int_equal(fp8_cost_repays_waiting(seconds(searched, is_nvfp4), 2 * ELEMENTS),
+                         is_nvfp4);
     }
 }
 
 RUN_TESTS(cmocka_unit_test(a_gpu_pays_with_few_cores_and_for_nvfp4_and_a_search),
-          cmocka_unit_test(only_a_search_waits_for_the_gpu))
+          cmocka_unit_test(only_a_search_without_screening_waits_for_the_gpu))
