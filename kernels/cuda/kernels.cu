@@ -32,6 +32,8 @@ template <int In, Fp8Known Known> FP8_INLINE Task assuming(Task task) {
 
 // These kernels are bound by latency, and gain from more blocks to a processor. 0 sets no limit.
 constexpr int blocks_at_once(Fp8Walk walk, int out_bits) {
+    if (__CUDA_ARCH__ < 800) // a processor has room for only four
+        return 0;
     return walk == FP8_WALK_GROUPS && out_bits == 4 ? 5
            : walk == FP8_WALK_SCALES && out_bits    ? 3
                                                     : 0;
