@@ -46,7 +46,7 @@ typedef struct {
     Fp8ScaleRule rule;
     uint32_t min_code, max_code;
     uint32_t zero_code;        // for a block of zeros
-    uint32_t candidates;       // 0 without a search; else a power of two, from 8 up
+    uint32_t candidates;       // 0 without a search; else a power of two, from 2 up
     uint32_t candidates_below; // how many of them lie below the plain scale
     uint32_t candidate_step;   // in codes
     float error_weight;        // from squared error in scale units to the integer that is summed

@@ -8,17 +8,21 @@
 // The last bin is for values that may round as subnormals.
 enum { FP8_MANTISSAS = 128, FP8_BINS = FP8_MANTISSAS + 1 };
 
+// The candidates fill the binade above the plain scale, so none clips.
+FP8_INLINE bool fp8_searches_fp8_upwards(const Fp8Op *op) {
+    return op->out.codec.width == 8 && op->out.codec.family == FP8_FAMILY_SMALL &&
+           op->choice.candidates == FP8_MAX_CANDIDATES && !op->choice.candidates_below;
+}
+
 FP8_INLINE bool fp8_rounds_by_mantissa(const Fp8Op *op) {
     return op->in.codec.format == FP8_BF16 && !op->in.scales.data && !op->in.interleaved &&
-           !op->swiglu.enabled && op->out.codec.width == 8 &&
-           op->out.codec.family == FP8_FAMILY_SMALL &&
-           op->choice.candidates == FP8_MAX_CANDIDATES && !op->choice.candidates_below;
+           !op->swiglu.enabled && fp8_searches_fp8_upwards(op);
 }
 
 // Beyond this the bounds are too wide to help.
 enum { FP8_LARGEST_SCREENED_BLOCK = 1 << 20 };
 
-// On the GPU, where smaller blocks do not repay it.
+// On the GPU, where smaller blocks do not repay a histogram.
 FP8_INLINE bool fp8_can_screen(const Fp8Op *op, uint64_t block_elements) {
     return fp8_rounds_by_mantissa(op) && block_elements > 512 &&
            block_elements <= FP8_LARGEST_SCREENED_BLOCK;

@@ -3,6 +3,7 @@
 #include "kernels/cpu/choose.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/feedback.h"
+#include "kernels/cpu/look_up.h"
 #include "kernels/cpu/merge.h"
 #include "kernels/cpu/store.h"
 #include "kernels/cpu/widen.h"
@@ -85,7 +86,7 @@ static void quantize(Fp8OpResult *result, Tile *tile, const Fp8Op *op) {
     const uint32_t width = smaller(op->out.scales.block_cols, op->cols);
     const uint32_t stride = width < TILE ? TILE / width * width : width;
     const bool encodes = !op->statistics.data;
-    const bool in_parts = height == 1 && stride % FP8_UNIT == 0;
+    const bool in_parts = stride % FP8_UNIT == 0;
     for (uint32_t row = 0; row < op->rows; row += height) {
         const uint32_t row_end = smaller(row + height, op->rows);
         for (uint32_t col = 0; col < op->cols; col += stride) {
@@ -124,6 +125,7 @@ void FP8_CPU_KERNEL(Fp8OpResult *result, const Fp8Op *op) {
     tile.only_scale = NULL;
     tile.only_count = 0;
     tile.has_nibbles = false;
+    memset(tile.tables, 0, sizeof tile.tables);
     if (op->kind == FP8_OP_QUANTIZE) {
         const Fp8Op joined = with_rows_joined(op);
         quantize(result, &tile, &joined);

@@ -80,31 +80,30 @@ static uint32_t count_underflows(const Fp8Word16 *codes, const Fp8Word16 *words,
     return underflowed;
 }
 
-// False, with nothing added, if the span is not such a job or a value saturates or is extreme.
-static bool store_pairs(Fp8Stats *total, Tile *tile, const Fp8Op *op, Span span) {
-    if (!suits_pairs(op, span))
-        return false;
-    const Fp8View *out = &op->out;
-    const Fp8Word16 *words = halves_at(&op->in, span);
-    const uint32_t pairs = span.count / 2;
-    load_scales_of_pairs(tile, &out->scales, span);
-    Fp8Stats stats = {0};
+// tile->scales has the scale of each pair. False if a value saturates.
+static bool encode_pairs(Fp8Stats *stats, Tile *tile, const Fp8View *out, uint8_t *bytes,
+                         const Fp8Word16 *words, uint32_t count) {
+    const uint32_t pairs = count / 2;
     for (uint32_t start = 0; start < pairs; start += RUN)
-        round_pairs(&stats, tile, out->codec, (const Fp8WordPair *)words, start,
+        round_pairs(stats, tile, out->codec, (const Fp8WordPair *)words, start,
                     smaller(start + RUN, pairs));
     const Fp8Word16 *codes = (const Fp8Word16 *)tile->codes;
-    uint8_t *bytes = output_at(out, span);
     CodeRange range;
     if (out->codec.width == 8) {
-        range = add_signs(bytes, codes, words, span.count, 8);
+        range = add_signs(bytes, codes, words, count, 8);
     } else {
-        range = add_signs((uint8_t *)tile->picked, codes, words, span.count, 4);
+        range = add_signs((uint8_t *)tile->picked, codes, words, count, 4);
         join_nibbles(bytes, (const Fp8Word16 *)tile->picked, pairs, out->high_first);
     }
-    if ((uint32_t)range.largest > out->codec.max_code || !fp8_fast_sums_hold(&stats))
-        return false;
     if (range.smallest == 0)
-        stats.underflowed = count_underflows(codes, words, span.count);
-    fp8_stats_merge(total, &stats);
-    return true;
+        stats->underflowed = count_underflows(codes, words, count);
+    return (uint32_t)range.largest <= out->codec.max_code;
+}
+
+// The span suits pairs.
+static bool store_in_lanes(Fp8Stats *stats, Tile *tile, const Fp8Op *op, Span span) {
+    *stats = (Fp8Stats){0};
+    load_scales_of_pairs(tile, &op->out.scales, span);
+    return encode_pairs(stats, tile, &op->out, output_at(&op->out, span), halves_at(&op->in, span),
+                        span.count);
 }

@@ -19,6 +19,15 @@ typedef struct {
     uint32_t row, row_end, col, col_end;
 } Region;
 
+// How bf16 rounds to FP8 under one scale; see look_up.h.
+typedef struct {
+    float scale;
+    uint16_t base, lowest, highest; // the last two are of the magnitudes that it covers
+    uint8_t addends[16];
+} CarryTable;
+
+enum { CARRY_TABLES = 8 };
+
 typedef struct {
     alignas(64) float values[TILE_CAPACITY];
     alignas(64) float others[TILE_CAPACITY]; // SwiGLU's up, then what the codes decode to
@@ -32,6 +41,7 @@ typedef struct {
     uint32_t only_count;
     uint8_t nibbles[16]; // the upper byte of each 4-bit input code's value in f16
     bool has_nibbles;
+    CarryTable tables[CARRY_TABLES]; // of the last span's blocks
 } Tile;
 
 static inline uint32_t smaller(uint32_t a, uint32_t b) {

@@ -6,24 +6,22 @@
 
 typedef enum { FP8_KNOWN_NOTHING, FP8_KNOWN_NVFP4, FP8_KNOWN_MXFP4, FP8_KNOWN_E4M3 } Fp8Known;
 
-// walk, input bits, output bits, recipe. Each stands in for the kernel of the same walk.
+// walk, input bits, output bits, recipe. Each stands in for the kernel of the same walk, if any.
 #define FP8_KNOWN_KERNEL_LIST(X) \
     X(SCALES, 16, 4, NVFP4)      \
     X(SCALES, 16, 4, MXFP4)      \
     X(SCALES, 16, 8, E4M3)       \
     X(FEEDBACK, 16, 4, NVFP4)    \
-    X(GROUPS, 8, 4, NVFP4)       \
+    X(RECODE, 8, 4, NVFP4)       \
     X(GROUPS, 16, 4, NVFP4)
 
-// bf16, or E4M3 with f32 scales.
+// bf16, or E4M3 with scales.
 FP8_INLINE void fp8_assume_input(Fp8View *in, uint32_t bits) {
     in->codec = fp8_codec(bits == 16 ? FP8_BF16 : FP8_E4M3);
     in->interleaved = false;
     in->scales.has_global = false;
     if (bits == 16)
         in->scales.data = NULL;
-    else
-        in->scales.codec = fp8_codec(FP8_F32);
 }
 
 FP8_INLINE void fp8_assume(Fp8Op *op, uint32_t in_bits, Fp8Known recipe) {

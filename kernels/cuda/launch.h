@@ -14,6 +14,7 @@ typedef enum {
     FP8_WALK_FRAGMENTS, // encodes with given scales
     FP8_WALK_GROUPS,    // chooses scales and encodes; a group of a row lies within a warp
     FP8_WALK_BLOCKS,    // likewise; a thread block holds one block
+    FP8_WALK_RECODE,    // likewise; a thread block has elements of one input scale
 } Fp8Walk;
 
 enum { FP8_NO_SWIGLU, FP8_PLAIN_SWIGLU, FP8_ANY_SWIGLU };
@@ -68,11 +69,13 @@ enum { FP8_NO_SWIGLU, FP8_PLAIN_SWIGLU, FP8_ANY_SWIGLU };
 
 enum {
     FP8_WARP = 32,
-    FP8_THREADS = 256,      // per thread block
-    FP8_MAX_THREADS = 1024, // FP8_WALK_BLOCKS takes as many as its block needs
-    FP8_HELD_UNITS = 2,     // in the registers of a thread that chooses scales
-    FP8_PATCH_ROWS = 8,     // that a warp merges
-    FP8_PATCH_STRIPS = 4,   // likewise
+    FP8_THREADS = 256,         // per thread block
+    FP8_MAX_THREADS = 1024,    // FP8_WALK_BLOCKS takes as many as its block needs
+    FP8_HELD_UNITS = 2,        // in the registers of a thread that chooses scales
+    FP8_PATCH_ROWS = 8,        // that a warp merges
+    FP8_PATCH_STRIPS = 4,      // likewise
+    FP8_RECODE_THREADS = 128,  // one for each magnitude of FP8
+    FP8_RECODED_FRAGMENTS = 8, // by each of them
     FP8_LAUNCH_REGIONS = 16,
     FP8_TOTALS_PARTS = 16, // atomics on one address would queue up
 };

@@ -209,6 +209,30 @@ static bool assumptions_hold(const Fp8Kernel *kernel, const Fp8Op *op) {
     return memcmp(assumed.bytes, (const uint8_t *)op, sizeof *op) == 0;
 }
 
+// Smaller blocks of input would not repay their tables.
+static bool plan_recoding(Fp8Step *step, const Fp8Op *op) {
+    const Fp8Scales *in = &op->in.scales;
+    const uint32_t fragments = smaller(in->block_cols, op->cols) / fragment_elements(op);
+    const uint32_t block_fragments = smaller(in->block_rows, op->rows) * fragments;
+    if (!in->data || in->col_offset || block_fragments < FP8_RECODE_THREADS ||
+        (uint64_t)op->out.scales.pitch * fragment_elements(op) != op->cols ||
+        !assumptions_hold(&fp8_kernels[FP8_KERNEL_RECODE_8_4_NVFP4], op))
+        return false;
+    const uint32_t across = divide_up(op->cols, in->block_cols);
+    const uint32_t parts =
+        divide_up(block_fragments, (uint64_t)FP8_RECODE_THREADS * FP8_RECODED_FRAGMENTS);
+    *step = (Fp8Step){.kernel = FP8_KERNEL_RECODE_8_4_NVFP4,
+                      .blocks = divide_up((uint64_t)op->rows + in->row_offset, in->block_rows) *
+                                across * parts,
+                      .threads = FP8_RECODE_THREADS,
+                      .geometry = {.lanes = parts,
+                                   .blocks_across = across,
+                                   .block_fragments = fragments,
+                                   .by_blocks_across = divisor(across),
+                                   .by_block_fragments = divisor(fragments)}};
+    return true;
+}
+
 static void add_step(Fp8Steps *steps, Fp8Step step, const Fp8Op *op) {
     const Fp8Walk walk = fp8_kernels[step.kernel].walk;
     for (uint32_t i = 0; i < FP8_KERNEL_COUNT; i++)
@@ -233,7 +257,8 @@ void fp8_launch_plan(Fp8Steps *steps, const Fp8Op *op, bool may_be_fast) {
     const bool fast = may_be_fast && !op->statistics.data && suits_fast_kernels(op);
     const bool chooses = op->kind == FP8_OP_QUANTIZE;
     Fp8Step step = {0};
-    if (!(chooses && fast && !op->choice.candidates && plan_fused(&step, op))) {
+    if (!(chooses && fast && !op->choice.candidates &&
+          (plan_recoding(&step, op) || plan_fused(&step, op)))) {
         if (chooses)
             add_step(steps, scales_step(op), op);
         if (op->statistics.data)

@@ -42,7 +42,12 @@ static void place_candidates(Fp8ScaleChoice *choice, const Fp8Codec *element, co
         choice->candidates_below = 8;
         choice->candidate_step = 1;
     } else if (choice->rule != FP8_SCALE_AMAX || per_binade < FP8_MAX_CANDIDATES) {
-        choice->candidates = 8;
+        // Twice the scale has no value that the plain one lacks, but for those that no element
+        // needs.
+        const bool only_halving_helps = scale->family == FP8_FAMILY_EXPONENT &&
+                                        choice->rule != FP8_SCALE_AMAX &&
+                                        element->family == FP8_FAMILY_SMALL;
+        choice->candidates = only_halving_helps ? 2 : 8;
         choice->candidates_below = 1;
         choice->candidate_step = choice->rule == FP8_SCALE_AMAX ? 1 : per_binade;
     } else {

@@ -148,7 +148,7 @@ Sample draw_screened(uint64_t seed) {
     sample.out_scales =
         (Grid){.format = PICK(&seed, FP8_F32, FP8_BF16, FP8_F16), .rows = 1, .cols = WHOLE};
     if (one_in(&seed, 3))
-        sample.out_scales.cols = PICK(&seed, 64, 100, 128, 512);
+        sample.out_scales.cols = PICK(&seed, 16, 32, 64, 100, 128, 256, 512);
     else if (one_in(&seed, 3))
         sample.out_scales = (Grid){.format = FP8_F32, .rows = 128, .cols = 128};
     return sample;
@@ -208,6 +208,26 @@ Sample draw_known(uint64_t seed) {
                       : (Grid){.format = FP8_E4M3, .rows = 1, .cols = 16, .global = OUTER_DIVIDES};
     sample.rule = recipe == 2 ? FP8_SCALE_MICROSCALE : FP8_SCALE_AMAX;
     sample.high_first = false;
+    return sample;
+}
+
+// From FP8 to NVFP4, with many elements to an input scale.
+Sample draw_recoded(uint64_t seed) {
+    Sample sample = start(&seed);
+    const Grid grids[] = {{.format = FP8_F32, .rows = 128, .cols = 128},
+                          {.format = FP8_F32, .rows = 128, .cols = 128, .row_offset = 100},
+                          {.format = FP8_E8M0, .rows = 128, .cols = 128},
+                          {.format = FP8_BF16, .rows = 1, .cols = WHOLE},
+                          {.format = FP8_F32, .rows = WHOLE, .cols = WHOLE}};
+    sample.kind = FP8_OP_QUANTIZE;
+    sample.in = FP8_E4M3;
+    sample.in_scales = grids[random_below(&seed, sizeof grids / sizeof *grids)];
+    sample.out = FP8_E2M1;
+    sample.out_scales = (Grid){.format = FP8_E4M3, .rows = 1, .cols = 16, .global = OUTER_DIVIDES};
+    sample.high_first = false;
+    sample.skip = 0;
+    sample.cols = PICK(&seed, 128, 336, 2064, 16400);
+    sample.rows = 40000 / sample.cols;
     return sample;
 }
 

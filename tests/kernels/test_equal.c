@@ -85,6 +85,7 @@ DRAWN_CASE(quantize)
 DRAWN_CASE(given_scales)
 DRAWN_CASE(dequantize)
 DRAWN_CASE(requantize)
+DRAWN_CASE(recoded)
 DRAWN_CASE(search)
 DRAWN_CASE(search_totals)
 DRAWN_CASE(stochastic)
@@ -158,7 +159,7 @@ static void samples_reach_every_gpu_kernel(void **state) {
     (void)state;
     Draw *const draws[] = {draw_cast,          draw_quantize, draw_given_scales, draw_dequantize,
                            draw_search_totals, draw_swiglu,   draw_calibrated,   draw_requantize,
-                           draw_merge,         draw_known};
+                           draw_merge,         draw_known,    draw_recoded};
     uint32_t uses[FP8_KERNEL_COUNT] = {0};
     for (uint64_t i = 0; i < SAMPLES * LENGTH(draws); i++) {
         const Sample sample = draws[i / SAMPLES](i % SAMPLES);
@@ -191,6 +192,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(screened),
         cmocka_unit_test(merge),
         cmocka_unit_test(known),
+        cmocka_unit_test(recoded),
         cmocka_unit_test(model_shapes),
         cmocka_unit_test(full_list_of_small_tensors),
         cmocka_unit_test(samples_reach_every_gpu_kernel),

@@ -79,6 +79,75 @@ static void every_code_dequantizes_to_bf16(void **state) {
             check_every_code(formats[i], grids[k], k);
 }
 
+// Each row has every bf16 number from beyond the format's maximum to below its subnormals. The
+// first scales make ties, or lie at either end of a binade.
+static void check_every_number(Fp8Format format, Grid grid, uint64_t seed) {
+    const uint32_t mantissas[] = {0, 1, 0x7FFFFF, 0x400000, 0x200000, 0x600000, 0x0F0F0F, 0x124925};
+    const Sample sample = {
+        .in = FP8_BF16, .out = format, .out_scales = grid, .rows = 24, .cols = 5120, .seed = seed};
+    Room room = backend_room(&tested);
+    Run run = {.op = build_sample(&room, &sample)};
+    const Fp8View scales = scales_view(&run.op.out.scales);
+    const uint32_t largest = (run.op.out.codec.max_bits >> 16) + 300;
+    for (uint32_t row = 0; row < sample.rows; row++) {
+        for (uint32_t col = 0; col < sample.cols; col++)
+            write_code(&run.op.in, row, col,
+                       (largest - row % 3 * 150 - col) | random_below(&seed, 2) << 15);
+        for (uint32_t col = 0; col < run.op.out.scales.pitch; col++)
+            write_code(&scales, row / grid.rows, col,
+                       fp8_bits(1.0F) |
+                           (row < 2 * LENGTH(mantissas) ? mantissas[(row + col) % LENGTH(mantissas)]
+                                                        : random_below(&seed, 1 << 23)));
+    }
+    run.result = run_op(&tested, &run.op, room);
+    if (!codes_and_statistics_are_right(&run)) {
+        print_sample(&sample);
+        fail_msg("the oracle disagrees");
+    }
+}
+
+static void every_number_rounds_to_fp8(void **state) {
+    (void)state;
+    const Grid grids[] = {
+        {.format = FP8_F32, .rows = 1, .cols = WHOLE},
+        {.format = FP8_F32, .rows = 1, .cols = 512, .col_offset = 96},
+        {.format = FP8_F32, .rows = 1, .cols = 512, .col_offset = 10},
+        {.format = FP8_F32, .rows = 4, .cols = 128},
+        {.format = FP8_F32, .rows = 4, .cols = 128, .col_offset = 64},
+    };
+    for (size_t i = 0; i < 2 * LENGTH(grids); i++)
+        check_every_number(i % 2 ? FP8_E5M2 : FP8_E4M3, grids[i / 2], i);
+}
+
+static void larger_powers_of_two_never_win(void **state) {
+    (void)state;
+    static uint8_t chosen[1 << 12];
+    const Fp8Format formats[] = {FP8_E2M1, FP8_E2M3, FP8_E3M2, FP8_E4M3, FP8_E5M2};
+    for (uint64_t seed = 0; seed < SAMPLES; seed++) {
+        const Sample sample = {.kind = FP8_OP_QUANTIZE,
+                               .in = seed % 7 ? FP8_BF16 : FP8_F32,
+                               .out = formats[seed % LENGTH(formats)],
+                               .out_scales = {.format = FP8_E8M0, .rows = 1, .cols = 32},
+                               .rule = seed % 11 ? FP8_SCALE_MICROSCALE : FP8_SCALE_POW2,
+                               .overflow = FP8_OVERFLOW_FINITE,
+                               .search = true,
+                               .calibrated = seed % 3 == 0,
+                               .rows = 8,
+                               .cols = 1024,
+                               .data = seed % DATA_COUNT,
+                               .seed = seed};
+        Room room = backend_room(&tested);
+        Fp8Op op = build_sample(&room, &sample);
+        const size_t bytes = (size_t)sample.rows * op.out.scales.pitch;
+        assert_int_equal(op.choice.candidates, 2);
+        run_op(&tested, &op, room);
+        memcpy(chosen, op.out.scales.data, bytes);
+        op.choice.candidates = 8;
+        run_op(&tested, &op, room);
+        assert_memory_equal(chosen, op.out.scales.data, bytes);
+    }
+}
+
 // The same values in f32 go through every candidate, the plain way.
 static Fp8View input_in_f32(const Fp8Op *op) {
     const Fp8View wide = {.data = backend_room(&scalar).in,
@@ -134,6 +203,8 @@ int main(int argc, char **argv) {
     const struct CMUnitTest cases[] = {
         cmocka_unit_test(short_cuts_keep_to_their_limits),
         cmocka_unit_test(every_code_dequantizes_to_bf16),
+        cmocka_unit_test(every_number_rounds_to_fp8),
+        cmocka_unit_test(larger_powers_of_two_never_win),
         cmocka_unit_test(tabulating_changes_no_total),
         cmocka_unit_test(screening_changes_no_scale),
     };
