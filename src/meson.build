@@ -9,7 +9,7 @@ sources = files(
   'core/packing.c', 'core/weight.c',
   'io/deflater.c', 'io/descriptor.c', 'io/digest.c', 'io/files.c', 'io/inflater.c', 'io/mapping.c',
   'io/ordered_sink.c', 'io/placed_sink.c', 'io/ranges.c', 'io/replace.c', 'io/source.c',
-  'io/composition.c', 'io/memory_sink.c', 'io/remove.c', 'io/spool.c',
+  'io/composition.c', 'io/loan.c', 'io/memory_sink.c', 'io/remove.c', 'io/spool.c',
   'io/pieces.c', 'io/remote.c', 'io/shelf.c',
   'hub/address.c', 'hub/download.c', 'hub/environment.c', 'hub/http.c', 'hub/hub.c',
   'hub/listing.c', 'hub/repository.c', 'hub/request.c', 'hub/snapshot.c', 'exec/forecast.c',

@@ -25,10 +25,7 @@ static void choose_region_scales(Tile *tile, const Fp8Op *op, Region region) {
     uint32_t *codes = tile->block_codes;
     memset(codes, 0, blocks * sizeof *codes);
     for (uint32_t row = region.row; row < region.row_end; row++)
-        for (uint32_t col = region.col; col < region.col_end; col += TILE) {
-            const Span span = {row, col, smaller(TILE, region.col_end - col)};
-            raise_amax(codes, tile, op, span, smaller(width, TILE));
-        }
+        raise_amax(codes, tile, op, (Span){row, region.col, region.col_end - region.col}, width);
     WITH_FAMILY(scales->codec.family, amax_to_codes, codes, blocks, op);
     if (op->choice.candidates)
         search(codes, blocks, tile, op, region);

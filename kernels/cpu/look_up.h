@@ -1,160 +1,175 @@
-// The commonest job of all, bf16 to FP8 under a scale that many elements share, with no division.
-// FP8 rounds alike in every normal binade, and eight neighbouring mantissas of bf16 span at most
+// The commonest job of all, bf16 to E4M3 under a scale that many elements share, with no division.
+// E4M3 rounds alike in every normal binade, and eight neighbouring mantissas of bf16 span at most
 // one of its steps. So adding one of 16 numbers, which a byte shuffle finds, carries into the right
 // code.
 #pragma once
 
-#include "kernels/cpu/lanes.h"
 #include "kernels/cpu/pairs.h"
-#include "kernels/divide.h"
+
+// Spans may be longer than a tile here, since only the rare strays pass through it.
+enum { LONG_SPAN = 16 * TILE };
 
 #if FP8_CPU_LANES > 1 && (defined(__AVX2__) || defined(__aarch64__))
 #include "kernels/cpu/shuffle.h"
 
 enum { BUCKET = 8, BUCKETS = 16, CENTRE = 128, FEWEST_THAT_REPAY_A_TABLE = 512 };
 
+// A sum has its code above so many bits, like the bf16 number of 2^-120 times the code's value.
+enum { FRACTION_BITS = 4, SMALLEST_NORMAL_CODE = 8 };
+#define REBIAS 0x1p120F
+
 // Far enough for the next row to be there when its amax is sought.
 enum { PREFETCH_BYTES = 32 << 10 };
 
-static void make_table(CarryTable *table, const Fp8Codec *codec, float scale) {
+static void make_table(CarryTable *table, float scale) {
+    const Fp8Codec codec = fp8_codec(FP8_E4M3);
     const uint32_t first = (fp8_bits(scale) & FP8_INFINITY_BITS) >> 16;
-    const uint32_t shift = codec->dropped - 16;
     uint32_t sums[BUCKETS] = {0}, lowest[BUCKETS];
     for (uint32_t i = BUCKET; i-- > 0;)
 #pragma omp simd
         for (uint32_t bucket = 0; bucket < BUCKETS; bucket++) {
             const float quotient = fp8_float((first + bucket * BUCKET + i) << 16) / scale;
-            lowest[bucket] = fp8_round_magnitude(codec, FP8_FAMILY_SMALL, fp8_bits(quotient)).code;
+            lowest[bucket] = fp8_round_magnitude(&codec, FP8_FAMILY_SMALL, fp8_bits(quotient)).code;
             sums[bucket] += lowest[bucket];
         }
     // Those of a bucket that round up must be the ones that reach the next code.
     for (uint32_t bucket = 0; bucket < BUCKETS; bucket++)
-        sums[bucket] += ((lowest[bucket] + 1) << shift) - (lowest[bucket] + bucket + 1) * BUCKET;
+        sums[bucket] +=
+            ((lowest[bucket] + 1) << FRACTION_BITS) - (lowest[bucket] + bucket + 1) * BUCKET;
     for (uint32_t bucket = 0; bucket < BUCKETS; bucket++)
         table->addends[bucket] = (uint8_t)(sums[bucket] - sums[0] + CENTRE);
     table->scale = scale;
     // The shuffle also puts the first addend in each upper byte.
     table->base = (uint16_t)(sums[0] - first - CENTRE - (CENTRE << 8));
-    table->lowest = (uint16_t)((fp8_bits(fp8_float(codec->min_normal_bits) * scale) >> 16) + 1);
-    table->highest = (uint16_t)((fp8_bits(fp8_float(codec->overflow_bits) * scale) >> 16) - 1);
 }
 
 typedef struct {
-    Lanes error_squares[2], signal_squares[2];
-    Words max_error;
+    Lanes error_squares, signal_squares, max_error;
 } LaneSums;
 
-FP8_INLINE void measure_lanes(LaneSums *sums, bool odd, Halves originals, Halves rounded,
-                              float scale) {
-    const Lanes original = (Lanes)(odd ? (Words)originals & 0xFFFF0000U : (Words)originals << 16);
-    const Lanes value = (Lanes)(odd ? (Words)rounded & 0xFFFF0000U : (Words)rounded << 16);
-    const Lanes error = original - value * scale;
-    add_square(&sums->error_squares[odd], error);
-    add_square(&sums->signal_squares[odd], original);
-    sums->max_error = larger_words(sums->max_error, (Words)error & FP8_MAGNITUDE_MASK);
+// Of 16-bit lanes that hold bf16.
+FP8_INLINE LaneSums measured(LaneSums sums, Halves originals, Halves rounded, float scale) {
+    const Lanes even = (Lanes)((Words)originals << 16);
+    const Lanes odd = (Lanes)((Words)originals & 0xFFFF0000U);
+    const Lanes even_error = even - (Lanes)((Words)rounded << 16) * scale;
+    const Lanes odd_error = odd - (Lanes)((Words)rounded & 0xFFFF0000U) * scale;
+    return (LaneSums){plus_square(plus_square(sums.error_squares, even_error), odd_error),
+                      plus_square(plus_square(sums.signal_squares, even), odd),
+                      largest_of_three(sums.max_error, even_error, odd_error)};
 }
 
-FP8_INLINE Fp8Stats stats_of_lanes(const LaneSums *sums) {
-    return (Fp8Stats){.error_squares = total_of(sums->error_squares[0] + sums->error_squares[1]),
-                      .signal_squares = total_of(sums->signal_squares[0] + sums->signal_squares[1]),
-                      .max_error = fp8_float(largest_word(sums->max_error))};
-}
-
-// Vectors with a value that is not normal in FP8, which are left to the way of pairs.
+// Steps with a value that is not normal in E4M3, which are left to the way of pairs.
 typedef struct {
     uint32_t count;
-    uint16_t starts[TILE / HALVES];
+    uint16_t starts[LONG_SPAN / VECTOR_BYTES];
 } Strays;
 
-FP8_INLINE void round_by_table(LaneSums *sums, Strays *strays, uint8_t *restrict bytes,
+// A step fills one vector with codes.
+FP8_INLINE void round_by_table(LaneSums *total, Strays *strays, uint8_t *restrict bytes,
                                const Fp8Word16 *restrict words, size_t start, size_t end,
-                               const CarryTable *table, const Fp8Codec *codec) {
+                               const CarryTable *table) {
     const Halves addends = spread_table(table->addends);
-    const uint32_t shift = codec->dropped - 16;
-    const uint16_t rebias = (uint16_t)(codec->rebias_bits >> 16);
-    const uint16_t kept = (uint16_t)(UINT16_MAX << shift);
-    const uint16_t base = table->base, lowest = table->lowest;
-    const uint16_t range = table->highest - lowest;
-    const float scale = table->scale;
-    for (size_t i = start; i < end; i += HALVES) {
-        Halves stored;
-        memcpy(&stored, words + i, sizeof stored);
-        __builtin_prefetch((const void *)((uintptr_t)(words + i) + PREFETCH_BYTES), 0, 2);
-        const Halves magnitudes = stored & INT16_MAX;
-        if (__builtin_expect(any_above(magnitudes - lowest, range), 0)) {
+    const uint16_t base = table->base;
+    const float scale = table->scale * REBIAS;
+    const uint16_t whole = (uint16_t)(UINT16_MAX << FRACTION_BITS);
+    LaneSums first = {0}, second = {0};
+    for (size_t i = start; i < end; i += VECTOR_BYTES) {
+        Halves stored[2], magnitudes[2], carried[2];
+        for (size_t k = 0; k < 2; k++) {
+            memcpy(&stored[k], words + i + k * VECTOR_BYTES / 2, sizeof *stored);
+            magnitudes[k] = stored[k] & INT16_MAX;
+            carried[k] = magnitudes[k] + base + shuffle(addends, stored[k] / BUCKET % BUCKETS);
+        }
+        for (size_t line = 0; line < sizeof stored; line += 64)
+            __builtin_prefetch((const char *)(words + i) + line + PREFETCH_BYTES, 0, 2);
+        const Bytes codes = narrow(carried[0] >> FRACTION_BITS, carried[1] >> FRACTION_BITS);
+        if (__builtin_expect(
+                any_above(codes - SMALLEST_NORMAL_CODE,
+                          (uint8_t)(fp8_codec(FP8_E4M3).max_code - SMALLEST_NORMAL_CODE)),
+                0)) {
             strays->starts[strays->count++] = (uint16_t)i;
             continue;
         }
-        const Halves sum = magnitudes + base + shuffle(addends, stored / BUCKET % BUCKETS);
-        store_low_bytes(bytes + i, sum >> shift | (stored >> 8 & 0x80));
-        const Halves rounded = (sum & kept) + rebias;
-        measure_lanes(sums, false, magnitudes, rounded, scale);
-        measure_lanes(sums, true, magnitudes, rounded, scale);
+        store_narrowed(bytes + i, codes | (narrow_signed(stored[0], stored[1]) & 0x80));
+        first = measured(first, magnitudes[0], carried[0] & whole, scale);
+        second = measured(second, magnitudes[1], carried[1] & whole, scale);
     }
+    total->error_squares += first.error_squares + second.error_squares;
+    total->signal_squares += first.signal_squares + second.signal_squares;
+    total->max_error = largest_of_three(total->max_error, first.max_error, second.max_error);
 }
 
-// Element i has the block scale (lead + i) / width.
-static bool store_strays(Fp8Stats *stats, Tile *tile, const Fp8View *out, const Strays *strays,
-                         uint8_t *bytes, const Fp8Word16 *words, uint32_t lead, uint32_t width) {
+// Element i has the block scale (lead + i) / width. False if a value saturates.
+static bool store_strays(Fp8Stats *stats, Tile *tile, const Fp8Op *op, Span span,
+                         const Strays *strays, uint32_t lead, uint32_t width) {
     Fp8Word16 *gathered = (Fp8Word16 *)tile->others;
     uint8_t *codes = (uint8_t *)tile->picked;
-    tile->only_scale = NULL;
-    for (size_t k = 0; k < strays->count; k++) {
-        memcpy(gathered + k * HALVES, words + strays->starts[k], sizeof(Halves));
-        fill(tile->scales + k * HALVES / 2, tile->block_scales[(lead + strays->starts[k]) / width],
-             HALVES / 2);
+    for (uint32_t done = 0, count; done < strays->count; done += count) {
+        const uint16_t *starts = strays->starts + done;
+        count = smaller(strays->count - done, TILE / VECTOR_BYTES);
+        tile->only_scale = NULL;
+        for (size_t k = 0; k < count; k++) {
+            memcpy(gathered + k * VECTOR_BYTES, halves_at(&op->in, span) + starts[k],
+                   2 * sizeof(Halves));
+            fill(tile->scales + k * VECTOR_BYTES / 2,
+                 tile->block_scales[((uint64_t)lead + starts[k]) / width], VECTOR_BYTES / 2);
+        }
+        if (!encode_pairs(stats, tile, &op->out, codes, gathered, count * VECTOR_BYTES))
+            return false;
+        for (size_t k = 0; k < count; k++)
+            memcpy(output_at(&op->out, span) + starts[k], codes + k * VECTOR_BYTES, VECTOR_BYTES);
     }
-    if (!encode_pairs(stats, tile, out, codes, gathered, strays->count * HALVES))
-        return false;
-    for (size_t k = 0; k < strays->count; k++)
-        memcpy(bytes + strays->starts[k], codes + k * HALVES, HALVES);
     return true;
 }
 
-// The span suits pairs. False if it does not suit this way, or a value saturates.
-static bool store_by_table(Fp8Stats *stats, Tile *tile, const Fp8Op *op, Span span) {
-    const Fp8View *out = &op->out;
-    const uint32_t width = out->scales.block_cols;
-    if (out->codec.width != 8 || span.count % HALVES ||
-        (uint64_t)width * out->scales.block_rows < FEWEST_THAT_REPAY_A_TABLE)
-        return false;
-    const uint32_t lead = (span.col + out->scales.col_offset) % width;
-    const StoredScales stored = scales_at(&out->scales, span);
-    if (stored.count > CARRY_TABLES || (stored.count > 1 && (width | lead) % HALVES))
-        return false;
-    load_block_scales(tile, &out->scales, stored);
+// False if a scale is extreme.
+static bool load_tables(Tile *tile, const Fp8Scales *scales, StoredScales stored) {
+    load_block_scales(tile, scales, stored);
     for (size_t block = 0; block < stored.count; block++) {
-        if (!fp8_is_moderate_scale(tile->block_scales[block]))
+        const float scale = tile->block_scales[block];
+        if (!(scale >= 0x1p-50F && fp8_is_finite(scale * REBIAS)))
             return false;
-        if (tile->tables[block].scale != tile->block_scales[block])
-            make_table(&tile->tables[block], &out->codec, tile->block_scales[block]);
+        if (tile->tables[block].scale != scale)
+            make_table(&tile->tables[block], scale);
     }
-    const Fp8Word16 *words = halves_at(&op->in, span);
-    uint8_t *bytes = output_at(out, span);
+    return true;
+}
+
+// False, with nothing added, if the span is not such a job or a value saturates or is extreme.
+static bool store_by_table(Fp8Stats *total, Tile *tile, const Fp8Op *op, Span span) {
+    const Fp8Scales *scales = &op->out.scales;
+    const uint32_t width = scales->block_cols;
+    if (op->out.codec.format != FP8_E4M3 || span.count % VECTOR_BYTES ||
+        (uint64_t)width * scales->block_rows < FEWEST_THAT_REPAY_A_TABLE || !suits_pairs(op, span))
+        return false;
+    const uint32_t lead = (span.col + scales->col_offset) % width;
+    const StoredScales stored = scales_at(scales, span);
+    if (stored.count > CARRY_TABLES || (stored.count > 1 && (width | lead) % VECTOR_BYTES) ||
+        !load_tables(tile, scales, stored))
+        return false;
     LaneSums sums = {0};
     Strays strays;
     strays.count = 0;
-    for (size_t block = 0, start = 0, end = width - lead; block < stored.count;
-         block++, start = end, end += width)
-        round_by_table(&sums, &strays, bytes, words, start, end < span.count ? end : span.count,
-                       &tile->tables[block], &out->codec);
-    *stats = stats_of_lanes(&sums);
-    return !strays.count || store_strays(stats, tile, out, &strays, bytes, words, lead, width);
-}
-#else
-static bool store_by_table(Fp8Stats *stats, Tile *tile, const Fp8Op *op, Span span) {
-    (void)stats, (void)tile, (void)op, (void)span;
-    return false;
-}
-#endif
-
-// False, with nothing added, if the span is not such a job or a value saturates or is extreme.
-static bool store_pairs(Fp8Stats *total, Tile *tile, const Fp8Op *op, Span span) {
-    Fp8Stats stats = {0};
-    if (!suits_pairs(op, span) ||
-        !(store_by_table(&stats, tile, op, span) || store_in_lanes(&stats, tile, op, span)) ||
-        !fp8_fast_sums_hold(&stats))
+    const CarryTable *table = tile->tables;
+    uint64_t block_end = width - lead;
+    for (uint32_t start = 0, end; start < span.count; start = end) {
+        end = smaller(start + RUN, block_end < span.count ? (uint32_t)block_end : span.count);
+        round_by_table(&sums, &strays, output_at(&op->out, span), halves_at(&op->in, span), start,
+                       end, table);
+        table += end == block_end;
+        block_end += end == block_end ? width : 0;
+    }
+    Fp8Stats stats = {.error_squares = total_of(sums.error_squares),
+                      .signal_squares = total_of(sums.signal_squares),
+                      .max_error = fp8_float(largest_word((Words)sums.max_error))};
+    if (!store_strays(&stats, tile, op, span, &strays, lead, width) || !fp8_fast_sums_hold(&stats))
         return false;
     fp8_stats_merge(total, &stats);
     return true;
 }
+#else
+static bool store_by_table(Fp8Stats *total, Tile *tile, const Fp8Op *op, Span span) {
+    (void)total, (void)tile, (void)op, (void)span;
+    return false;
+}
+#endif

@@ -65,17 +65,26 @@ static void compare(Fp8OpResult *result, Tile *tile, const Fp8Op *op, Span span)
     }
 }
 
+static void walk_tiles(Fp8OpResult *result, Tile *tile, const Fp8Op *op, Span part) {
+    for (uint32_t done = 0; done < part.count; done += TILE) {
+        const Span span = {part.row, part.col + done, smaller(TILE, part.count - done)};
+        if (op->kind == FP8_OP_SCAN)
+            scan(result, tile, op, span);
+        else if (op->kind == FP8_OP_COMPARE)
+            compare(result, tile, op, span);
+        else if (op->sums_exactly || !(store_pairs(&result->stats, tile, op, span) ||
+                                       widen_pairs(&result->stats, tile, op, span)))
+            store(result, tile, op, span);
+    }
+}
+
 static void walk(Fp8OpResult *result, Tile *tile, const Fp8Op *op, Region region) {
+    const bool encodes = op->kind <= FP8_OP_QUANTIZE && !op->sums_exactly;
     for (uint32_t row = region.row; row < region.row_end; row++)
-        for (uint32_t col = region.col; col < region.col_end; col += TILE) {
-            const Span span = {row, col, smaller(TILE, region.col_end - col)};
-            if (op->kind == FP8_OP_SCAN)
-                scan(result, tile, op, span);
-            else if (op->kind == FP8_OP_COMPARE)
-                compare(result, tile, op, span);
-            else if (op->sums_exactly || !(store_pairs(&result->stats, tile, op, span) ||
-                                           widen_pairs(&result->stats, tile, op, span)))
-                store(result, tile, op, span);
+        for (uint32_t col = region.col; col < region.col_end; col += LONG_SPAN) {
+            const Span span = {row, col, smaller(LONG_SPAN, region.col_end - col)};
+            if (!encodes || !store_by_table(&result->stats, tile, op, span))
+                walk_tiles(result, tile, op, span);
         }
 }
 

@@ -96,14 +96,20 @@ static bool encode_pairs(Fp8Stats *stats, Tile *tile, const Fp8View *out, uint8_
         join_nibbles(bytes, (const Fp8Word16 *)tile->picked, pairs, out->high_first);
     }
     if (range.smallest == 0)
-        stats->underflowed = count_underflows(codes, words, count);
+        stats->underflowed += count_underflows(codes, words, count);
     return (uint32_t)range.largest <= out->codec.max_code;
 }
 
-// The span suits pairs.
-static bool store_in_lanes(Fp8Stats *stats, Tile *tile, const Fp8Op *op, Span span) {
-    *stats = (Fp8Stats){0};
+// False, with nothing added, if the span is not such a job or a value saturates or is extreme.
+static bool store_pairs(Fp8Stats *total, Tile *tile, const Fp8Op *op, Span span) {
+    if (!suits_pairs(op, span))
+        return false;
+    Fp8Stats stats = {0};
     load_scales_of_pairs(tile, &op->out.scales, span);
-    return encode_pairs(stats, tile, &op->out, output_at(&op->out, span), halves_at(&op->in, span),
-                        span.count);
+    if (!encode_pairs(&stats, tile, &op->out, output_at(&op->out, span), halves_at(&op->in, span),
+                      span.count) ||
+        !fp8_fast_sums_hold(&stats))
+        return false;
+    fp8_stats_merge(total, &stats);
+    return true;
 }

@@ -19,10 +19,10 @@ typedef struct {
     uint32_t row, row_end, col, col_end;
 } Region;
 
-// How bf16 rounds to FP8 under one scale; see look_up.h.
+// How bf16 rounds to E4M3 under one scale; see look_up.h.
 typedef struct {
     float scale;
-    uint16_t base, lowest, highest; // the last two are of the magnitudes that it covers
+    uint16_t base;
     uint8_t addends[16];
 } CarryTable;
 

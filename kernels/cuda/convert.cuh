@@ -158,10 +158,6 @@ FP8_INLINE void encode_halves(Fragment<16, Count> &fragment, Tally &tally, const
     tally.underflowed -= fragment.count_nonzero();
 }
 
-struct Scale {
-    float value, reciprocal;
-};
-
 FP8_INLINE void tally_scaled(Tally &tally, float original, float rounded, Scale scale) {
     tally_error(tally, fabsf(original), fabsf(rounded) * scale.value);
 }

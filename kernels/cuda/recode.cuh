@@ -12,7 +12,7 @@ constexpr int STEPS = 7; // between E2M1's magnitudes
 
 struct Recoding {
     uint2 bytes; // for each step, what carries a magnitude that takes it into 128; the scale's code
-    float scale;
+    float scale; // negated if the largest value saturates
 };
 
 FP8_INLINE Recoding tabulate(Tally &tally, const Task &task, float factor, uint32_t largest) {
@@ -36,7 +36,9 @@ FP8_INLINE Recoding tabulate(Tally &tally, const Task &task, float factor, uint3
         const float quotient = fp8_divide(value_of(nearest), scale, reciprocal);
         bytes.put(step, 127 - nearest + (step % 2 ? quotient >= tie : quotient > tie));
     }
-    return {{bytes.words[0], bytes.words[1]}, scale};
+    const bool saturates =
+        fp8_divide(value_of(largest), scale, reciprocal) > fp8_float(out.overflow_bits);
+    return {{bytes.words[0], bytes.words[1]}, saturates ? -scale : scale};
 }
 
 // A 16-bit lane orders by its upper byte.
@@ -72,19 +74,35 @@ FP8_INLINE Nibbles recode(const Bytes &source, const Bytes &magnitudes, uint2 ad
 }
 
 FP8_INLINE void measure_recoding(Tally &tally, const Task &task, const Bytes &source,
-                                 const Nibbles &nibbles, float factor, uint32_t largest,
-                                 float scale) {
+                                 const Nibbles &nibbles, float factor, float scale) {
     float values[16];
     decode(values, tally, task, source);
-    for (int i = 0; i < 16; i++) {
-        values[i] *= factor;
-        tally_signal(tally, values[i]);
-        tally_error(tally, values[i],
-                    decode_top_bits(task.op.out.codec, nibbles.on_top(i)) * scale);
-    }
+    // One long sum of so few distinct terms would drift.
+    Tally own = {0, 0, tally.max_error};
+    for (int word = 0; word < 2; word++)
+        for (int half = 0; half < 2; half++) {
+            // In f16, E2M1's magnitudes have only an upper byte.
+            const uint32_t codes = (nibbles.words[word] & 0x77777777U) >> 16 * half;
+            const uint32_t uppers = __byte_perm(0x3E3C3800U, 0x46444240U, codes);
+            for (int k = 0; k < 4; k++) {
+                float &value = values[8 * word + 4 * half + k];
+                const float2 pair =
+                    decode_pair<FP8_F16>(__byte_perm(uppers, 0, k < 2 ? 0x1404 : 0x3424));
+                value *= factor;
+                tally_signal(own, value);
+                tally_error(own, fabsf(value), (k % 2 ? pair.y : pair.x) * fabsf(scale));
+            }
+        }
+    tally.error_squares += own.error_squares;
+    tally.signal_squares += own.signal_squares;
+    tally.max_error = own.max_error;
     tally.underflowed += source.count_nonzero() - nibbles.count_nonzero();
-    count_saturated(tally, task, values, decode_top_bits(task.op.in.codec, largest << 24) * factor,
-                    {scale, 1.0F / scale});
+    if (scale > 0)
+        return;
+    const float reciprocal = 1.0F / scale;
+    for (float value : values)
+        tally.saturated +=
+            fp8_saturates(&task.op.out.codec, value, fp8_divide(value, scale, reciprocal));
 }
 
 // geometry.lanes thread blocks share an input block.
@@ -135,7 +153,7 @@ FP8_INLINE void walk_recode(const Task &task) {
         nibbles.store(op.out.data, index[k]);
         store_word(op.out.scales.data, 8, index[k], addends[largest].y >> 24);
         if (op.measure)
-            measure_recoding(tally, task, sources[k], nibbles, factor, largest, scales[largest]);
+            measure_recoding(tally, task, sources[k], nibbles, factor, scales[largest]);
     }
     report(task, tally);
 }

@@ -4,15 +4,18 @@
 
 #include "kernels/cuda/screen.cuh"
 
-FP8_INLINE uint64_t candidate_error(const Fp8Op &op, const UnitShare &share, float scale,
+FP8_INLINE Scale with_reciprocal(float scale) {
+    return {scale, 1.0F / scale};
+}
+
+FP8_INLINE uint64_t candidate_error(const Fp8Op &op, const UnitShare &share, Scale scale,
                                     float plain) {
-    const float reciprocal = 1.0F / scale;
-    const float weight = fp8_candidate_weight(&op.choice, scale, plain);
+    const float weight = fp8_candidate_weight(&op.choice, scale.value, plain);
     uint64_t error = 0;
     share.each(op, [&](const Unit &unit) {
         const auto error_as = [&](Fp8Family family, const float *importance) {
             return fp8_candidate_error(&op.out.codec, family, op.choice.error_ceiling, unit.values,
-                                       importance, 1, reciprocal, weight);
+                                       importance, 1, scale.reciprocal, weight);
         };
         error +=
             fp8_summable_error(op.out.codec.family == FP8_FAMILY_INTEGER
@@ -34,7 +37,8 @@ FP8_INLINE void walk_search(const Task &task) {
 #pragma unroll 1
     for (uint32_t k = 0; k < op.choice.candidates; k++) {
         const uint64_t error = team_sum(
-            candidate_error(op, share, candidate_scale(op, plain_code, k), plain), FP8_THREADS);
+            candidate_error(op, share, with_reciprocal(candidate_scale(op, plain_code, k)), plain),
+            FP8_THREADS);
         if (threadIdx.x == 0)
             add_count(&task.totals->candidate_errors[k], error);
     }
@@ -56,6 +60,18 @@ FP8_INLINE void walk_scales(const Task &task) {
         share.region.cols = min(scales.block_cols, op.cols - share.region.col);
     }
     share.load(op);
+    // Each of NVFP4's few scales takes two divisions, so the thread block shares them.
+    __shared__ Scale table[INT8_MAX];
+    const bool is_tabulated =
+        scales.has_global && scales.codec.format == FP8_E4M3 && op.choice.candidates;
+    if (is_tabulated) {
+        for (uint32_t i = threadIdx.x; i < INT8_MAX; i += blockDim.x)
+            table[i] = with_reciprocal(scale_value(scales, i));
+        __syncthreads();
+    }
+    const auto scale_of = [&](uint32_t code) {
+        return is_tabulated ? table[code] : with_reciprocal(scale_value(scales, code));
+    };
     uint32_t amax = 0;
     share.each(op, [&](const Unit &unit) {
         for (float value : unit.values)
@@ -63,16 +79,16 @@ FP8_INLINE void walk_scales(const Task &task) {
     });
     uint32_t code = plain_scale_code(op, team_max(amax, lanes));
     if (op.choice.candidates) {
-        const float plain = scale_value(scales, code);
+        const float plain = scale_of(code).value;
         uint64_t least = 0;
         uint32_t best = 0;
 // The teams of a warp shuffle together, so those that are done go through the motions.
 #pragma unroll 1
-        for (uint64_t left = screen(op, share, code, plain); __any_sync(WHOLE_WARP, left != 0);
-             left &= left - 1) {
+        for (uint64_t left = screen(op, share, code, plain);
+             lanes == 1 ? left != 0 : __any_sync(WHOLE_WARP, left != 0); left &= left - 1) {
             const uint32_t k = left ? __ffsll((long long)left) - 1 : 0;
-            const uint64_t error =
-                team_sum(candidate_error(op, share, candidate_scale(op, code, k), plain), lanes);
+            const Scale scale = scale_of(fp8_candidate_code(&op.choice, code, k));
+            const uint64_t error = team_sum(candidate_error(op, share, scale, plain), lanes);
             if (k)
                 fp8_consider(&least, &best, k, error);
             else if (left)

@@ -42,6 +42,10 @@ FP8_INLINE void store_word(uint8_t *data, uint32_t width, uint32_t index, uint32
         ((uint32_t *)data)[index] = word;
 }
 
+struct Scale {
+    float value, reciprocal;
+};
+
 FP8_INLINE float scale_value(const Fp8Scales &scales, uint32_t code) {
     // With its constants known, a format decodes in a third of the instructions.
     const auto value_as = [&](Fp8Format format) {

@@ -214,7 +214,8 @@ static bool plan_recoding(Fp8Step *step, const Fp8Op *op) {
     const Fp8Scales *in = &op->in.scales;
     const uint32_t fragments = smaller(in->block_cols, op->cols) / fragment_elements(op);
     const uint32_t block_fragments = smaller(in->block_rows, op->rows) * fragments;
-    if (!in->data || in->col_offset || block_fragments < FP8_RECODE_THREADS ||
+    if (!in->data || in->col_offset || op->overflow == FP8_OVERFLOW_NONFINITE ||
+        block_fragments < FP8_RECODE_THREADS ||
         (uint64_t)op->out.scales.pitch * fragment_elements(op) != op->cols ||
         !assumptions_hold(&fp8_kernels[FP8_KERNEL_RECODE_8_4_NVFP4], op))
         return false;

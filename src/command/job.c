@@ -5,6 +5,7 @@
 #include "base/host_state.h"
 #include "command/options.h"
 #include "command/report_files.h"
+#include "io/loan.h"
 #include "plan/patterns.h"
 #include "report/display.h"
 
@@ -29,6 +30,7 @@ const char *fp8_version(void) {
 
 void fp8_prepare_process(void) {
     fp8_gpu_prepare_environment();
+    fp8_loan_prepare_process();
 }
 
 Fp8Job *fp8_job_create(int count, const char *const *arguments) {

@@ -64,8 +64,11 @@ static bool take_and_read(Worker *worker, bool *taken) {
     if (executor->schedule.reads_stream)
         pthread_mutex_lock(&executor->reading);
     *taken = take(worker);
-    const bool ok = !*taken || (fp8_keep_going(executor->runner->cancel, &worker->error) &&
-                                fp8_work_unit_read(&worker->unit, worker->slot, &worker->error));
+    const bool may_borrow =
+        !executor->schedule.reads_stream && fp8_pool_borrows(executor->runner->pool);
+    const bool ok =
+        !*taken || (fp8_keep_going(executor->runner->cancel, &worker->error) &&
+                    fp8_work_unit_read(&worker->unit, worker->slot, may_borrow, &worker->error));
     if (*taken && (!ok || worker->unit.stream_ended)) {
         // Both must be known before the next worker reads on.
         pthread_mutex_lock(&executor->lock);

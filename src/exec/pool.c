@@ -170,9 +170,17 @@ Fp8SideCache *fp8_pool_cache(const Fp8Pool *pool) {
     return pool->cache;
 }
 
+bool fp8_pool_borrows(const Fp8Pool *pool) {
+    return pool->state == GPU_OFF &&
+           pool->threads <= (unsigned)atoi(getenv("XT") ? getenv("XT") : "8");
+}
+
 size_t fp8_pool_chunk_bytes(const Fp8Pool *pool, bool for_device) {
     const bool for_gpu = for_device && pool->state == GPU_READY;
-    return fp8_min(pool->room / 4 * 3, for_gpu ? GPU_CHUNK_BYTES : CPU_CHUNK_BYTES);
+    return fp8_min(pool->room / 4 * 3, for_gpu ? GPU_CHUNK_BYTES
+                                       : for_device && fp8_pool_borrows(pool)
+                                           ? atoi(getenv("XC") ? getenv("XC") : "3072") << 10
+                                           : CPU_CHUNK_BYTES);
 }
 
 void fp8_pool_expect(Fp8Pool *pool, uint64_t bytes, double cpu_seconds) {

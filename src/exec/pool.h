@@ -44,6 +44,9 @@ size_t fp8_pool_room(const Fp8Pool *pool); // of each buffer
 
 Fp8SideCache *fp8_pool_cache(const Fp8Pool *pool);
 
+// Whether input is better used in the page cache than read into a slot.
+bool fp8_pool_borrows(const Fp8Pool *pool);
+
 // The size that suits the device now in use, or else the CPU.
 size_t fp8_pool_chunk_bytes(const Fp8Pool *pool, bool for_device);
 

@@ -4,7 +4,7 @@
 #include "exec/unpack.h"
 #include "io/source.h"
 
-enum { TILE_BYTES = FP8_TILE_ROWS * FP8_TILE_COLS };
+enum { TILE_BYTES = FP8_TILE_ROWS * FP8_TILE_COLS, FEWEST_BORROWED_BYTES = 512 << 10 };
 
 // A region's bytes in the file: runs of equal length at equal distances.
 typedef struct {
@@ -112,6 +112,18 @@ bool fp8_region_read(const Fp8Region *region, uint8_t *scratch, bool keep, Fp8Er
     if (is_reordered(region))
         reorder(region, scratch, true);
     return true;
+}
+
+bool fp8_region_borrow(Fp8Region *region) {
+    if (!region->plane->tensor || region->plane->packing || is_reordered(region))
+        return false;
+    const Runs runs = runs_of(region);
+    const uint8_t *lent = runs.count == 1 && runs.bytes >= FEWEST_BORROWED_BYTES
+                              ? fp8_source_lend(region->plane->tensor->file->source,
+                                                runs.bytes + FP8_BUFFER_PADDING, runs.offset)
+                              : NULL;
+    region->data = lent ? (uint8_t *)lent : region->data;
+    return lent;
 }
 
 bool fp8_region_read_rest(Fp8Region *region, Fp8Error *error) {

@@ -19,6 +19,9 @@ size_t fp8_region_scratch_bytes(const Fp8Region *region); // to reorder or unpac
 // `keep` as in fp8_source_read.
 bool fp8_region_read(const Fp8Region *region, uint8_t *scratch, bool keep, Fp8Error *error);
 
+// Points `data` at the file's own bytes, until fp8_loan_end. False if they have to be read.
+bool fp8_region_borrow(Fp8Region *region);
+
 // For an endless stream: narrows a region of one row to what is left.
 bool fp8_region_read_rest(Fp8Region *region, Fp8Error *error);
 

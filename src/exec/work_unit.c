@@ -5,6 +5,7 @@
 #include "base/checked.h"
 #include "exec/operation.h"
 #include "exec/scale_pass.h"
+#include "io/loan.h"
 
 typedef enum { TO_DEVICE, FROM_DEVICE, NOT_COPIED } Zone;
 
@@ -60,12 +61,15 @@ static bool read_rest(Fp8WorkUnit *unit, Fp8Chunk *chunk, Fp8Error *error) {
     return true;
 }
 
-static bool read_chunk(Fp8WorkUnit *unit, Fp8Chunk *chunk, Fp8Error *error) {
+static bool read_chunk(Fp8WorkUnit *unit, Fp8Chunk *chunk, bool may_borrow, Fp8Error *error) {
     const Fp8Task *task = chunk->task;
-    const Fp8Region *regions = chunk->regions;
+    Fp8Region *regions = chunk->regions;
     if (task->endless)
         return read_rest(unit, chunk, error);
-    for (int i = FP8_IN; i <= FP8_SECOND_SCALES; i++) {
+    // A copy is written after the loan has ended.
+    const bool is_lent = may_borrow && task->transform.kind != FP8_TRANSFORM_COPY &&
+                         fp8_region_borrow(&regions[FP8_IN]);
+    for (int i = FP8_IN + is_lent; i <= FP8_SECOND_SCALES; i++) {
         // Neighbouring chunks share scales.
         const bool keep = task->rereads || chunk->phase != FP8_PHASE_MAIN || i == FP8_IN_SCALES ||
                           i == FP8_SECOND_SCALES;
@@ -80,13 +84,15 @@ static bool read_chunk(Fp8WorkUnit *unit, Fp8Chunk *chunk, Fp8Error *error) {
            read_global(&chunk->global_scales[1], task->operands[1].weight, error);
 }
 
-bool fp8_work_unit_read(Fp8WorkUnit *unit, Fp8Slot *slot, Fp8Error *error) {
+bool fp8_work_unit_read(Fp8WorkUnit *unit, Fp8Slot *slot, bool may_borrow, Fp8Error *error) {
     const double start = fp8_seconds();
     place(unit, slot->buffer);
     unit->stream_ended = false;
     for (size_t i = 0; i < unit->count; i++)
-        if (!read_chunk(unit, &unit->chunks[i], error))
+        if (!read_chunk(unit, &unit->chunks[i], may_borrow, error)) {
+            (void)fp8_loan_end();
             return false;
+        }
     slot->seconds.read += fp8_seconds() - start;
     return true;
 }
@@ -219,7 +225,12 @@ static void release_side(Fp8Slot *slot, Fp8Pool *pool) {
 bool fp8_work_unit_compute(Fp8WorkUnit *unit, Fp8Pool *pool, Fp8Slot *slot, Fp8Error *error) {
     const bool ok = acquire_side(slot, pool, unit->side, error) && compute(unit, pool, slot, error);
     release_side(slot, pool);
-    return ok;
+    if (fp8_loan_end())
+        return ok;
+    // Reading says what is wrong with the file.
+    *error = (Fp8Error){0};
+    return fp8_work_unit_read(unit, slot, false, error) &&
+           fp8_work_unit_compute(unit, pool, slot, error);
 }
 
 bool fp8_work_unit_look_ahead(const Fp8WorkUnit *unit, Fp8Pool *pool, Fp8Slot *slot,

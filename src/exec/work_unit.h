@@ -20,7 +20,8 @@ typedef struct {
     bool stream_ended; // by an endless task
 } Fp8WorkUnit;
 
-bool fp8_work_unit_read(Fp8WorkUnit *unit, Fp8Slot *slot, Fp8Error *error);
+// With `may_borrow`, the same thread must go on to compute it, and may have to read it again.
+bool fp8_work_unit_read(Fp8WorkUnit *unit, Fp8Slot *slot, bool may_borrow, Fp8Error *error);
 bool fp8_work_unit_compute(Fp8WorkUnit *unit, Fp8Pool *pool, Fp8Slot *slot, Fp8Error *error);
 // Loads the upcoming side data, so that no worker will have to wait for it.
 bool fp8_work_unit_look_ahead(const Fp8WorkUnit *unit, Fp8Pool *pool, Fp8Slot *slot,

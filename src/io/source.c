@@ -10,6 +10,7 @@
 #include "base/names.h"
 #include "io/descriptor.h"
 #include "io/inflater.h"
+#include "io/loan.h"
 #include "io/spool.h"
 
 enum { SKIP_BYTES = 256 << 10 };
@@ -219,7 +220,6 @@ static bool check_unchanged(const Fp8Source *source, int fd, Fp8Error *error) {
            fail_changed(error);
 }
 
-// Input is not mapped, since a file that shrank would then kill the process with SIGBUS.
 static bool read_file(Fp8Source *source, void *bytes, size_t size, uint64_t offset, bool keep,
                       size_t *got, Fp8Error *error) {
     size = offset < source->size ? fp8_min(size, source->size - offset) : 0;
@@ -313,6 +313,16 @@ bool fp8_source_read(Fp8Source *source, void *bytes, size_t size, uint64_t offse
     return fp8_source_read_some(source, bytes, size, offset, keep, &got, error) &&
            (got == size || fail_short(source, offset + size, error) ||
             FP8_LOCATE(error, source->name, NULL));
+}
+
+const uint8_t *fp8_source_lend(Fp8Source *source, size_t size, uint64_t offset) {
+    if (offset < source->inherited)
+        return fp8_source_lend(source->inner, size, offset);
+    offset -= source->inherited;
+    return source->fd >= 0 && !source->is_stream && offset + size <= source->size &&
+                   (source->start + offset) % sizeof(double) == 0
+               ? fp8_loan_take(source->fd, source->start + offset, size)
+               : NULL;
 }
 
 void fp8_source_keep_everything(Fp8Source *source) {

@@ -48,6 +48,8 @@ bool fp8_source_read(Fp8Source *source, void *bytes, size_t size, uint64_t offse
                      Fp8Error *error);
 bool fp8_source_read_some(Fp8Source *source, void *bytes, size_t size, uint64_t offset, bool keep,
                           size_t *got, Fp8Error *error);
+// The bytes in place, aligned for any element, until fp8_loan_end. NULL if they have to be read.
+const uint8_t *fp8_source_lend(Fp8Source *source, size_t size, uint64_t offset);
 void fp8_source_keep_everything(Fp8Source *source);
 // For scattered small reads, which a remote file then fetches side by side.
 void fp8_source_will_read(Fp8Source *source, uint64_t offset, uint64_t size);

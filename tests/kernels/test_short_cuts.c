@@ -81,10 +81,14 @@ static void every_code_dequantizes_to_bf16(void **state) {
 
 // Each row has every bf16 number from beyond the format's maximum to below its subnormals. The
 // first scales make ties, or lie at either end of a binade.
-static void check_every_number(Fp8Format format, Grid grid, uint64_t seed) {
+static void check_every_number(Grid grid, uint64_t seed) {
     const uint32_t mantissas[] = {0, 1, 0x7FFFFF, 0x400000, 0x200000, 0x600000, 0x0F0F0F, 0x124925};
-    const Sample sample = {
-        .in = FP8_BF16, .out = format, .out_scales = grid, .rows = 24, .cols = 5120, .seed = seed};
+    const Sample sample = {.in = FP8_BF16,
+                           .out = FP8_E4M3,
+                           .out_scales = grid,
+                           .rows = 24,
+                           .cols = 5120,
+                           .seed = seed};
     Room room = backend_room(&tested);
     Run run = {.op = build_sample(&room, &sample)};
     const Fp8View scales = scales_view(&run.op.out.scales);
@@ -106,17 +110,17 @@ static void check_every_number(Fp8Format format, Grid grid, uint64_t seed) {
     }
 }
 
-static void every_number_rounds_to_fp8(void **state) {
+static void every_number_rounds_to_e4m3(void **state) {
     (void)state;
     const Grid grids[] = {
         {.format = FP8_F32, .rows = 1, .cols = WHOLE},
-        {.format = FP8_F32, .rows = 1, .cols = 512, .col_offset = 96},
-        {.format = FP8_F32, .rows = 1, .cols = 512, .col_offset = 10},
-        {.format = FP8_F32, .rows = 4, .cols = 128},
-        {.format = FP8_F32, .rows = 4, .cols = 128, .col_offset = 64},
+        {.format = FP8_F32, .rows = WHOLE, .cols = WHOLE},
+        {.format = FP8_F32, .rows = 1, .cols = 1024, .col_offset = 192},
+        {.format = FP8_F32, .rows = 1, .cols = 1024, .col_offset = 10},
+        {.format = FP8_F32, .rows = 4, .cols = 640},
     };
-    for (size_t i = 0; i < 2 * LENGTH(grids); i++)
-        check_every_number(i % 2 ? FP8_E5M2 : FP8_E4M3, grids[i / 2], i);
+    for (size_t i = 0; i < LENGTH(grids); i++)
+        check_every_number(grids[i], i);
 }
 
 static void larger_powers_of_two_never_win(void **state) {
@@ -203,7 +207,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest cases[] = {
         cmocka_unit_test(short_cuts_keep_to_their_limits),
         cmocka_unit_test(every_code_dequantizes_to_bf16),
-        cmocka_unit_test(every_number_rounds_to_fp8),
+        cmocka_unit_test(every_number_rounds_to_e4m3),
         cmocka_unit_test(larger_powers_of_two_never_win),
         cmocka_unit_test(tabulating_changes_no_total),
         cmocka_unit_test(screening_changes_no_scale),

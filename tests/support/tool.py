@@ -18,7 +18,7 @@ HANG_SECONDS = 300
 
 # By default a sanitizer exits with 1, which would pass for a refusal, or goes on after a finding.
 SANITIZER_SETTINGS = {
-    "ASAN_OPTIONS": "exitcode=99",
+    "ASAN_OPTIONS": "exitcode=99:handle_sigbus=0",  # else input is never mapped
     "UBSAN_OPTIONS": "exitcode=99:halt_on_error=1:print_stacktrace=1",
 }
 

@@ -1,0 +1,62 @@
+"""With few threads, large tensors are converted where they lie in the page cache."""
+
+import errno
+import os
+import signal
+import subprocess
+
+import pytest
+
+from tests.cli.robustness.faults import fail, limit, pause_at, paused, signal_at
+from tests.support.samples import linear_layers
+from tests.support.tool import FAILED, assert_mentions
+
+NAME = "weights.safetensors"
+OPTIONS = "--device=cpu", "--threads=2", "-o", "out.safetensors"
+JOBS = [
+    "quantize",
+    "quantize --scale tensor",
+    "quantize --format nvfp4 --layout native",
+    "convert --to f32",
+    "swiglu --split last",
+]
+
+
+@pytest.fixture
+def source(tool):
+    return tool.write(linear_layers([(3, 16), (1100, 2048), (300, 1024)]), to="weights")
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_mapping_and_reading_give_the_same_bytes(tool, faults, source, job):
+    expected = tool.pipe(source.read_bytes(), *job.split())
+    for rule in limit("map", 1, NAME), fail("map", errno.ENODEV, NAME):
+        faults.into(tool, rule).run(*job.split(), source, "-f", *OPTIONS)
+        assert faults.struck("map")
+        assert (tool.cwd / "out.safetensors").read_bytes() == expected
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_an_input_that_shrinks_under_its_mapping_is_an_error(tool, faults, source, job):
+    with paused(faults.into(tool, pause_at("map", NAME)), *job.split(), source, *OPTIONS) as ending:
+        os.truncate(source, 100_000)
+    assert ending.status == FAILED
+    assert_mentions(ending.message, NAME, "shrank")
+    assert not (tool.cwd / "out.safetensors").exists()
+
+
+def test_a_bus_error_from_elsewhere_still_ends_the_process(tool, faults, source):
+    tool = faults.into(tool, signal_at("map", signal.SIGBUS, NAME))
+    tool.run("quantize", source, *OPTIONS, status=-signal.SIGBUS)
+
+
+def test_nothing_is_mapped_while_the_signal_is_blocked(tool, faults, source):
+    tool = faults.into(tool, limit("map", 1, NAME))
+    subprocess.run(
+        tool.command("quantize", source, *OPTIONS),
+        cwd=tool.cwd,
+        env=tool.environment(),
+        preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGBUS]),
+        check=True,
+    )
+    assert not faults.struck("map")
