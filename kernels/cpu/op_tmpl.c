@@ -95,7 +95,8 @@ static void quantize(Fp8OpResult *result, Tile *tile, const Fp8Op *op) {
     const uint32_t width = smaller(op->out.scales.block_cols, op->cols);
     const uint32_t stride = width < TILE ? TILE / width * width : width;
     const bool encodes = !op->statistics.data;
-    const bool in_parts = stride % FP8_UNIT == 0;
+    // Packing narrow codes runs past a row's end, so the next row has to come later.
+    const bool in_parts = (height == 1 || op->out.codec.width == 8) && stride % FP8_UNIT == 0;
     for (uint32_t row = 0; row < op->rows; row += height) {
         const uint32_t row_end = smaller(row + height, op->rows);
         for (uint32_t col = 0; col < op->cols; col += stride) {

@@ -99,6 +99,7 @@ def test_only_the_needed_bytes_are_read(tool):
         file.write(header_for(entries))
         file.truncate(file.tell() + 2 * rows * (columns + 4))
     options = ["--only=b.weight", "--select=4000,100-162", "--device=cpu", "-o", "out.safetensors"]
+    options += ["--threads=16"]  # few would map the bytes, which is not counted
     assert (
         64 * columns <= bytes_read_by(tool, "dequantize", "big", *options) < 64 * columns + overhead
     )
