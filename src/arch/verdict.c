@@ -108,8 +108,8 @@ static unsigned integer_facts(const Fp8LayerUse *layer, uint64_t rows, uint64_t 
 static unsigned facts_of(const Fp8LayerUse *layer) {
     const Fp8Recipe *recipe = layer->recipe;
     const Fp8Block block = recipe->block;
-    const uint64_t cols = fp8_shape_cols(&layer->shape);
-    const uint64_t rows = layer->shape.rank > 1 ? layer->shape.dims[layer->shape.rank - 2] : 1;
+    const uint64_t cols = fp8_shape_cols(layer->shape);
+    const uint64_t rows = layer->shape->rank > 1 ? layer->shape->dims[layer->shape->rank - 2] : 1;
     const bool has_blocks = block.cols != FP8_ALL && !recipe->scheme->group;
     const bool rows_ragged = rows % block.rows != 0;
     // No block straddles two layers if only the last of a fused set is ragged, as in MLA.
@@ -143,7 +143,7 @@ static void limit_gpus(Fp8Usage *usage, const Fp8LayerUse *layer) {
     const bool by_cols =
         fp8_matches_any(layer->type->pattern, "*.down_proj *.w2 *.o_proj *.out_proj *.fc2");
     const uint64_t block = by_cols ? layer->recipe->block.cols : layer->recipe->block.rows;
-    const uint64_t size = layer->shape.dims[layer->shape.rank - (by_cols ? 1 : 2)];
+    const uint64_t size = layer->shape->dims[layer->shape->rank - (by_cols ? 1 : 2)];
     // Engines repeat key and value heads rather than cut them.
     if (block == FP8_ALL || block == 1 || size % block ||
         !(by_cols ||
@@ -190,9 +190,9 @@ void fp8_usage_add(Fp8Usage *usage, const Fp8LayerUse *layer) {
         usage->uses[layer->type->index] |=
             (recipe ? USED_QUANTIZED : USED_WIDE) | (layer->is_expert ? USED_BY_EXPERTS : 0);
     if (layer->is_expert && (recipe || !usage->experts))
-        usage->experts = !recipe                  ? FP8_EXPERTS_WIDE
-                         : layer->shape.rank == 3 ? FP8_EXPERTS_STACKED
-                                                  : FP8_EXPERTS_SPLIT;
+        usage->experts = !recipe                   ? FP8_EXPERTS_WIDE
+                         : layer->shape->rank == 3 ? FP8_EXPERTS_STACKED
+                                                   : FP8_EXPERTS_SPLIT;
     if (!recipe)
         return;
     note_recipe(usage, layer);

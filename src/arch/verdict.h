@@ -31,10 +31,10 @@ typedef struct {
     Fp8Role role;
     bool is_expert;
     // The rest is for one that is quantized.
-    const Fp8Recipe *recipe; // NULL if it is wide
-    Fp8Shape shape;
-    const Fp8Dtype *original;
     bool is_fused;
+    const Fp8Recipe *recipe; // NULL if it is wide
+    const Fp8Shape *shape;
+    const Fp8Dtype *original;
 } Fp8LayerUse;
 
 void fp8_usage_add(Fp8Usage *usage, const Fp8LayerUse *layer);

@@ -123,7 +123,18 @@ bool fp8_arena_adopt(Fp8Arena *arena, void *memory) {
     return true;
 }
 
+Fp8Arena *fp8_arena_branch(Fp8Arena *arena) {
+    Fp8Arena *branch = FP8_NEW(arena, Fp8Arena, 1);
+    if (!branch)
+        return NULL;
+    *branch = fp8_arena_scratch(arena);
+    branch->next_branch = arena->branches;
+    return arena->branches = branch;
+}
+
 void fp8_arena_free(Fp8Arena *arena) {
+    for (; arena->branches; arena->branches = arena->branches->next_branch)
+        fp8_arena_free(arena->branches);
     for (; arena->gifts; arena->gifts = arena->gifts->next)
         free(arena->gifts->memory);
     while (arena->blocks) {

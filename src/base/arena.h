@@ -8,10 +8,11 @@
 
 enum { FP8_RECENT_CONSTANTS = 16 };
 
-typedef struct {
+typedef struct Fp8Arena {
     struct Fp8ArenaBlock *blocks;
     size_t free_bytes;
     struct Fp8ArenaGift *gifts;
+    struct Fp8Arena *branches, *next_branch;
     struct {
         const void *bytes;
         size_t size;
@@ -27,6 +28,9 @@ typedef struct {
 static inline Fp8Arena fp8_arena_scratch(const Fp8Arena *arena) {
     return (Fp8Arena){.error = arena->error, .cancel = arena->cancel};
 }
+
+// Likewise, but it is freed with `arena` at the latest.
+Fp8Arena *fp8_arena_branch(Fp8Arena *arena);
 
 void *fp8_arena_alloc(Fp8Arena *arena, size_t count, size_t size);     // zeroed
 char *fp8_arena_copy(Fp8Arena *arena, const void *bytes, size_t size); // with a NUL added

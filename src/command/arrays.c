@@ -144,7 +144,7 @@ static bool weigh_codes(Conversion *self) {
         return false;
     weight->codes.tensor = &tensors[CODES];
     weight->scales.tensor = &tensors[SCALES];
-    weight->global.tensor = storage.global.name ? &tensors[GLOBAL_SCALE] : NULL;
+    weight->global = storage.global.name ? &tensors[GLOBAL_SCALE] : NULL;
     self->request.recipe = (Fp8Recipe){0};
     return true;
 }

@@ -144,6 +144,7 @@ static bool execute(Conversion *self) {
          (self->request.calibration &&
           !fp8_source_finish(self->calibration.file.source, self->arena.error))))
         return false;
+    fp8_plan_forget_written(&self->plan);
     const size_t first_row = report->rows.count;
     bool over = false;
     if (!fp8_results_note_values(&self->plan, &self->arena, &self->results) ||

@@ -50,7 +50,7 @@ static bool choose_share(Trial *self, const Fp8Results *shares) {
     for (size_t i = 0; is_needed && i < layers->count; i++)
         is_needed[layers->items[i].uniform_set] |=
             !fp8_results_of(shares, &self->plan, i).skipped &&
-            self->plan.choices.decisions.items[i].recipe.scheme;
+            self->plan.choices.decisions.items[i].recipe->scheme;
     for (size_t i = 0; is_needed && i < layers->count; i++)
         choose(self, &self->plan.products.items[i].tasks, is_needed[layers->items[i].uniform_set]);
     return is_needed;

@@ -17,6 +17,12 @@ static const Fp8Scheme schemes[] = {
     {"mxfp4", FP8_E2M1, 32, FP8_E8M0, false},      {"nvfp4", FP8_E2M1, 16, FP8_E4M3, true},
 };
 
+const Fp8Recipe fp8_no_recipe = {0};
+
+const Fp8Recipe *fp8_recipe_keep(Fp8Arena *arena, const Fp8Recipe *recipe) {
+    return fp8_arena_constant(arena, recipe, sizeof *recipe);
+}
+
 const Fp8Scheme *fp8_scheme_named(const char *name) {
     const Fp8Dtype *dtype = fp8_dtype_named(name);
     for (size_t i = 0; i < FP8_COUNT(schemes); i++)

@@ -28,17 +28,27 @@ typedef struct {
     bool has_global;
 } Fp8Scheme;
 
+// fp8_recipe_keep compares its bytes, so it has no padding.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic error "-Wpadded"
 typedef struct {
     const Fp8Scheme *scheme;
     Fp8Block block;
     Fp8Format scale_format;       // FP8_NO_FORMAT leaves it to the layout
     bool scale_format_is_default; // the layout chose it
     bool power_of_two;
-    const char *layout;
     bool search, stochastic;
     bool has_input_scale, has_cache_scales; // --activations static; --kv-cache fp8
+    uint8_t reserved[6];
+    const char *layout;
     uint64_t seed;
 } Fp8Recipe;
+#pragma GCC diagnostic pop
+
+extern const Fp8Recipe fp8_no_recipe; // it has no scheme
+
+// A lasting copy, which the many weights in one recipe share. NULL if memory ran out.
+const Fp8Recipe *fp8_recipe_keep(Fp8Arena *arena, const Fp8Recipe *recipe);
 
 const Fp8Scheme *fp8_scheme_named(const char *name); // also by a type's alias; NULL if unknown
 

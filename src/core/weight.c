@@ -76,10 +76,9 @@ Fp8Shape fp8_weight_dense_shape(const Fp8Weight *weight) {
 }
 
 Fp8WeightTensors fp8_weight_tensors(const Fp8Weight *weight) {
-    Fp8WeightTensors all = {{weight->codes.tensor, weight->scales.tensor, weight->global.tensor,
-                             weight->extras[FP8_ZERO_POINTS], weight->extras[FP8_COLUMN_GROUPS],
-                             weight->extras[FP8_STATED_SHAPE]},
-                            0};
+    Fp8WeightTensors all = {{weight->codes.tensor, weight->scales.tensor, weight->global}, 0};
+    for (size_t i = 0; weight->extras && i < FP8_EXTRAS; i++)
+        all.items[3 + i] = weight->extras[i];
     for (size_t i = 0; i < FP8_COUNT(all.items); i++)
         if (all.items[i])
             all.items[all.count++] = all.items[i];

@@ -21,8 +21,9 @@ enum { FP8_ZERO_POINTS, FP8_COLUMN_GROUPS, FP8_STATED_SHAPE, FP8_EXTRAS };
 typedef struct Fp8Weight {
     const char *name;
     const Fp8Shape *shape; // in elements, as the codes are stored
-    Fp8Plane codes, scales, global;
-    const Fp8Tensor *extras[FP8_EXTRAS]; // of other tools' integers; each may be NULL
+    Fp8Plane codes, scales;
+    const Fp8Tensor *global;  // NVFP4's one scale of the scales; may be NULL
+    const Fp8Tensor **extras; // FP8_EXTRAS of them, beside packed integers; it and each may be NULL
     // Blocks start afresh in each matrix of a stack. Both are clipped to the weight, and never 0.
     Fp8Block block;
     uint64_t matrix_rows;

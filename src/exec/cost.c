@@ -25,11 +25,10 @@ static double cost_per_element(const Fp8Task *task) {
         return 0;
     const Fp8Weight *out = task->output.weight;
     const double search = task->transform.search ? search_cost(task) : 1;
-    const double two_levels = out->global.tensor ? 0.6 : 0;
+    const double two_levels = out->global ? 0.6 : 0;
     const double feedback = task->statistics ? 12 + task->statistics->moments->span / 48.0 : 0;
     const Fp8Delta *delta = fp8_task_delta(task);
-    const double merging =
-        delta ? (0.5 + delta->rank / 24.0) * (1 + (out->global.tensor != NULL)) : 0;
+    const double merging = delta ? (0.5 + delta->rank / 24.0) * (1 + (out->global != NULL)) : 0;
     return merging + search + feedback + two_levels + task->transform.stochastic +
            3 * (task->transform.kind == FP8_TRANSFORM_SWIGLU);
 }

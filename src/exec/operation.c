@@ -12,7 +12,7 @@ static void fit_block(uint32_t *size, uint32_t *offset, uint64_t block, uint64_t
 }
 
 static void set_global(Fp8Scales *scales, const Fp8Weight *weight, float value) {
-    scales->has_global = weight->global.tensor;
+    scales->has_global = weight->global;
     scales->global_multiplier = scales->has_global && !weight->global_divides ? value : 1;
     scales->global_divisor = scales->has_global && weight->global_divides ? value : 1;
 }

@@ -13,15 +13,14 @@ bool fp8_scale_pass_attach(Fp8ScalePass **passes, const Fp8Task *task, Fp8Arena 
     const Fp8Weight *out = task->output.weight;
     const bool shares = task->partners && task->partners->count > 1;
     if (!fp8_task_quantizes(task) || passes[task->index] ||
-        (!out->global.tensor && !shares &&
-         (out->scales.tiled || fp8_chunk_holds_blocks(task, room))))
+        (!out->global && !shares && (out->scales.tiled || fp8_chunk_holds_blocks(task, room))))
         return true;
     Fp8ScalePass *pass = FP8_NEW(arena, Fp8ScalePass, 1);
     if (!pass || (!shares && !FP8_APPEND(arena, pass->members, task)))
         return false;
     if (shares)
         pass->members = *task->partners;
-    pass->blocks = out->global.tensor ? 0 : fp8_weight_scale_rows(out) * out->scales.cols;
+    pass->blocks = out->global ? 0 : fp8_weight_scale_rows(out) * out->scales.cols;
     pass->amax_bits = FP8_NEW(arena, uint32_t, fp8_max(pass->blocks, 1));
     pass->errors =
         FP8_NEW(arena, uint64_t, task->transform.search ? pass->blocks * FP8_MAX_CANDIDATES : 0);
@@ -97,7 +96,7 @@ void fp8_scale_pass_fill(const Fp8ScalePass *pass, const Fp8Region *scales) {
 
 bool fp8_scale_pass_write(Fp8Sink *sink, const Fp8ScalePass *pass, const Fp8Weight *out,
                           Fp8Error *error) {
-    const Fp8Tensor *tensor = pass->blocks ? out->scales.tensor : out->global.tensor;
+    const Fp8Tensor *tensor = pass->blocks ? out->scales.tensor : out->global;
     const uint8_t *bytes = pass->blocks ? pass->scales : (const uint8_t *)&pass->global_scale;
     return sink->write(sink, (Fp8Extent){tensor->offset, bytes, tensor->bytes}, error);
 }

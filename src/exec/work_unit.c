@@ -40,14 +40,14 @@ static float decode_scalar(const Fp8Plane *plane, const uint8_t *bytes) {
 }
 
 static bool read_global(float *value, const Fp8Weight *weight, Fp8Error *error) {
-    if (!weight || !weight->global.tensor)
+    if (!weight || !weight->global)
         return true;
     uint8_t bytes[sizeof *value];
-    if (!fp8_region_read(
-            &(Fp8Region){.plane = &weight->global, .rows = 1, .cols = 1, .data = bytes}, NULL, true,
-            error))
+    const Fp8Plane plane = fp8_plane_of(weight->global);
+    if (!fp8_region_read(&(Fp8Region){.plane = &plane, .rows = 1, .cols = 1, .data = bytes}, NULL,
+                         true, error))
         return false;
-    *value = decode_scalar(&weight->global, bytes);
+    *value = decode_scalar(&plane, bytes);
     return true;
 }
 

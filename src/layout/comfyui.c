@@ -142,7 +142,7 @@ bool fp8_comfy_read_format(Fp8Weight *weight, const char *format, Fp8Error *erro
 static bool fits_int8(const Fp8Weight *weight) {
     const Fp8Tensor *scales = weight->scales.tensor;
     return weight->codes.format == FP8_INT8 && fp8_dtype_is_wide(scales->dtype) &&
-           !weight->global.tensor &&
+           !weight->global &&
            (fp8_shape_elements(scales->shape) == 1 ||
             (scales->shape->rank == weight->shape->rank && fp8_shape_cols(scales->shape) == 1 &&
              fp8_shape_rows(scales->shape) == fp8_shape_rows(weight->shape)));

@@ -35,13 +35,13 @@ static bool obscure(Detector *self, Fp8Weight *weight) {
 }
 
 static bool claim(Detector *self, Fp8Weight *weight) {
-    Fp8Plane *planes[] = {&weight->scales, &weight->global};
+    const Fp8Tensor **scales[] = {&weight->scales.tensor, &weight->global};
     if (!fp8_names_put(&self->owners, self->scratch, weight->codes.tensor->name, weight))
         return false;
-    for (size_t i = 0; i < FP8_COUNT(planes); i++) {
-        const Fp8Tensor *tensor = planes[i]->tensor;
+    for (size_t i = 0; i < FP8_COUNT(scales); i++) {
+        const Fp8Tensor *tensor = *scales[i];
         if (tensor && fp8_names_get(&self->owners, tensor->name)) {
-            planes[i]->tensor = NULL;
+            *scales[i] = NULL;
             (void)FP8_FAIL(self->arena->error,
                            "its layout is ambiguous: its scale %s belongs to another weight too; "
                            "remove the one that is wrong",
@@ -52,7 +52,7 @@ static bool claim(Detector *self, Fp8Weight *weight) {
             return false;
         }
     }
-    for (size_t i = 0; i < FP8_EXTRAS; i++)
+    for (size_t i = 0; weight->extras && i < FP8_EXTRAS; i++)
         if (weight->extras[i] &&
             !fp8_names_put(&self->owners, self->scratch, weight->extras[i]->name, weight))
             return false;

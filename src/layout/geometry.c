@@ -49,7 +49,7 @@ static bool fail_misshapen(const Fp8Weight *weight, const char *rest, Fp8Error *
 
 bool fp8_geometry_infer(Fp8Weight *weight, const Fp8Config *config, Fp8Error *error) {
     const char *remedy = "; " FP8_START_OVER;
-    if (weight->global.tensor)
+    if (weight->global)
         return try_block(weight, (Fp8Block){1, 16}) || fail_misshapen(weight, remedy, error);
     if (weight->scales.format == FP8_E8M0 && try_block(weight, (Fp8Block){1, 32}))
         return true;

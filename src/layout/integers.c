@@ -238,7 +238,8 @@ bool fp8_find_integers(Fp8Weight *weight, Fp8Arena *arena, const Fp8Names *tenso
     Module module = {storage, codes, .module = fp8_arena_copy(arena, codes->name, length),
                      .error = arena->error};
     const char *name = fp8_arena_join(arena, codes->name, length, ".weight");
-    if (!module.module || !name)
+    if (!module.module || !name ||
+        !(weight->extras = FP8_NEW(arena, const Fp8Tensor *, FP8_EXTRAS)))
         return false;
     weight->layout = storage->layout->name;
     weight->name = name;

@@ -134,7 +134,6 @@ bool fp8_layout_arrange(Fp8Weight *weight, Fp8Storage *storage, Fp8Arena *arena,
                    .high_first = layout->for_tensor_cores && scheme->element == FP8_E2M1};
     weight->scales = (Fp8Plane){.format = recipe->scale_format,
                                 .tiled = layout->for_tensor_cores && scheme->group};
-    weight->global = (Fp8Plane){.format = FP8_F32, .cols = 1};
     fp8_weight_set_block(weight, recipe->block);
 
     Fp8Shape scales = recipe->block.rows == FP8_ALL ? scalar : fp8_weight_scale_shape(weight);

@@ -74,15 +74,15 @@ bool fp8_find_own_scales(Fp8Weight *weight, Fp8Arena *arena, const Fp8Names *ten
         recipe.scale_format =
             scales && fp8_dtype_is_usual_float(scales->dtype) ? scales->dtype->format : FP8_F32;
     Fp8Storage storage;
-    if (!fp8_layout_arrange(weight, &storage, arena, entry->layout, &recipe))
+    if (!fp8_layout_arrange(weight, &storage, arena, entry->layout, &recipe) ||
+        (storage.shape.name && !(weight->extras = FP8_NEW(arena, const Fp8Tensor *, FP8_EXTRAS))))
         return false;
     const Fp8Tensor *codes = fp8_names_get(tensors, storage.codes.name);
     if (!codes || fp8_dtype_is_wide(codes->dtype))
         return true;
     weight->codes.tensor = codes;
     weight->scales.tensor = scales;
-    weight->global.tensor =
-        storage.global.name ? fp8_names_get(tensors, storage.global.name) : NULL;
+    weight->global = storage.global.name ? fp8_names_get(tensors, storage.global.name) : NULL;
     if (storage.shape.name &&
         !(weight->extras[FP8_STATED_SHAPE] = fp8_names_get(tensors, storage.shape.name)))
         return FP8_FAIL(arena->error,
@@ -90,8 +90,7 @@ bool fp8_find_own_scales(Fp8Weight *weight, Fp8Arena *arena, const Fp8Names *ten
                         storage.shape.name);
     return check_like(codes, &storage.codes, arena->error) &&
            check_like(scales, &storage.scales, arena->error) &&
-           (!storage.global.name ||
-            check_like(weight->global.tensor, &storage.global, arena->error));
+           (!storage.global.name || check_like(weight->global, &storage.global, arena->error));
 }
 
 static bool find_scales(const Fp8Spelling **found, Fp8Weight *weight, Fp8Arena *arena,
@@ -129,7 +128,7 @@ static bool find_global(Fp8Weight *weight, const Fp8Names *tensors, Fp8Error *er
     const Fp8Tensor *global = divisor ? divisor : factor;
     if (!global)
         return true;
-    weight->global = fp8_plane_of(global);
+    weight->global = global;
     weight->global_divides = divisor;
     if (divisor && factor)
         return FP8_FAIL(error,
@@ -160,7 +159,7 @@ static bool read_formats(Fp8Weight *weight, const Fp8Spelling *spelling, const F
     const Fp8Dtype *codes = fp8_weight_dtype(weight);
     const Fp8Dtype *scales = weight->scales.tensor->dtype;
     if (fp8_equal(scales->name, "u8"))
-        weight->scales.format = weight->global.tensor ? FP8_E4M3 : FP8_E8M0;
+        weight->scales.format = weight->global ? FP8_E4M3 : FP8_E8M0;
     if (spelling->broadcasts && !(fp8_dtype_is_fp8(codes) && fp8_dtype_is_wide(scales)))
         return FP8_FAIL(error, "it is quantized with %s to %s with %s scales" FP8_CANNOT_UNDO,
                         spelling->label, codes->name, scales->name);
@@ -190,7 +189,7 @@ static bool read_formats(Fp8Weight *weight, const Fp8Spelling *spelling, const F
         return FP8_FAIL(error, "its rows of %s do not fill whole bytes; " FP8_START_OVER,
                         codes->name);
     }
-    return weight->scales.format != FP8_E4M3 || weight->global.tensor ||
+    return weight->scales.format != FP8_E4M3 || weight->global ||
            fail_missing(weight->name, globals[*spelling->codes ? DIVISOR : FACTOR].suffix, error);
 }
 
@@ -220,7 +219,7 @@ bool fp8_find_foreign_scales(Fp8Weight *weight, Fp8Arena *arena, const Fp8Names 
         return FP8_FAIL(error,
                         "its layout is ambiguous: the file is ComfyUI's, whose MX scales "
                         "are tiled, but its metadata does not list this layer; " FP8_START_OVER);
-    if (weight->global.tensor && !weight->global_divides && !comfy_format &&
+    if (weight->global && !weight->global_divides && !comfy_format &&
         !fp8_equal(method, fp8_modelopt.name))
         return FP8_FAIL(error, "its layout is ambiguous: ModelOpt and ComfyUI both name NVFP4 like "
                                "this, with different bytes; name the model's folder with its "

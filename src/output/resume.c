@@ -59,7 +59,8 @@ static uint64_t hash_operand(uint64_t hash, const Fp8Operand *operand) {
     const uint64_t geometry[] = {operand->row,       operand->col,        weight->block.rows,
                                  weight->block.cols, weight->matrix_rows, weight->global_divides};
     hash = fp8_hash(hash, geometry, sizeof geometry);
-    const Fp8Plane *planes[] = {&weight->codes, &weight->scales, &weight->global};
+    const Fp8Plane global = weight->global ? fp8_plane_of(weight->global) : (Fp8Plane){0};
+    const Fp8Plane *planes[] = {&weight->codes, &weight->scales, &global};
     for (size_t i = 0; i < FP8_COUNT(planes) && planes[i]->tensor; i++) {
         const Fp8Plane *plane = planes[i];
         const uint64_t place[] = {plane->tensor->offset,  plane->format,     plane->cols,

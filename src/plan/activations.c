@@ -45,13 +45,13 @@ static bool keeps_codes(const Fp8Decision *decision) {
 // Leaves the decision without one unless the input has a scale that its config puts to use.
 static bool read_input_scale(Fp8Decision *decision, const Fp8Contents *contents, Fp8Error *error) {
     const Fp8Weight *weight = decision->weight;
-    const bool is_global = decision->recipe.scheme->has_global;
+    const bool is_global = decision->recipe->scheme->has_global;
     const Fp8Tensor *tensor = fp8_names_get_joined(
         &contents->checkpoint->tensors, weight->name, fp8_module_length(weight->name),
         is_global && weight->global_divides ? FP8_INPUT_GLOBAL_SCALE : FP8_INPUT_SCALE);
     if (!tensor || !fp8_dtype_is_usual_float(tensor->dtype) ||
         fp8_shape_elements(tensor->shape) != 1 || weight->shape->rank != 2 ||
-        !fp8_recipe_takes_input_scale(&decision->recipe) ||
+        !fp8_recipe_takes_input_scale(decision->recipe) ||
         !(contents->config.layout == &fp8_modelopt || fp8_config_input_scale(&contents->config)))
         return true;
     Fp8Scalar scale = {tensor->dtype, 0};
@@ -82,10 +82,13 @@ static bool keep_input_scales(Fp8Decisions *decisions, const Fp8Planning *planni
         Fp8Decision *decision = &decisions->items[i];
         if (!keeps_codes(decision))
             continue;
-        decision->recipe.has_cache_scales = planning->request->recipe.has_cache_scales;
-        decision->recipe.has_input_scale = !lacks[layers->items[i].uniform_set];
-        if (!decision->recipe.has_input_scale)
+        Fp8Recipe recipe = *decision->recipe;
+        recipe.has_cache_scales = planning->request->recipe.has_cache_scales;
+        recipe.has_input_scale = !lacks[layers->items[i].uniform_set];
+        if (!recipe.has_input_scale)
             decision->input_scale = (Fp8Scalar){0};
+        if (!(decision->recipe = fp8_recipe_keep(planning->arena, &recipe)))
+            return false;
     }
     return lacks;
 }
@@ -141,7 +144,7 @@ static bool calibrate_inputs(Fp8Decisions *decisions, const Fp8Planning *plannin
         return false;
     for (size_t i = 0; i < decisions->count; i++) {
         const Fp8Decision *decision = &decisions->items[i];
-        if (!decision->recipe.has_input_scale || keeps_codes(decision))
+        if (!decision->recipe->has_input_scale || keeps_codes(decision))
             continue;
         own[i].first = decision->weight;
         if (!find_amax(&own[i].amax, planning, decision) ||
@@ -159,7 +162,7 @@ static bool calibrate_inputs(Fp8Decisions *decisions, const Fp8Planning *plannin
         const float amax = shared[i]->amax;
         if (amax == 0)
             return fail_uncalibrated(planning, decision);
-        decision->input_scale = decision->recipe.scheme->has_global
+        decision->input_scale = decision->recipe->scheme->has_global
                                     ? in_f32(largest_of(FP8_E4M3) * largest_of(FP8_E2M1) / amax)
                                     : e4m3_scale(amax, shared[i]->first);
         if (!check_range(planning, decision->input_scale, amax, decision->name))
@@ -229,7 +232,7 @@ static bool check_announced(const Fp8Decisions *decisions, const Fp8Planning *pl
     const Fp8Checkpoint *checkpoint = planning->input->contents->checkpoint;
     bool quantizes = false;
     for (size_t i = 0; i < decisions->count; i++)
-        quantizes |= decisions->items[i].recipe.scheme != NULL;
+        quantizes |= decisions->items[i].recipe->scheme != NULL;
     const char *need =
         planning->request->container || model->checkpoints.count != 1 || !checkpoint->config.json ||
                 fp8_mistral_params(checkpoint)
@@ -272,8 +275,8 @@ bool fp8_emit_activation_scales(const Fp8Emitter *emitter, const Fp8Decision *de
     for (size_t i = 0; i < weights->count; i++) {
         const char *name = weights->items[i]->name;
         if (!emit_scale(emitter, &decision->input_scale, name, fp8_module_length(name),
-                        decision->recipe.scheme->has_global ? FP8_INPUT_GLOBAL_SCALE
-                                                            : FP8_INPUT_SCALE))
+                        decision->recipe->scheme->has_global ? FP8_INPUT_GLOBAL_SCALE
+                                                             : FP8_INPUT_SCALE))
             return false;
     }
     const size_t module = fp8_key_module_length(decision->name);

@@ -126,7 +126,7 @@ bool fp8_check_calibration_used(const Fp8Plan *plan, const Fp8Request *request, 
         const Fp8Decision *decision = &plan->choices.decisions.items[i];
         if (fp8_names_get(&request->calibration->layers, decision->weight->name))
             return true;
-        is_wanted |= decision->recipe.scheme || decision->action == FP8_COMPARED;
+        is_wanted |= decision->recipe->scheme || decision->action == FP8_COMPARED;
     }
     return !is_wanted ||
            FP8_FAIL(error,

@@ -160,6 +160,7 @@ static bool add_row(Fp8Plan *plan, Fp8Arena *arena, Fp8Action action, const Entr
                             .checkpoint = entry->checkpoint,
                             .name = entry->name,
                             .shape = &entry->shape,
+                            .recipe = &fp8_no_recipe,
                             .stack = &fp8_no_stack,
                             .action = action,
                             .reason = other                   ? FP8_NO_REASON

@@ -18,8 +18,8 @@ typedef struct {
     const Fp8Input *input;
     const Fp8Request *request;
     Fp8RecipeCache overridden;
-    Fp8Recipe recipe; // for the weight at hand
-    Fp8Label key;     // of that recipe's trial
+    const Fp8Recipe *recipe; // for the weight at hand
+    Fp8Label key;            // of that recipe's trial
 } Decider;
 
 static bool has_config(const Decider *self, const Fp8Decision *decision) {
@@ -47,7 +47,7 @@ static bool engine_needs_wide(const Decider *self, const Fp8Description *layer) 
     FP8_EACH_ENGINE (engine, layer->type ? target->engines & target->layout->engines : 0)
         needed |= fp8_engine_needs_wide(architecture, engine, self->key.text, layer->type) ||
                   fp8_diffusion_needs_wide(architecture, engine, layer->weight->name,
-                                           self->recipe.scheme);
+                                           self->recipe->scheme);
     return needed;
 }
 
@@ -85,7 +85,7 @@ static bool decide_quantize(const Decider *self, Fp8Decision *decision, const Fp
     // Blocks are what every version of the engines can undo to fuse an indexer's key.
     if (engine_needs_quantized(self, layer) ||
         (decision->kind == FP8_LAYER_INDEXER_KEY &&
-         fp8_block_equal(self->recipe.block, FP8_USUAL_BLOCK)))
+         fp8_block_equal(self->recipe->block, FP8_USUAL_BLOCK)))
         decision->kind = FP8_LAYER_LINEAR;
     if (selection.included && layout->only_stacks && !decision->stack->projections &&
         shape.rank == 2 &&
@@ -102,9 +102,9 @@ static bool decide_quantize(const Decider *self, Fp8Decision *decision, const Fp
         keeps && layer->pattern &&
         (weight->layout || selection.included || decision->kind == FP8_LAYER_LINEAR);
     if (selection.excluded || is_kept_by_user)
-        fp8_keep_codes(decision, &self->choices->target,
-                       selection.excluded ? FP8_REASON_EXCLUDED : FP8_REASON_KEPT);
-    else if (!selection.included && decision->kind != FP8_LAYER_LINEAR)
+        return fp8_keep_codes(decision, self->arena, &self->choices->target,
+                              selection.excluded ? FP8_REASON_EXCLUDED : FP8_REASON_KEPT);
+    if (!selection.included && decision->kind != FP8_LAYER_LINEAR)
         fp8_leave_wide(decision, FP8_REASON_LAYER_KIND);
     else if (!selection.included && layer->tied)
         fp8_leave_wide(decision, FP8_REASON_TIED);
@@ -114,8 +114,8 @@ static bool decide_quantize(const Decider *self, Fp8Decision *decision, const Fp
     else if (!weight->codes.tensor->bytes)
         fp8_leave_wide(decision, FP8_REASON_EMPTY);
     else if (keeps)
-        fp8_keep_codes(decision, &self->choices->target, FP8_REASON_HAS_ROOM);
-    else if (!fp8_layout_fits_shape(layout, &self->recipe, &shape))
+        return fp8_keep_codes(decision, self->arena, &self->choices->target, FP8_REASON_HAS_ROOM);
+    else if (!fp8_layout_fits_shape(layout, self->recipe, &shape))
         fp8_leave_wide(decision, FP8_REASON_MISFIT);
     else if (kept_wide && fp8_names_get(&kept_wide[decision->checkpoint], weight->name))
         fp8_leave_wide(decision, FP8_REASON_OVER_LIMIT);
@@ -212,18 +212,18 @@ static bool decide_together(const Decider *self, Fp8Decisions *own, size_t check
            fp8_decide_companions(self->arena, own, checkpoint);
 }
 
-static void take_recipe(Decider *self, const Fp8Description *layer, bool is_first) {
+static bool take_recipe(Decider *self, const Fp8Description *layer, bool is_first) {
     const Fp8Target *target = &self->choices->target;
     const Fp8Override *override = fp8_override_for(layer, target);
     const Fp8Recipe recipe = override && override->scheme
                                  ? fp8_complete_override(&self->overridden, override, target,
                                                          self->request, self->descriptions)
                                  : target->recipe;
-    if (is_first || !fp8_recipes_alike(&recipe, &self->recipe))
+    if (is_first || !fp8_recipes_alike(&recipe, self->recipe))
         self->key = fp8_trial_key(
             target->layout, &recipe,
             fp8_experts_in(&self->descriptions->architectures[layer->checkpoint], target->experts));
-    self->recipe = recipe;
+    return (self->recipe = fp8_recipe_keep(self->arena, &recipe));
 }
 
 static bool decide_in(Decider *self, Fp8Target target) {
@@ -238,9 +238,8 @@ static bool decide_in(Decider *self, Fp8Target target) {
                             .count = self->input->contents[i].weights.count};
         for (size_t k = 0; k < own.count; k++) {
             const Fp8Description *layer = &self->descriptions->items[first++];
-            if (self->request->command == FP8_QUANTIZE)
-                take_recipe(self, layer, k == 0);
             if (!fp8_keep_going(self->arena->cancel, self->arena->error) ||
+                (self->request->command == FP8_QUANTIZE && !take_recipe(self, layer, k == 0)) ||
                 !decide_alone(self, &own.items[k], layer))
                 return false;
         }
@@ -269,7 +268,7 @@ static const Fp8Decision *find_misfit(const Decider *self) {
 // What an adapter changes cannot be copied.
 static bool decide_merge(Fp8Decision *decision, Fp8Error *error) {
     const Fp8Weight *weight = decision->weight;
-    if (decision->recipe.scheme && weight->delta->rank && weight->shape->rank > 2)
+    if (decision->recipe->scheme && weight->delta->rank && weight->shape->rank > 2)
         return FP8_FAIL_USAGE(
             error,
             "a convolution with an adapter can only stay wide; merge with fp8conv convert first");

@@ -6,6 +6,7 @@ bool fp8_decision_start(Fp8Decision *decision, Fp8Arena *arena, const Fp8Weight 
     *decision = (Fp8Decision){.weight = weight,
                               .checkpoint = checkpoint,
                               .name = weight->name,
+                              .recipe = &fp8_no_recipe,
                               .stack = &fp8_no_stack,
                               .shape = fp8_shape_keep(arena, &dense)};
     return decision->shape;

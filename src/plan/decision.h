@@ -73,7 +73,7 @@ typedef struct Fp8Decision {
     bool is_split;       // into a weight for each expert and projection
     bool is_later_slice; // of a weight whose bytes an earlier decision counts
 
-    Fp8Recipe recipe;      // complete; it has no scheme unless the result is quantized
+    const Fp8Recipe *recipe; // complete; fp8_no_recipe unless the result is quantized
     const Fp8Stack *stack; // fp8_no_stack unless it is quantized as the stack of experts that it is
     const struct Fp8Decision *scale_leader; // the first that shares its tensor-wide scale, or NULL
     const Fp8Task *formula; // transform and operands, unless the result is the weight's own values

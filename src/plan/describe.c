@@ -92,8 +92,7 @@ static bool find_sets(const Fp8Descriptions *all, size_t first, const Fp8Archite
     for (Fp8Description *layer = all->items + first; layer < all->items + all->count; layer++) {
         const Fp8Weight *weight = layer->weight;
         const Fp8Selection selection = fp8_patterns_select(request, weight);
-        const Fp8Tensor *global =
-            compares_scales && !selection.dropped ? weight->global.tensor : NULL;
+        const Fp8Tensor *global = compares_scales && !selection.dropped ? weight->global : NULL;
         const Fp8FusionKey key = fp8_fusion_key(fused_sets, weight->name);
         const Fp8Description *fused = fp8_fusion_join(&sets, scratch, key, layer);
         const Fp8Description *uniform =

@@ -86,11 +86,11 @@ static bool write_mistral_quantization(const char **text, const Writer *self,
     for (size_t i = 0; ok && loads && i < plan->choices.decisions.count; i++) {
         const Fp8Decision *decision = &plan->choices.decisions.items[i];
         const Fp8Label module = fp8_mistral_module(decision->name);
-        if (decision->recipe.scheme) {
+        if (decision->recipe->scheme) {
             loads = *module.text &&
                     (!all.weights.count ||
-                     fp8_recipes_alike(&decision->recipe, all.weights.items[0]->recipe)) &&
-                    fp8_mistral_takes(self->checkpoint, &decision->recipe);
+                     fp8_recipes_alike(decision->recipe, all.weights.items[0]->recipe)) &&
+                    fp8_mistral_takes(self->checkpoint, decision->recipe);
             ok = fp8_weights_extend(&all.weights, self->arena, &plan->products.items[i].quantized);
         } else if (*module.text) {
             const char *name = fp8_arena_string(self->arena, module.text);

@@ -18,7 +18,8 @@ static void set_noise(Fp8Transform *transform, const Fp8Recipe *recipe, const ch
 
 static bool emit_copy(const Fp8Emitter *emitter, const Fp8Tensor *tensor) {
     const bool endless = tensor->file->endless;
-    const Fp8Weight *out = fp8_weight_of_bytes(emitter->arena, fp8_emit_tensor(emitter, tensor));
+    const Fp8Weight *out =
+        fp8_weight_of_bytes(emitter->products->written, fp8_emit_tensor(emitter, tensor));
     return out && fp8_emit_task(emitter, &(Fp8Task){.transform = {.kind = FP8_TRANSFORM_COPY},
                                                     .rows = 1,
                                                     .cols = endless ? FP8_MAX_SIZE : tensor->bytes,
@@ -100,7 +101,7 @@ static bool emit_wide(const Fp8Emitter *emitter, const Fp8Decision *decision,
                             .cols = task.cols,
                             .transposed_rows =
                                 in->restores_transposed ? shape->dims[shape->rank - 2] : 0};
-    if (!(task.output.weight = fp8_weight_of_plane(emitter->arena, plane)))
+    if (!(task.output.weight = fp8_weight_of_plane(emitter->products->written, plane)))
         return false;
     if (decision->formula)
         return fp8_emit_task(emitter, &task);
@@ -132,28 +133,28 @@ static bool emit_marker(const Fp8Emitter *emitter, const Fp8Weight *out, const F
 
 // The weight has its name, shape and recipe.
 static bool emit_planes(const Fp8Emitter *emitter, Fp8Weight *out, const Fp8Layout *layout) {
+    Fp8Arena *written = emitter->products->written;
     Fp8Storage storage;
-    return fp8_layout_arrange(out, &storage, emitter->arena, layout, out->recipe) &&
-           FP8_RESERVE(emitter->arena, emitter->product->tensors, storage.global.name ? 3 : 2) &&
+    return fp8_layout_arrange(out, &storage, written, layout, out->recipe) &&
+           FP8_RESERVE(written, emitter->product->tensors, storage.global.name ? 3 : 2) &&
            (out->codes.tensor = fp8_emit_tensor(emitter, &storage.codes)) &&
            (out->scales.tensor = fp8_emit_tensor(emitter, &storage.scales)) &&
-           (!storage.global.name ||
-            (out->global.tensor = fp8_emit_tensor(emitter, &storage.global))) &&
+           (!storage.global.name || (out->global = fp8_emit_tensor(emitter, &storage.global))) &&
            (!storage.shape.name || fp8_emit_tensor(emitter, &storage.shape)) &&
            (!layout->marker || emit_marker(emitter, out, layout)) &&
-           FP8_APPEND(emitter->arena, emitter->product->quantized, out);
+           FP8_APPEND(written, emitter->product->quantized, out);
 }
 
 // `partners` is NULL, or the list of the tasks that share its tensor-wide scale.
 static bool emit_slice(const Fp8Emitter *emitter, const Fp8Decision *decision, uint64_t slice,
                        Fp8Tasks *partners, const Fp8Layout *layout, const Fp8Request *request) {
-    const Fp8Recipe *recipe = &decision->recipe;
+    const Fp8Recipe *recipe = decision->recipe;
     const size_t expert = decision->is_split ? slice / decision->stack->projections : SIZE_MAX;
     const char *name = decision->is_split ? fp8_stack_slice_name(emitter->arena, decision->weight,
                                                                  decision->stack, slice)
                                           : decision->name;
     const Fp8Shape shape = fp8_decision_slice_shape(decision);
-    Fp8Weight *out = FP8_NEW(emitter->arena, Fp8Weight, 1);
+    Fp8Weight *out = FP8_NEW(emitter->products->written, Fp8Weight, 1);
     if (!out || !name)
         return false;
     *out = (Fp8Weight){.name = name,
@@ -215,17 +216,18 @@ bool fp8_emit(Fp8Products *products, const Fp8Planning *planning, const Fp8Choic
     const Fp8Request *request = planning->request;
     const Fp8Decisions *decisions = &choices->decisions;
     *products =
-        (Fp8Products){.items = FP8_NEW(arena, Fp8Product, decisions->count + model->extras.count)};
+        (Fp8Products){.items = FP8_NEW(arena, Fp8Product, decisions->count + model->extras.count),
+                      .written = fp8_arena_branch(arena)};
     Fp8Emitter emitter = {arena, products, products->items};
     Fp8Tasks *by_leader = NULL;
-    bool ok = products->items;
+    bool ok = products->items && products->written;
     for (size_t i = 0; ok && i < decisions->count; i++, emitter.product++) {
         const Fp8Decision *decision = &decisions->items[i];
         const Fp8Decision *leader = decision->scale_leader;
         const Fp8Weight *weight = decision->weight;
         if (leader && !by_leader && !(by_leader = FP8_NEW(arena, Fp8Tasks, decisions->count)))
             return false;
-        if (decision->recipe.scheme)
+        if (decision->recipe->scheme)
             ok = emit_quantized(&emitter, decision,
                                 leader ? &by_leader[leader - decisions->items] : NULL,
                                 choices->target.layout, request);

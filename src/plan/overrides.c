@@ -40,11 +40,11 @@ typedef struct {
 
 static void add_to_reach(Reach *reach, const Fp8Description *layer, const Fp8Decision *decision) {
     const Fp8Pattern *own = layer->own_pattern;
-    if ((decision->recipe.scheme || decision->reason == FP8_REASON_KEPT) &&
+    if ((decision->recipe->scheme || decision->reason == FP8_REASON_KEPT) &&
         (!own || !fp8_overrides_equal(&own->override, &layer->pattern->override)) &&
         !reach->joined_count++)
         reach->joined = decision;
-    reach->quantizes |= decision->recipe.scheme != NULL;
+    reach->quantizes |= decision->recipe->scheme != NULL;
     if (decision->left_wide && (!reach->wide || fp8_weight_bytes(decision->weight) >
                                                     fp8_weight_bytes(reach->wide->weight)))
         reach->wide = decision;

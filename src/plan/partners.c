@@ -7,11 +7,12 @@
 void fp8_leave_wide(Fp8Decision *decision, Fp8Reason reason) {
     decision->action = decision->weight->layout ? FP8_DEQUANTIZED : FP8_COPIED;
     decision->reason = reason;
-    decision->recipe = (Fp8Recipe){0};
+    decision->recipe = &fp8_no_recipe;
     decision->left_wide = true;
 }
 
-void fp8_keep_codes(Fp8Decision *decision, const Fp8Target *target, Fp8Reason reason) {
+bool fp8_keep_codes(Fp8Decision *decision, Fp8Arena *arena, const Fp8Target *target,
+                    Fp8Reason reason) {
     const Fp8Layout *layout = target->layout;
     const Fp8Weight *weight = decision->weight;
     const Fp8Shape shape = fp8_decision_slice_shape(decision);
@@ -22,7 +23,7 @@ void fp8_keep_codes(Fp8Decision *decision, const Fp8Target *target, Fp8Reason re
     if (!weight->scales.tensor && layout->marker)
         decision->action = FP8_COPIED;
     if (!recipe.scheme)
-        return;
+        return true;
     recipe.layout = layout->name;
     recipe.scale_format = weight->scales.format;
     if (!recipe.scheme->group &&
@@ -37,9 +38,10 @@ void fp8_keep_codes(Fp8Decision *decision, const Fp8Target *target, Fp8Reason re
         fp8_layout_holds(layout, &recipe) && fp8_layout_fits_shape(layout, &recipe, &shape) &&
         fp8_can_repack(weight, &shape, &recipe)) {
         decision->action = FP8_REPACKED;
-        decision->recipe = recipe;
+        decision->recipe = fp8_recipe_keep(arena, &recipe);
         decision->left_wide = false;
     }
+    return decision->recipe;
 }
 
 static bool is_rounded(const Fp8Decision *decision) {
@@ -65,9 +67,9 @@ static bool keep_partners(Fp8Choices *choices, Fp8Arena *arena, const Fp8Descrip
         const Fp8Decision *partner = kept[layers->items[i].uniform_set];
         if (!partner || !is_rounded(&decisions[i]))
             continue;
-        if (!decisions[i].by_user)
-            fp8_keep_codes(&decisions[i], &choices->target, FP8_REASON_KEPT_PARTNER);
-        else if (!note_mixture(choices, arena, &decisions[i], partner))
+        if (decisions[i].by_user
+                ? !note_mixture(choices, arena, &decisions[i], partner)
+                : !fp8_keep_codes(&decisions[i], arena, &choices->target, FP8_REASON_KEPT_PARTNER))
             return false;
     }
     // Engines apply one global scale to the layers that they fuse.

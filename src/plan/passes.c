@@ -18,3 +18,7 @@ bool fp8_plan_conversion(Fp8Plan *plan, Fp8Arena *arena, const Fp8Input *input,
            (request->command != FP8_QUANTIZE || fp8_advise_on_engines(plan, &planning)) &&
            fp8_advise(plan, &planning);
 }
+
+void fp8_plan_forget_written(Fp8Plan *plan) {
+    fp8_arena_free(plan->products.written);
+}

@@ -29,3 +29,7 @@ typedef struct {
 
 bool fp8_plan_conversion(Fp8Plan *plan, Fp8Arena *arena, const Fp8Input *input,
                          const Fp8Request *request);
+
+// Once the tasks have run, frees the output's tensors and weights, which makes room for the report.
+// The outputs keep their names, and the tasks all but their `output`.
+void fp8_plan_forget_written(Fp8Plan *plan);

@@ -13,6 +13,7 @@ typedef struct {
 typedef struct {
     Fp8Product *items;
     size_t task_count;
+    Fp8Arena *written; // of a conversion: holds the tensors and weights that its tasks write
 } Fp8Products;
 
 // Adds to one product after another.

@@ -86,8 +86,9 @@ typedef struct {
     const Fp8Decision *leader;
 } FusedSet;
 
-static void assign(Fp8Decision *decision, FusedSet *set, const Fp8Layout *layout) {
-    Fp8Recipe *recipe = &decision->recipe;
+// Completes `recipe` for this decision.
+static void assign(Fp8Recipe *recipe, Fp8Decision *decision, FusedSet *set,
+                   const Fp8Layout *layout) {
     const Fp8Shape shape = fp8_decision_slice_shape(decision);
     const Fp8Dtype *like = decision->dtype;
     // Engines apply one global scale to layers that they fuse.
@@ -117,19 +118,22 @@ bool fp8_assign_recipes(Fp8Decisions *decisions, Fp8Arena *arena,
         FusedSet *set = &sets[layer->fused_set];
         if (!is_to_quantize(&decisions->items[i]))
             continue;
-        if (!decisions->items[i].recipe.scheme)
-            decisions->items[i].recipe = *recipe;
         set->first = set->first ? set->first : layer;
         set->is_adapted |= layer->weight->delta != NULL;
         set->global_scales_differ |= set->first->global_scale_bits != layer->global_scale_bits;
     }
-    for (size_t i = 0; sets && i < decisions->count; i++)
-        if (is_to_quantize(&decisions->items[i])) {
-            assign(&decisions->items[i], &sets[descriptions->items[i].fused_set], layout);
-            if (fp8_recipes_alike(recipe, &decisions->items[i].recipe))
-                *recipe = decisions->items[i].recipe;
-        }
-    const bool ok = sets;
+    const Fp8Recipe given = *recipe;
+    bool ok = sets;
+    for (size_t i = 0; ok && i < decisions->count; i++) {
+        Fp8Decision *decision = &decisions->items[i];
+        if (!is_to_quantize(decision))
+            continue;
+        Fp8Recipe own = decision->recipe->scheme ? *decision->recipe : given;
+        assign(&own, decision, &sets[descriptions->items[i].fused_set], layout);
+        if (fp8_recipes_alike(recipe, &own))
+            *recipe = own;
+        ok = (decision->recipe = fp8_recipe_keep(arena, &own));
+    }
     fp8_arena_free(&scratch);
     return ok;
 }

@@ -13,8 +13,7 @@ bool fp8_can_keep_codes(const Fp8Weight *weight, const Fp8Recipe *recipe) {
     const Fp8Scheme *scheme = recipe->scheme;
     const Fp8Format wanted = recipe->scale_format;
     if (!weight->scales.tensor || code_factor(weight->codes.format, scheme->element) == 0 ||
-        recipe->search || recipe->stochastic ||
-        scheme->has_global != (weight->global.tensor != NULL))
+        recipe->search || recipe->stochastic || scheme->has_global != (weight->global != NULL))
         return false;
     if (recipe->power_of_two)
         return weight->scales.format == FP8_E8M0;
@@ -73,5 +72,6 @@ bool fp8_emit_repack(const Fp8Emitter *emitter, const Fp8Task *task) {
         global.transform.kind = FP8_TRANSFORM_RECIPROCAL;
     return move_plane(emitter, &codes, in->codes, out->codes) &&
            move_plane(emitter, &scales, scale_planes[0], scale_planes[1]) &&
-           (!out->global.tensor || move_plane(emitter, &global, in->global, out->global));
+           (!out->global ||
+            move_plane(emitter, &global, fp8_plane_of(in->global), fp8_plane_of(out->global)));
 }

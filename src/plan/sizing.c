@@ -47,7 +47,7 @@ static void add_offers(Sizer *self, const Fp8Plan *plan) {
         for (size_t k = 0; k < product->tensors.count; k++)
             offer->bytes += ENTRY_BYTES + strlen(product->tensors.items[k]->name);
         if (decision->action == FP8_QUANTIZED || decision->action == FP8_REQUANTIZED)
-            offer->damage += self->sensitivities[i] * fp8_recipe_damage(&decision->recipe);
+            offer->damage += self->sensitivities[i] * fp8_recipe_damage(decision->recipe);
     }
 }
 

@@ -152,8 +152,10 @@ static Fp8Verdicts *judge_choices(const Fp8Planning *planning, Fp8Arena *scratch
     for (size_t i = 0; all && i < layers->count; i++) {
         const Fp8Decision *decision = &choices->decisions.items[i];
         Fp8LayerUse use = use_of(&layers->items[i], decision->kind);
-        use.recipe = decision->recipe.scheme ? &decision->recipe : NULL;
-        use.shape = fp8_decision_slice_shape(decision);
+        use.recipe = decision->recipe->scheme ? decision->recipe : NULL;
+        const Fp8Shape shape = fp8_decision_slice_shape(decision);
+        if (!(use.shape = fp8_shape_keep(scratch, &shape)))
+            return NULL;
         use.original = decision->dtype;
         // A bare array is no model.
         if (decision->action != FP8_DROPPED &&
@@ -182,8 +184,7 @@ Fp8Verdicts *fp8_verdicts_on(const Fp8Planning *planning, const Fp8Descriptions 
 Fp8Verdicts *fp8_verdicts_on_input(const Fp8Planning *planning, const Fp8Descriptions *layers) {
     Fp8Verdicts *all = start(planning, layers, planning->input->model.is_folder);
     Uses *uses = start_uses(planning->arena, planning->input);
-    Fp8Recipe *recipes = FP8_NEW(planning->arena, Fp8Recipe, layers->count);
-    if (!uses || !recipes)
+    if (!uses)
         return NULL;
     for (size_t i = 0; all && i < layers->count; i++) {
         const Fp8Description *layer = &layers->items[i];
@@ -196,7 +197,7 @@ Fp8Verdicts *fp8_verdicts_on_input(const Fp8Planning *planning, const Fp8Descrip
             fp8_config_input_scale(&contents->config) &&
             fp8_names_get_joined(&contents->checkpoint->tensors, weight->name,
                                  fp8_module_length(weight->name),
-                                 weight->global.tensor ? FP8_INPUT_GLOBAL_SCALE : FP8_INPUT_SCALE);
+                                 weight->global ? FP8_INPUT_GLOBAL_SCALE : FP8_INPUT_SCALE);
         // Names can mislead, so only what no engine quantizes counts against other people's files.
         const bool is_surely_wide =
             layer->kind == FP8_LAYER_NORM || layer->kind == FP8_LAYER_BIAS ||
@@ -211,9 +212,9 @@ Fp8Verdicts *fp8_verdicts_on_input(const Fp8Planning *planning, const Fp8Descrip
              fp8_matches_any(weight->name, FP8_INPUT_SCALES));
         usage->has_foreign_packing |= weight->codes.packing != NULL;
         Fp8LayerUse use = use_of(layer, is_surely_wide ? layer->kind : FP8_LAYER_LINEAR);
-        recipes[i] = recipe;
-        use.recipe = recipe.scheme ? &recipes[i] : NULL;
-        use.shape = *weight->shape;
+        if (recipe.scheme && !(use.recipe = fp8_recipe_keep(planning->arena, &recipe)))
+            return NULL;
+        use.shape = weight->shape;
         use.original = weight->original;
         if (!add_use(usage, &uses[layer->checkpoint], planning->arena, &use))
             return NULL;

@@ -76,7 +76,7 @@ bool fp8_plan_verify(Fp8Plan *plan, const Fp8Planning *planning) {
         if (weight->scales.tensor &&
             !(add_scan(&emitter, weight, weight->scales, fp8_weight_scale_rows(weight),
                        weight->scales.cols) &&
-              add_scan(&emitter, weight, weight->global, 1, 1)))
+              (!weight->global || add_scan(&emitter, weight, fp8_plane_of(weight->global), 1, 1))))
             return false;
     }
     return fp8_plan_gather_tasks(plan, arena);
@@ -181,7 +181,7 @@ static bool judge_shared_scale(Fp8Findings *findings, Fp8Arena *arena, Fp8Names 
                                const Fp8Results *results, bool *noted) {
     const Fp8Weight *weight = task->subject;
     const Fp8Tensor *tensor = task->operands[0].weight->codes.tensor;
-    const bool is_global = tensor == weight->global.tensor;
+    const bool is_global = tensor == weight->global;
     if (!is_global && (tensor != weight->scales.tensor || weight->stated_block.rows != FP8_ALL))
         return true;
     const Fp8Task *first = fp8_fusion_join(firsts, arena, fp8_fusion_key(sets, weight->name), task);

@@ -22,13 +22,13 @@ static Fp8Label spell_shares(Fp8Recipe *usual, const Fp8Decisions *decisions) {
     Share shares[SHARES_SHOWN + 1] = {{0}};
     double total = 0;
     for (const Fp8Decision *at = decisions->items; at < decisions->items + decisions->count; at++) {
-        if (!at->recipe.scheme)
+        if (!at->recipe->scheme)
             continue;
         size_t k = 0;
         while (k < SHARES_SHOWN && shares[k].recipe &&
-               !fp8_recipes_alike(shares[k].recipe, &at->recipe))
+               !fp8_recipes_alike(shares[k].recipe, at->recipe))
             k++;
-        shares[k].recipe = k < SHARES_SHOWN ? &at->recipe : NULL;
+        shares[k].recipe = k < SHARES_SHOWN ? at->recipe : NULL;
         shares[k].elements += (double)fp8_shape_elements(at->shape);
         total += (double)fp8_shape_elements(at->shape);
     }

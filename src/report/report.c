@@ -56,7 +56,9 @@ bool fp8_report_fill_input(Fp8Report *report, Fp8InputReport *entry, const Fp8In
 // An endless stream's size is known only from what was done.
 static void size_endless(Fp8Row *row, Fp8Shape *shape, const Fp8Task *task, uint64_t elements) {
     row->bytes_in = fp8_packed_bytes(task->operands[0].weight->codes.format, elements);
-    row->bytes_out = fp8_packed_bytes(task->output.weight->codes.format, elements);
+    row->bytes_out = task->transform.kind == FP8_TRANSFORM_COPY
+                         ? row->bytes_in
+                         : fp8_packed_bytes(row->dtype_out->format, elements);
     shape->dims[0] = row->bytes_in * 8 / row->dtype->bits;
 }
 
@@ -101,12 +103,12 @@ bool fp8_report_add_rows(Fp8Report *report, const Fp8Plan *plan, const Fp8Result
                                 : NULL,
             .scheme = fp8_scheme_fixing(weight->codes.format, weight->stated_block,
                                         weight->scales.format),
-            .scheme_out = decision->recipe.scheme,
-            .block_out = decision->recipe.block,
+            .scheme_out = decision->recipe->scheme,
+            .block_out = decision->recipe->block,
             .action = action,
             .dtype = fp8_weight_dtype(weight),
-            .dtype_out = decision->recipe.scheme ? fp8_dtype_of(decision->recipe.scheme->element)
-                                                 : decision->dtype,
+            .dtype_out = decision->recipe->scheme ? fp8_dtype_of(decision->recipe->scheme->element)
+                                                  : decision->dtype,
             .bytes_in =
                 decision->is_later_slice || action == FP8_EXTRA ? 0 : fp8_weight_bytes(weight),
             .bytes_out = product->bytes,

@@ -10,7 +10,7 @@ static double seconds(Fp8Transform transform, bool is_nvfp4) {
     const Fp8Weight out = {.codes = {.format = is_nvfp4 ? FP8_E2M1 : FP8_E4M3},
                            .block = {1, is_nvfp4 ? 16 : 4000},
                            .scales = {.tensor = &tensor, .format = is_nvfp4 ? FP8_E4M3 : FP8_F32},
-                           .global = {.tensor = is_nvfp4 ? &tensor : NULL}};
+                           .global = is_nvfp4 ? &tensor : NULL};
     return fp8_cost_cpu_seconds(&(Fp8Task){.transform = transform,
                                            .rows = ELEMENTS / 4000,
                                            .cols = 4000,

@@ -44,10 +44,10 @@ static bool is_found_again(const Fp8Layout *layout, const Fp8Recipe *recipe, boo
     Fp8Storage storage;
     assert_true(fp8_layout_arrange(&weight, &storage, &arena, layout, recipe));
     Fp8Tensor *tensors[] = {&storage.codes, &storage.scales, &storage.global};
-    Fp8Plane *planes[] = {&weight.codes, &weight.scales, &weight.global};
+    const Fp8Tensor **places[] = {&weight.codes.tensor, &weight.scales.tensor, &weight.global};
     for (size_t i = 0; i < FP8_COUNT(tensors) && tensors[i]->name; i++) {
         tensors[i]->file = &file;
-        planes[i]->tensor = tensors[i];
+        *places[i] = tensors[i];
         assert_true(fp8_tensor_size(tensors[i], arena.error) &&
                     FP8_APPEND(&arena, file.tensors, tensors[i]) &&
                     fp8_names_put(&checkpoint.tensors, &arena, tensors[i]->name, tensors[i]));
@@ -72,9 +72,8 @@ static bool is_found_again(const Fp8Layout *layout, const Fp8Recipe *recipe, boo
         found->layout && fp8_equal(found->layout, layout->name) &&
         fp8_shape_equal(found->shape, weight.shape) &&
         fp8_block_equal(found->block, weight.block) && same_plane(&found->codes, &weight.codes) &&
-        same_plane(&found->scales, &weight.scales) &&
-        found->global.tensor == weight.global.tensor &&
-        (!weight.global.tensor || found->global_divides == weight.global_divides) &&
+        same_plane(&found->scales, &weight.scales) && found->global == weight.global &&
+        (!weight.global || found->global_divides == weight.global_divides) &&
         (!has_own_entry || found->original == weight.original);
     cJSON_Delete(checkpoint.config.json);
     fp8_arena_free(&arena);

@@ -136,7 +136,7 @@ TEST(decide_gives_each_weight_a_recipe_or_a_reason) {
                                  : is_named(&llama, i, "*.0.mlp.gate_*") ? FP8_REASON_WIDE_PARTNER
                                  : is_named(&llama, i, "*_proj.*")       ? FP8_NO_REASON
                                                                          : FP8_REASON_LAYER_KIND;
-        const Fp8Recipe *recipe = &decisions[i].recipe;
+        const Fp8Recipe *recipe = decisions[i].recipe;
         assert_int_equal(decisions[i].reason, reason);
         assert_int_equal(decisions[i].action, reason ? FP8_COPIED : FP8_QUANTIZED);
         assert_ptr_equal(recipe->scheme, reason ? NULL : fp8_scheme_named("e4m3"));
@@ -185,8 +185,8 @@ TEST(emit_follows_each_decisions_own_recipe) {
     const size_t down = find(&llama, "*.0.mlp.down_proj.*");
     const size_t up = find(&llama, "*.0.mlp.up_proj.*");
     decisions[down].recipe =
-        (Fp8Recipe){fp8_scheme_named("mxfp4"), {1, 32}, FP8_E8M0, .layout = "native"};
-    decisions[up].recipe = (Fp8Recipe){
+        &(Fp8Recipe){fp8_scheme_named("mxfp4"), {1, 32}, FP8_E8M0, .layout = "native"};
+    decisions[up].recipe = &(Fp8Recipe){
         fp8_scheme_named("e5m2"), {100, 64}, FP8_F16, .layout = "native", .search = true};
     const Fp8Product *products = emit(&llama);
     assert_tensors(&products[down], ".weight U8 [128, 128].weight_scale U8 [128, 8]");
