@@ -1,9 +1,11 @@
 #include "adapter/targets.h"
 
+#include "arch/module_names.h"
 #include "base/checked.h"
 
 #define TOWER "vision_tower_"
 #define VISION "vision_model_"
+#define TEXT "text_model_"
 #define OPEN_CLIP_BLOCKS "resblocks_"
 #define TASK_HEADS "score.* classifier.* pre_classifier.* qa_outputs.* *.pooler.dense.*"
 
@@ -35,19 +37,14 @@ static const struct {
     {"_mlp_c_proj_weight", "mlp_fc2", 0, 1},
 };
 
-// kohya writes _ for each dot, and loaders add and drop the prefixes that wrap a model.
+// kohya writes _ for each dot, and loaders add and drop the prefixes that wrap a model. An
+// adapter may also name CLIP's text tower as if it stood alone.
 static const char *key_of(Fp8Arena *arena, const char *name) {
-    static const char *const wrappers[] = {"model_",       "language_model_", "text_model_",
-                                           "transformer_", "bert_",           "roberta_",
-                                           "distilbert_"};
     char *key = fp8_arena_string(arena, name);
     for (char *at = key; at && (at = strchr(at, '.'));)
         *at = '_';
-    for (size_t i = 0; key && i < FP8_COUNT(wrappers);) {
-        const bool is_wrapped = fp8_starts_with(key, wrappers[i]);
-        key += is_wrapped ? strlen(wrappers[i]) : 0;
-        i = is_wrapped ? 0 : i + 1;
-    }
+    for (size_t wrapper = 1; key && wrapper; key += wrapper)
+        wrapper = fp8_starts_with(key, TEXT) ? strlen(TEXT) : fp8_wrapper_length(key, '_');
     if (!key || !fp8_starts_with(key, TOWER VISION))
         return key;
     return fp8_arena_print(arena, TOWER "%s", key + strlen(TOWER VISION));

@@ -1,8 +1,7 @@
 #include "arch/module_names.h"
 
 #include "arch/fusion.h"
-
-#define WRAPPERS "model.* language_model.* transformer.* bert.* roberta.* distilbert.*"
+#include "base/checked.h"
 
 // For architectures that the catalog lacks: the other names that engines usually have.
 #define USUAL_NAMES \
@@ -24,10 +23,19 @@ bool fp8_other_names(Fp8Strings *names, Fp8Arena *arena, const Fp8QuantizedModel
     return true;
 }
 
+size_t fp8_wrapper_length(const char *name, char separator) {
+    static const char *const wrappers[] = {"model", "language_model", "transformer",
+                                           "bert",  "roberta",        "distilbert"};
+    for (size_t i = 0; i < FP8_COUNT(wrappers); i++)
+        if (fp8_starts_with(name, wrappers[i]) && name[strlen(wrappers[i])] == separator)
+            return strlen(wrappers[i]) + 1;
+    return 0;
+}
+
 const char *fp8_without_wrappers(const char *name, size_t length) {
     const char *end = name + length;
-    while (fp8_matches_any(name, WRAPPERS) && strchr(name, '.') < end)
-        name = strchr(name, '.') + 1;
+    for (size_t wrapper; (wrapper = fp8_wrapper_length(name, '.')) && name + wrapper <= end;)
+        name += wrapper;
     return name;
 }
 

@@ -24,7 +24,10 @@ typedef struct {
 bool fp8_other_names(Fp8Strings *names, Fp8Arena *arena, const Fp8QuantizedModel *model,
                      const char *name);
 
-// Skips the prefixes that loaders add or drop, within the first `length` bytes.
+// Of a prefix that loaders add or drop, with the separator after it; 0 if the name has none.
+size_t fp8_wrapper_length(const char *name, char separator);
+
+// Skips such prefixes, within the first `length` bytes.
 const char *fp8_without_wrappers(const char *name, size_t length);
 
 // An "re:" entry for the modules whose name ends so, or for their children. NULL if memory ran out.
