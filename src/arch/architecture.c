@@ -189,20 +189,35 @@ const Fp8RecipeTrial *fp8_architecture_trial(const Fp8Architecture *architecture
                : trial;
 }
 
+Fp8WideTypes fp8_wide_types(const Fp8Architecture *architecture, Fp8Engines engines,
+                            const char *key) {
+    Fp8WideTypes wide = {0};
+    FP8_EACH_ENGINE (engine, engines)
+        for (int place = 0; place < FP8_PROFILES; place++) {
+            const Fp8Profile *profile = architecture->profiles[engine][place];
+            const Fp8RecipeTrial *trial = fp8_profile_trial(profile, key);
+            // A model of this type without its experts has the same other layers.
+            if (!trial && !architecture->usual_experts)
+                trial = fp8_profile_trial(profile, fp8_label("%s/split", key).text);
+            if (!trial)
+                trial = stand_in_for(profile, key);
+            if (trial)
+                wide.lists[wide.count++] = trial->wide;
+        }
+    return wide;
+}
+
+bool fp8_wide_types_have(const Fp8WideTypes *wide, const Fp8LayerType *type) {
+    for (size_t i = 0; i < wide->count; i++)
+        if (fp8_matches_any(type->pattern, wide->lists[i]))
+            return true;
+    return false;
+}
+
 bool fp8_engine_needs_wide(const Fp8Architecture *architecture, Fp8Engine engine, const char *key,
                            const Fp8LayerType *type) {
-    for (int place = 0; place < FP8_PROFILES; place++) {
-        const Fp8Profile *profile = architecture->profiles[engine][place];
-        const Fp8RecipeTrial *trial = fp8_profile_trial(profile, key);
-        // A model of this type without its experts has the same other layers.
-        if (!trial && !architecture->usual_experts)
-            trial = fp8_profile_trial(profile, fp8_label("%s/split", key).text);
-        if (!trial)
-            trial = stand_in_for(profile, key);
-        if (trial && fp8_matches_any(type->pattern, trial->wide))
-            return true;
-    }
-    return false;
+    const Fp8WideTypes wide = fp8_wide_types(architecture, 1U << engine, key);
+    return fp8_wide_types_have(&wide, type);
 }
 
 bool fp8_needs_early_decompression(const Fp8Architecture *architecture, const char *key) {

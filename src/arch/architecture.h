@@ -53,6 +53,16 @@ Fp8Label fp8_trial_key(const Fp8Layout *layout, const Fp8Recipe *recipe, Fp8Expe
 const Fp8RecipeTrial *fp8_architecture_trial(const Fp8Architecture *architecture, Fp8Engine engine,
                                              const char *key);
 
+// The globs for the types of layer that some engines need wide under one key.
+typedef struct {
+    const char *lists[FP8_ENGINE_COUNT * FP8_PROFILES];
+    size_t count;
+} Fp8WideTypes;
+
+Fp8WideTypes fp8_wide_types(const Fp8Architecture *architecture, Fp8Engines engines,
+                            const char *key);
+bool fp8_wide_types_have(const Fp8WideTypes *wide, const Fp8LayerType *type);
+
 bool fp8_engine_needs_wide(const Fp8Architecture *architecture, Fp8Engine engine, const char *key,
                            const Fp8LayerType *type);
 

@@ -91,6 +91,60 @@ bool fp8_json_parse(cJSON **json, const char *text, size_t size, const char *wha
     return *json;
 }
 
+#define SPACE " \t\r\n"
+#define BOM "\xEF\xBB\xBF"
+
+// Moves past the character, and the space around it, if it is next.
+static bool accept(const char **cursor, char character) {
+    const char *at = *cursor + strspn(*cursor, SPACE);
+    if (*at != character)
+        return false;
+    *cursor = at + 1 + strspn(at + 1, SPACE);
+    return true;
+}
+
+// cJSON would skip a BOM before each value.
+static cJSON *parse_value(const char **cursor, const char *end) {
+    return **cursor == BOM[0]
+               ? NULL
+               : cJSON_ParseWithLengthOpts(*cursor, (size_t)(end - *cursor) + 1, cursor, false);
+}
+
+static cJSON *parse_member(const char **cursor, const char *end) {
+    cJSON *key = parse_value(cursor, end);
+    cJSON *member =
+        key && cJSON_IsString(key) && accept(cursor, ':') ? parse_value(cursor, end) : NULL;
+    if (member) {
+        member->string = key->valuestring;
+        key->valuestring = NULL;
+    }
+    cJSON_Delete(key);
+    return member;
+}
+
+bool fp8_json_parse_members(char *text, size_t size, const char *what, Fp8JsonTaker *take,
+                            void *context, Fp8Error *error) {
+    const char *end = text + size;
+    const char *cursor = text + (fp8_starts_with(text, BOM) ? strlen(BOM) : 0);
+    bool was_refused = false;
+    bool ok = !prepare(&(char *){text}, end) && accept(&cursor, '{');
+    for (bool is_first = true; ok && !accept(&cursor, '}'); is_first = false) {
+        cJSON *member = is_first || accept(&cursor, ',') ? parse_member(&cursor, end) : NULL;
+        was_refused = member && !take(context, member);
+        ok = member && !was_refused;
+        cJSON_Delete(member);
+    }
+    if (ok && cursor == end)
+        return true;
+    if (was_refused && fp8_error_is_transient(error))
+        return false;
+    // Parsing the whole tells what is wrong with the text, and where.
+    cJSON *whole;
+    const bool is_valid = fp8_json_parse(&whole, text, size, what, error);
+    cJSON_Delete(whole);
+    return is_valid && !was_refused && FP8_FAIL_MEMORY(error);
+}
+
 const cJSON *fp8_json_get(const cJSON *object, const char *key) {
     const cJSON *found = NULL;
     FP8_JSON_EACH (member, object)

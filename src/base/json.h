@@ -11,6 +11,13 @@ enum { FP8_MAX_JSON_BYTES = 100000000, FP8_MAX_JSON_DEPTH = 64 };
 // and Python's bare NaN and Infinity read as 0. Free the result with cJSON_Delete.
 bool fp8_json_parse(cJSON **json, const char *text, size_t size, const char *what, Fp8Error *error);
 
+// Likewise for an object whose tree would be too large: `take` gets one member after another, until
+// it fails and fills the error. A fault in the syntax is told instead, wherever it lies. The text
+// may be changed.
+typedef bool Fp8JsonTaker(void *context, const cJSON *member);
+bool fp8_json_parse_members(char *text, size_t size, const char *what, Fp8JsonTaker *take,
+                            void *context, Fp8Error *error);
+
 // These accept NULL and values of the wrong type. Of repeated keys the last counts, as in Python.
 const cJSON *fp8_json_get(const cJSON *object, const char *key);
 const char *fp8_json_get_string(const cJSON *object, const char *key); // "" if there is none

@@ -1,9 +1,20 @@
 #include "base/json_writer.h"
 
 #include <math.h>
+#include <stdio.h>
 
-static bool is_plain(char character) {
+#include "base/checked.h"
+
+static bool is_plain(uint8_t character) {
     return character >= ' ' && character <= '~' && character != '"' && character != '\\';
+}
+
+// With no way out of the loop, it takes many characters at a step.
+static bool is_all_plain(const char *string, size_t length) {
+    uint8_t special = 0;
+    for (size_t i = 0; i < length; i++)
+        special |= !is_plain((uint8_t)string[i]);
+    return !special;
 }
 
 // Returns how many bytes that took.
@@ -21,16 +32,24 @@ static size_t add_special(Fp8Text *text, const char *at) {
     return length ? length : 1;
 }
 
-void fp8_json_quote(Fp8Text *text, const char *string) {
-    fp8_text_add(text, "\"");
+static void add_escaped(Fp8Text *text, const char *string) {
     while (*string) {
         const char *run = string;
-        while (is_plain(*string))
+        while (is_plain((uint8_t)*string))
             string++;
         fp8_text_append(text, run, (size_t)(string - run));
         if (*string)
             string += add_special(text, string);
     }
+}
+
+void fp8_json_quote(Fp8Text *text, const char *string) {
+    const size_t length = strlen(string);
+    fp8_text_add(text, "\"");
+    if (is_all_plain(string, length))
+        fp8_text_append(text, string, length);
+    else
+        add_escaped(text, string);
     fp8_text_add(text, "\"");
 }
 
@@ -104,8 +123,35 @@ void fp8_json_strings(Fp8JsonWriter *json, const char *key, const Fp8Strings *va
     fp8_json_close(json, ']');
 }
 
+// As "%.9g" does, for the usual figures of a report, of whose time printf would take half. False
+// where that needs an exponent, or more precise arithmetic to round.
+static bool spell_usual(char text[static sizeof "0.000123456789"], double value) {
+    static const double tens[] = {1, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12};
+    size_t decimals = 0;
+    while (decimals + 1 < FP8_COUNT(tens) && value * tens[decimals] < 1e8)
+        decimals++;
+    const double scaled = value * tens[decimals]; // off by less than 1e-7
+    if (!(scaled > 1e8 && scaled < 1e9 - 1) || fabs(scaled - floor(scaled) - 0.5) < 1e-6)
+        return false;
+    uint32_t digits = (uint32_t)lround(scaled);
+    size_t count = fp8_max(9, decimals + 1);
+    for (; decimals && digits % 10 == 0; decimals--, count--)
+        digits /= 10;
+    char *at = text + count + (decimals > 0);
+    *at = '\0';
+    for (size_t i = 0; i < count; i++, digits /= 10) {
+        if (i && i == decimals)
+            *--at = '.';
+        *--at = (char)('0' + digits % 10);
+    }
+    return true;
+}
+
 void fp8_json_number(Fp8JsonWriter *json, const char *key, double value) {
-    fp8_json_raw(json, key, isfinite(value) ? fp8_label("%.9g", value).text : "null");
+    char text[sizeof "-1.23456789e-308"] = "null";
+    if (isfinite(value) && !spell_usual(text, value))
+        snprintf(text, sizeof text, "%.9g", value);
+    fp8_json_raw(json, key, text);
 }
 
 void fp8_json_bool(Fp8JsonWriter *json, const char *key, bool value) {

@@ -2,6 +2,10 @@
 
 #include <strings.h>
 
+#include "base/checked.h"
+
+enum { WORD_BYTES = sizeof(uint64_t) };
+
 typedef struct Fp8NameSlot {
     const char *name;
     const void *value;
@@ -64,13 +68,37 @@ uint64_t fp8_hash(uint64_t hash, const void *bytes, size_t size) {
     return hash;
 }
 
+// No two words give the same result, and each of their bits reaches both of its halves.
+static uint64_t mix(uint64_t hash, uint64_t word) {
+    hash = (hash ^ word) * UINT64_C(0xBF58476D1CE4E5B9);
+    hash = (hash ^ hash >> 32) * UINT64_C(0x94D049BB133111EB);
+    return hash ^ hash >> 32;
+}
+
+uint64_t fp8_quick_hash(uint64_t hash, const void *bytes, size_t size) {
+    const uint8_t *at = bytes;
+    for (uint64_t word; size >= WORD_BYTES; at += WORD_BYTES, size -= WORD_BYTES) {
+        memcpy(&word, at, WORD_BYTES);
+        hash = mix(hash, word);
+    }
+    return size ? mix(hash, fp8_load_le(at, (int)size)) : hash;
+}
+
+// The same wherever the name is parted, so the word in which the parts meet is put together.
 static uint64_t hash_joined(const char *stem, size_t length, const char *suffix) {
-    return fp8_hash(fp8_hash(FP8_HASH_START, stem, length), suffix, strlen(suffix));
+    const size_t suffix_length = strlen(suffix);
+    const size_t left = length % WORD_BYTES;
+    const size_t right = left ? fp8_min(WORD_BYTES - left, suffix_length) : 0;
+    uint64_t hash = fp8_quick_hash(FP8_HASH_START, stem, length - left);
+    if (left)
+        hash = mix(hash, fp8_load_le((const uint8_t *)stem + length - left, (int)left) |
+                             fp8_load_le((const uint8_t *)suffix, (int)right) << 8 * left);
+    return fp8_quick_hash(hash, suffix + right, suffix_length - right);
 }
 
 static Slot *find(const Fp8Names *names, uint64_t hash, const char *stem, size_t length,
                   const char *suffix) {
-    for (size_t i = hash ^ hash >> 32;; i++) {
+    for (size_t i = hash;; i++) {
         Slot *slot = &names->slots[i & (names->capacity - 1)];
         if (!slot->name || (slot->hash == hash && strncmp(slot->name, stem, length) == 0 &&
                             fp8_equal(slot->name + length, suffix)))

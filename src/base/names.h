@@ -24,6 +24,9 @@ bool fp8_matches_any(const char *text, const char *globs);
 #define FP8_HASH_START UINT64_C(0xCBF29CE484222325)
 uint64_t fp8_hash(uint64_t hash, const void *bytes, size_t size);
 
+// Takes eight bytes at a step. It may change with the version, and may not tell trailing zeros.
+uint64_t fp8_quick_hash(uint64_t hash, const void *bytes, size_t size);
+
 // Empty when zeroed. It keeps the names' pointers, not copies.
 typedef struct {
     struct Fp8NameSlot *slots;

@@ -107,10 +107,13 @@ static bool make_plan(Conversion *self) {
         return FP8_LOCATE(self->arena.error, self->entry->output, NULL);
     invocation->report->recipe = self->entry->recipe = self->plan.choices.target.recipe;
     self->entry->is_planned = true;
-    return fp8_report_add_mix(invocation->report, self->entry, &self->plan, request) &&
-           fp8_report_add_verdicts(invocation->report, self->entry, &self->plan,
-                                   &(Fp8Planning){&self->arena, &self->input, request}) &&
-           fp8_results_start(&self->results, &self->arena, &self->plan);
+    if (!fp8_report_add_mix(invocation->report, self->entry, &self->plan, request) ||
+        !fp8_report_add_verdicts(invocation->report, self->entry, &self->plan,
+                                 &(Fp8Planning){&self->arena, &self->input, request}))
+        return false;
+    if (!settings->measure) // which plans again
+        fp8_plan_forget_layers(&self->plan);
+    return fp8_results_start(&self->results, &self->arena, &self->plan);
 }
 
 // Hours may have passed since the destination was first looked at.

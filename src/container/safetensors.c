@@ -81,11 +81,27 @@ static bool check_tiling(Fp8File *file, uint64_t position, Fp8Error *error) {
     return fp8_source_expect(file->source, position, false, error);
 }
 
-static bool read_header(cJSON **header, Fp8Source *source, uint64_t size, Fp8Error *error) {
+typedef struct {
+    Fp8File *file;
+    Fp8Arena *arena;
+    uint64_t data_start;
+} Reader;
+
+static bool read_member(void *context, const cJSON *member) {
+    const Reader *self = context;
+    if (fp8_equal(member->string, "__metadata__"))
+        return read_metadata(self->file, self->arena, member);
+    return read_entry(self->file, self->arena, member, self->data_start) ||
+           FP8_LOCATE(self->arena->error, NULL, member->string);
+}
+
+static bool read_header(Fp8File *file, Fp8Arena *arena, uint64_t size) {
+    Fp8Error *error = arena->error;
     char *text = calloc(size + 1, 1);
     const bool ok = (text || FP8_FAIL_MEMORY(error)) &&
-                    fp8_source_read(source, text, size, 8, false, error) &&
-                    fp8_json_parse(header, text, size, "its header", error);
+                    fp8_source_read(file->source, text, size, 8, false, error) &&
+                    fp8_json_parse_members(text, size, "its header", read_member,
+                                           &(Reader){file, arena, 8 + size}, error);
     free(text);
     return ok;
 }
@@ -103,36 +119,28 @@ static bool list(Fp8File *file, Fp8Arena *arena, const Fp8ReadOptions *options) 
     if (!fp8_source_read(file->source, length, 8, 0, true, error))
         return false;
     const uint64_t size = fp8_min(fp8_load_le(length, 8), FP8_MAX_JSON_BYTES);
-    cJSON *header = NULL;
-    bool ok = fp8_source_expect(file->source, 8 + size, false, error) &&
-              read_header(&header, file->source, size, error);
-    for (const cJSON *entry = ok ? header->child : NULL; ok && entry; entry = entry->next)
-        if (fp8_equal(entry->string, "__metadata__"))
-            ok = read_metadata(file, arena, entry);
-        else
-            ok = read_entry(file, arena, entry, 8 + size) || FP8_LOCATE(error, NULL, entry->string);
-    cJSON_Delete(header);
-    return ok && check_tiling(file, 8 + size, error);
+    return fp8_source_expect(file->source, 8 + size, false, error) &&
+           read_header(file, arena, size) && check_tiling(file, 8 + size, error);
 }
 
 // Tensors keep their order, so that a pipe can flow. Gaps are illegal, so those whose size would
 // misalign the next one go last, widest type first.
 static bool order_for_alignment(Fp8File *file, Fp8Arena *arena) {
-    const Fp8Tensors given = file->tensors;
+    Fp8Tensors *tensors = &file->tensors;
     uint64_t widest = 1;
-    for (size_t i = 0; i < given.count; i++)
-        widest = fp8_max(widest, given.items[i]->dtype->bits / 8);
-    file->tensors = (Fp8Tensors){0};
-    if (!FP8_RESERVE(arena, file->tensors, given.count))
-        return false;
-    for (uint64_t round = 16; round; round /= 2)
-        for (size_t i = 0; i < given.count; i++) {
-            Fp8Tensor *tensor = given.items[i];
-            const uint64_t own_round =
-                tensor->bytes % widest ? fp8_max(1, tensor->dtype->bits / 8) : 16;
-            if (own_round == round && !FP8_APPEND(arena, file->tensors, tensor))
-                return false;
-        }
+    for (size_t i = 0; i < tensors->count; i++)
+        widest = fp8_max(widest, tensors->items[i]->dtype->bits / 8);
+    Fp8Tensors odd = {0};
+    size_t placed = 0;
+    for (size_t i = 0; i < tensors->count; i++)
+        if (tensors->items[i]->bytes % widest == 0)
+            tensors->items[placed++] = tensors->items[i];
+        else if (!FP8_APPEND(arena, odd, tensors->items[i]))
+            return false;
+    for (uint64_t size = widest; size; size /= 2)
+        for (size_t i = 0; i < odd.count; i++)
+            if (fp8_max(1, odd.items[i]->dtype->bits / 8) == size)
+                tensors->items[placed++] = odd.items[i];
     return true;
 }
 

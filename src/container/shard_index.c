@@ -54,17 +54,16 @@ static const char *with_total(Fp8Arena *arena, const Fp8Document *index, uint64_
 }
 
 bool fp8_shard_index_lay_out(Fp8Framing *framing, Fp8Arena *arena, const Fp8Document *index,
-                             const Fp8Tensors *tensors) {
+                             Fp8Tensors tensors) {
     Index *self = FP8_NEW(arena, Index, 1);
-    if (!self || !FP8_RESERVE(arena, self->tensors, tensors->count))
+    if (!self)
         return false;
     uint64_t total = 0;
-    for (size_t i = 0; i < tensors->count; i++) {
-        self->tensors.items[self->tensors.count++] = tensors->items[i];
-        total += tensors->items[i]->bytes;
-    }
-    if (tensors->count)
-        qsort(self->tensors.items, tensors->count, sizeof(Fp8Tensor *), by_name);
+    for (size_t i = 0; i < tensors.count; i++)
+        total += tensors.items[i]->bytes;
+    if (tensors.count)
+        qsort(tensors.items, tensors.count, sizeof(Fp8Tensor *), by_name);
+    self->tensors = tensors;
     self->folder_length = (size_t)(fp8_base_name(index->name) - index->name);
     framing->head = (Fp8Composition){compose, self};
     return (self->text = with_total(arena, index, total)) &&

@@ -7,6 +7,7 @@
 // Leaves the rest of a parsed index, with its text in the arena and an empty map.
 bool fp8_shard_index_drop_map(Fp8Document *index, Fp8Arena *arena);
 
-// Frames a file as the index with its weight map and total size rewritten for these tensors.
+// Frames a file as the index with its weight map and total size rewritten for these tensors. It
+// sorts and keeps their list.
 bool fp8_shard_index_lay_out(Fp8Framing *framing, Fp8Arena *arena, const Fp8Document *index,
-                             const Fp8Tensors *tensors);
+                             Fp8Tensors tensors);

@@ -21,22 +21,22 @@ typedef struct {
 static uint64_t hash_source(uint64_t hash, const Fp8Source *source) {
     const char *version = fp8_source_version(source);
     if (version)
-        return fp8_hash(hash, version, strlen(version));
+        return fp8_quick_hash(hash, version, strlen(version));
     const struct stat *status = fp8_source_status(source);
     const int64_t identity[] = {status->st_size, status->st_mtim.tv_sec, status->st_mtim.tv_nsec,
                                 status->st_ctim.tv_sec, status->st_ctim.tv_nsec};
-    return fp8_hash(hash, identity, sizeof identity);
+    return fp8_quick_hash(hash, identity, sizeof identity);
 }
 
 // The config decides some of this, and it is no source.
 static uint64_t hash_packing(uint64_t hash, const Fp8Packing *packing) {
     const uint64_t rules[] = {packing->codes.bits, packing->codes.weave.axis, packing->zero_rule,
                               packing->may_reorder};
-    hash = fp8_hash(hash, rules, sizeof rules);
+    hash = fp8_quick_hash(hash, rules, sizeof rules);
     const Fp8Tensor *tensors[] = {packing->zeros.tensor, packing->order};
     for (size_t i = 0; i < FP8_COUNT(tensors); i++)
         if (tensors[i])
-            hash = hash_source(fp8_hash(hash, &tensors[i]->offset, sizeof tensors[i]->offset),
+            hash = hash_source(fp8_quick_hash(hash, &tensors[i]->offset, sizeof tensors[i]->offset),
                                tensors[i]->file->source);
     return hash;
 }
@@ -46,7 +46,8 @@ static uint64_t hash_delta(uint64_t hash, const Fp8Delta *delta) {
         const Fp8DeltaTerm *term = &delta->terms.items[i];
         const uint64_t place[] = {term->up->offset, term->down->offset, term->first_row, term->rank,
                                   term->transposed};
-        hash = fp8_hash(fp8_hash(hash, place, sizeof place), &term->factor, sizeof term->factor);
+        hash = fp8_quick_hash(fp8_quick_hash(hash, place, sizeof place), &term->factor,
+                              sizeof term->factor);
         hash = hash_source(hash, term->up->file->source);
     }
     return hash;
@@ -58,14 +59,14 @@ static uint64_t hash_operand(uint64_t hash, const Fp8Operand *operand) {
         return hash;
     const uint64_t geometry[] = {operand->row,       operand->col,        weight->block.rows,
                                  weight->block.cols, weight->matrix_rows, weight->global_divides};
-    hash = fp8_hash(hash, geometry, sizeof geometry);
+    hash = fp8_quick_hash(hash, geometry, sizeof geometry);
     const Fp8Plane global = weight->global ? fp8_plane_of(weight->global) : (Fp8Plane){0};
     const Fp8Plane *planes[] = {&weight->codes, &weight->scales, &global};
     for (size_t i = 0; i < FP8_COUNT(planes) && planes[i]->tensor; i++) {
         const Fp8Plane *plane = planes[i];
         const uint64_t place[] = {plane->tensor->offset,  plane->format,     plane->cols,
                                   plane->transposed_rows, plane->high_first, plane->tiled};
-        hash = fp8_hash(hash, place, sizeof place);
+        hash = fp8_quick_hash(hash, place, sizeof place);
         if (plane->tensor->file->source)
             hash = hash_source(hash, plane->tensor->file->source);
     }
@@ -74,8 +75,8 @@ static uint64_t hash_operand(uint64_t hash, const Fp8Operand *operand) {
 }
 
 static uint64_t hash_inputs(uint64_t hash, const Fp8Task *task) {
-    hash = fp8_hash(hash, &task->transform, sizeof task->transform);
-    hash = fp8_hash(hash, (const uint64_t[]){task->rows, task->cols}, 2 * sizeof(uint64_t));
+    hash = fp8_quick_hash(hash, &task->transform, sizeof task->transform);
+    hash = fp8_quick_hash(hash, (const uint64_t[]){task->rows, task->cols}, 2 * sizeof(uint64_t));
     if (task->statistics)
         hash = hash_source(hash, task->statistics->moments->source);
     for (int i = 0; i < FP8_MAX_OPERANDS; i++)
@@ -83,29 +84,37 @@ static uint64_t hash_inputs(uint64_t hash, const Fp8Task *task) {
     return hash;
 }
 
-static bool hash_piece(void *context, Fp8Extent piece, Fp8Error *error) {
-    (void)error;
-    uint64_t *hash = context;
-    *hash = fp8_hash(*hash, piece.bytes, piece.size);
-    return true;
+static uint64_t hash_text(uint64_t hash, const char *text) {
+    return fp8_quick_hash(hash, text, strlen(text) + 1);
+}
+
+// What the header says, which takes much less time than composing it.
+static uint64_t hash_header(uint64_t hash, const Fp8File *file) {
+    for (size_t i = 0; i < file->metadata.count; i++)
+        hash =
+            hash_text(hash_text(hash, file->metadata.items[i].key), file->metadata.items[i].value);
+    for (size_t i = 0; i < file->tensors.count; i++) {
+        const Fp8Tensor *tensor = file->tensors.items[i];
+        hash = hash_text(hash_text(hash, tensor->name), tensor->dtype->name);
+        hash = fp8_quick_hash(hash, &tensor->shape->rank, sizeof tensor->shape->rank);
+        hash = fp8_quick_hash(hash, tensor->shape->dims, tensor->shape->rank * sizeof(uint64_t));
+    }
+    return hash;
 }
 
 // Of all that decides the output's bytes. A partner's input does too, wherever its output goes.
-static bool take_fingerprint(uint64_t *fingerprint, const Fp8Output *output, Fp8Error *error) {
-    uint64_t hash = fp8_hash(FP8_HASH_START, FP8_VERSION, sizeof FP8_VERSION);
-    if (!fp8_composition_pour(output->framing.head, hash_piece, &hash, error))
-        return false;
+static uint64_t fingerprint_of(const Fp8Output *output) {
+    uint64_t hash = hash_header(hash_text(FP8_HASH_START, FP8_VERSION), &output->file);
     for (size_t i = 0; i < output->framing.literals.count; i++)
-        hash = fp8_hash(hash, output->framing.literals.items[i].bytes,
-                        output->framing.literals.items[i].size);
+        hash = fp8_quick_hash(hash, output->framing.literals.items[i].bytes,
+                              output->framing.literals.items[i].size);
     for (size_t i = 0; i < output->tasks.count; i++) {
         const Fp8Task *task = output->tasks.items[i];
         hash = hash_operand(hash_inputs(hash, task), &task->output);
         for (size_t k = 0; task->partners && k < task->partners->count; k++)
             hash = hash_inputs(hash, task->partners->items[k]);
     }
-    *fingerprint = hash;
-    return true;
+    return hash;
 }
 
 static size_t record_bytes(const Fp8Output *output) {
@@ -117,23 +126,31 @@ static uint64_t checksum_of(const Record *record, size_t size) {
                     size - sizeof record->checksum);
 }
 
+typedef struct {
+    const Record *start;
+    const Fp8Tasks *tasks;
+    const Fp8Results *results;
+} Draft;
+
+static const Fp8Stats *stats_in(const Draft *draft, size_t index) {
+    return &draft->results->tasks[draft->tasks->items[index]->index].stats;
+}
+
+static void compose_record(Fp8Text *text, const void *subject) {
+    const Draft *draft = subject;
+    fp8_text_append(text, draft->start, sizeof *draft->start);
+    for (size_t i = 0; i < draft->tasks->count; i++)
+        fp8_text_append(text, stats_in(draft, i), sizeof(Fp8Stats));
+}
+
 bool fp8_resume_write(const char *path, const Fp8Output *output, Fp8Digest digest,
                       const Fp8Results *results, Fp8Error *error) {
-    uint64_t fingerprint;
-    if (!take_fingerprint(&fingerprint, output, error))
-        return false;
-    const size_t size = record_bytes(output);
-    Record *record = calloc(1, size);
-    if (!record)
-        return FP8_FAIL_MEMORY(error);
-    record->fingerprint = fingerprint;
-    record->digest = digest;
+    Record start = {.fingerprint = fingerprint_of(output), .digest = digest};
+    const Draft draft = {&start, &output->tasks, results};
+    start.checksum = checksum_of(&start, sizeof start);
     for (size_t i = 0; i < output->tasks.count; i++)
-        record->stats[i] = results->tasks[output->tasks.items[i]->index].stats;
-    record->checksum = checksum_of(record, size);
-    const bool ok = fp8_file_replace(path, record, size, NULL, error);
-    free(record);
-    return ok;
+        start.checksum = fp8_hash(start.checksum, stats_in(&draft, i), sizeof(Fp8Stats));
+    return fp8_file_replace_with(path, (Fp8Composition){compose_record, &draft}, NULL, error);
 }
 
 // Whatever goes wrong below only means that the shard is made again.
@@ -172,11 +189,9 @@ bool fp8_resume_restore(Fp8Results *results, const Fp8Output *output, const char
                         const char *shard_path, const Fp8Cancel *cancel) {
     const size_t size = record_bytes(output);
     Record *record = calloc(1, size);
-    uint64_t fingerprint;
     const bool matches =
         record && read_record(record, size, path) &&
-        take_fingerprint(&fingerprint, output, &(Fp8Error){0}) &&
-        record->fingerprint == fingerprint &&
+        record->fingerprint == fingerprint_of(output) &&
         (!shard_path || shard_matches(shard_path, output->framing.bytes, record->digest, cancel));
     for (size_t i = 0; matches && i < output->tasks.count; i++)
         results->tasks[output->tasks.items[i]->index].stats = record->stats[i];

@@ -178,7 +178,6 @@ static bool add_cut_shard(Fp8Placer *self, const Piece **piece, const Piece *end
         if (is_kept && !own)
             own = fp8_pairs_get(&weight->codes.tensor->file->metadata, FP8_OWN_KEY);
         ok = fp8_place_product(output, arena, product) &&
-             fp8_placer_claim_names(self, product, weight) &&
              fp8_weights_extend(&quantized, &self->scratch, &product->quantized) &&
              (!is_kept || add_kept(&kept, arena, weight));
     }

@@ -20,6 +20,7 @@ typedef struct {
     Fp8RecipeCache overridden;
     const Fp8Recipe *recipe; // for the weight at hand
     Fp8Label key;            // of that recipe's trial
+    Fp8WideTypes wide;       // under that key
 } Decider;
 
 static bool has_config(const Decider *self, const Fp8Decision *decision) {
@@ -44,9 +45,9 @@ static bool engine_needs_wide(const Decider *self, const Fp8Description *layer) 
     const Fp8Target *target = &self->choices->target;
     const Fp8Architecture *architecture = &self->descriptions->architectures[layer->checkpoint];
     bool needed = layer->is_expert && target->experts == FP8_EXPERTS_WIDE;
+    needed |= layer->type && fp8_wide_types_have(&self->wide, layer->type);
     FP8_EACH_ENGINE (engine, layer->type ? target->engines & target->layout->engines : 0)
-        needed |= fp8_engine_needs_wide(architecture, engine, self->key.text, layer->type) ||
-                  fp8_diffusion_needs_wide(architecture, engine, layer->weight->name,
+        needed |= fp8_diffusion_needs_wide(architecture, engine, layer->weight->name,
                                            self->recipe->scheme);
     return needed;
 }
@@ -219,10 +220,13 @@ static bool take_recipe(Decider *self, const Fp8Description *layer, bool is_firs
                                  ? fp8_complete_override(&self->overridden, override, target,
                                                          self->request, self->descriptions)
                                  : target->recipe;
-    if (is_first || !fp8_recipes_alike(&recipe, self->recipe))
-        self->key = fp8_trial_key(
-            target->layout, &recipe,
-            fp8_experts_in(&self->descriptions->architectures[layer->checkpoint], target->experts));
+    const Fp8Architecture *architecture = &self->descriptions->architectures[layer->checkpoint];
+    if (is_first || !fp8_recipes_alike(&recipe, self->recipe)) {
+        self->key =
+            fp8_trial_key(target->layout, &recipe, fp8_experts_in(architecture, target->experts));
+        self->wide =
+            fp8_wide_types(architecture, target->engines & target->layout->engines, self->key.text);
+    }
     return (self->recipe = fp8_recipe_keep(self->arena, &recipe));
 }
 

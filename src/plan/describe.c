@@ -134,9 +134,12 @@ bool fp8_describe(Fp8Descriptions *descriptions, const Fp8Planning *planning) {
     size_t count = 0;
     for (size_t i = 0; i < input->model.checkpoints.count; i++)
         count += input->contents[i].weights.count;
+    Fp8Arena *own = fp8_arena_branch(arena);
+    if (!own)
+        return false;
     *descriptions =
-        (Fp8Descriptions){FP8_NEW(arena, Fp8Description, count), 0,
-                          FP8_NEW(arena, Fp8Architecture, input->model.checkpoints.count)};
+        (Fp8Descriptions){FP8_NEW(own, Fp8Description, count), 0,
+                          FP8_NEW(arena, Fp8Architecture, input->model.checkpoints.count), own};
     Fp8Arena scratch = fp8_arena_scratch(arena);
     bool ok = descriptions->items && descriptions->architectures;
     for (size_t i = 0; ok && i < input->model.checkpoints.count; i++) {

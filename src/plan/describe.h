@@ -34,6 +34,7 @@ typedef struct {
     Fp8Description *items;
     size_t count;
     Fp8Architecture *architectures; // one for each checkpoint
+    Fp8Arena *arena;                // of the items alone
 } Fp8Descriptions;
 
 // In the order of the input's bytes. Global scales are the only data that it reads.

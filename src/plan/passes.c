@@ -19,6 +19,11 @@ bool fp8_plan_conversion(Fp8Plan *plan, Fp8Arena *arena, const Fp8Input *input,
            fp8_advise(plan, &planning);
 }
 
+void fp8_plan_forget_layers(Fp8Plan *plan) {
+    fp8_arena_free(plan->layers.arena);
+    plan->layers = (Fp8Descriptions){0};
+}
+
 void fp8_plan_forget_written(Fp8Plan *plan) {
     fp8_arena_free(plan->products.written);
 }

@@ -37,7 +37,6 @@ static bool add_shard(Fp8Placer *self, Fp8File *const *files, size_t count, bool
             const Fp8Product *product = &self->plan->products.items[self->next];
             output->input_bytes += fp8_weight_bytes(decisions->items[self->next].weight);
             if (!fp8_place_product(output, self->arena, product) ||
-                !fp8_placer_claim_names(self, product, decisions->items[self->next].weight) ||
                 !fp8_weights_extend(&quantized, &self->scratch, &product->quantized))
                 return false;
         }
@@ -49,9 +48,23 @@ static bool add_shard(Fp8Placer *self, Fp8File *const *files, size_t count, bool
     return dropped || (output && fp8_placer_frame_shard(self, output, &quantized));
 }
 
-static bool add_index(const Fp8Placer *self, const Fp8Document *index) {
+// For the outputs from number `first` on.
+static bool add_index(const Fp8Placer *self, const Fp8Document *index, size_t first) {
+    const Fp8Outputs *outputs = &self->plan->outputs;
+    size_t count = 0;
+    for (size_t i = first; i < outputs->count; i++)
+        count += outputs->items[i]->file.tensors.count;
+    Fp8Tensors listed = {0};
+    if (!FP8_RESERVE(self->arena, listed, count))
+        return false;
+    for (size_t i = first; i < outputs->count; i++) {
+        const Fp8File *file = &outputs->items[i]->file;
+        for (size_t k = 0; !file->unlisted && k < file->tensors.count; k++)
+            if (!FP8_APPEND(self->arena, listed, file->tensors.items[k]))
+                return false;
+    }
     Fp8Output *output = fp8_placer_add_output(self, index->name, &fp8_raw);
-    return output && fp8_shard_index_lay_out(&output->framing, self->arena, index, &self->indexed);
+    return output && fp8_shard_index_lay_out(&output->framing, self->arena, index, listed);
 }
 
 // The text lives in the arena already.
@@ -77,36 +90,65 @@ static bool check_merge(const Fp8Placer *self, const Fp8Contents *contents) {
            FP8_LOCATE(self->arena->error, model->path, NULL);
 }
 
+static bool claim_names(Fp8Names *names, Fp8Arena *arena, const Fp8Product *product,
+                        const Fp8Weight *source) {
+    for (size_t i = 0; i < product->tensors.count; i++) {
+        const char *name = product->tensors.items[i]->name;
+        const size_t known = names->count;
+        if (!fp8_names_put(names, arena, name, product))
+            return false;
+        if (names->count == known || fp8_equal(name, "__metadata__"))
+            return FP8_FAIL(arena->error,
+                            "the output would have two tensors named %s; rename one, or leave its "
+                            "weight wide with --exclude",
+                            name) ||
+                   FP8_LOCATE_WEIGHT(arena->error, source);
+    }
+    return true;
+}
+
+// Of this checkpoint's products, which are next.
+static bool check_names(const Fp8Placer *self, size_t index) {
+    const Fp8Decisions *decisions = &self->plan->choices.decisions;
+    const Fp8Product *products = self->plan->products.items;
+    size_t end = self->next;
+    size_t tensors = 0;
+    for (; end < decisions->count && decisions->items[end].checkpoint == index; end++)
+        tensors += products[end].tensors.count;
+    Fp8Arena scratch = fp8_arena_scratch(self->arena);
+    Fp8Names names = {0};
+    bool ok = fp8_names_reserve(&names, &scratch, tensors);
+    for (size_t i = self->next; ok && i < end; i++)
+        ok = claim_names(&names, &scratch, &products[i], decisions->items[i].weight);
+    fp8_arena_free(&scratch);
+    return ok;
+}
+
 static bool start_checkpoint(Fp8Placer *self, size_t index) {
     const Fp8Decisions *decisions = &self->plan->choices.decisions;
-    size_t tensors = 0;
-    for (size_t i = self->next; i < decisions->count && decisions->items[i].checkpoint == index;
-         i++)
-        tensors += self->plan->products.items[i].tensors.count;
-    self->names = self->widened = (Fp8Names){0};
-    self->indexed = (Fp8Tensors){0};
+    self->widened = (Fp8Names){0};
     self->keeps = self->planning->request->command == FP8_CONVERT ||
                   fp8_any_stays_quantized(decisions, index);
-    return fp8_names_reserve(&self->names, &self->scratch, tensors) &&
-           FP8_RESERVE(&self->scratch, self->indexed, tensors) &&
-           (!self->keeps || fp8_find_widened(&self->widened, &self->scratch, decisions, index));
+    return !self->keeps || fp8_find_widened(&self->widened, &self->scratch, decisions, index);
 }
 
 static bool place_checkpoint(Fp8Placer *self, size_t index) {
     const Fp8Checkpoint *checkpoint = self->planning->input->contents[index].checkpoint;
     if (self->planning->request->container)
         return check_merge(self, &self->planning->input->contents[index]) &&
+               check_names(self, index) &&
                add_shard(self, checkpoint->files.items, checkpoint->files.count, false);
     const bool cuts = self->planning->request->shard_bytes;
     Fp8Document shard_index = checkpoint->index;
-    if (cuts && !fp8_add_cut_shards(self, &shard_index, index))
+    const size_t first_output = self->plan->outputs.count;
+    if (!check_names(self, index) || (cuts && !fp8_add_cut_shards(self, &shard_index, index)))
         return false;
     for (size_t i = 0; i < checkpoint->files.count; i++)
         if ((!cuts || checkpoint->files.items[i]->unlisted) &&
             !add_shard(self, &checkpoint->files.items[i], 1, checkpoint->index.json))
             return false;
     Fp8Pairs documents = {0};
-    bool ok = (!shard_index.name || add_index(self, &shard_index)) &&
+    bool ok = (!shard_index.name || add_index(self, &shard_index, first_output)) &&
               fp8_plan_documents(&documents, self->plan, self->planning, index, self->keeps);
     for (size_t i = 0; ok && i < documents.count; i++)
         ok = add_document(self, documents.items[i].key, documents.items[i].value);

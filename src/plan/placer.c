@@ -24,22 +24,6 @@ bool fp8_place_product(Fp8Output *output, Fp8Arena *arena, const Fp8Product *pro
     return ok;
 }
 
-bool fp8_placer_claim_names(Fp8Placer *self, const Fp8Product *product, const Fp8Weight *source) {
-    for (size_t i = 0; i < product->tensors.count; i++) {
-        Fp8Tensor *tensor = product->tensors.items[i];
-        if (fp8_names_get(&self->names, tensor->name) || fp8_equal(tensor->name, "__metadata__"))
-            return FP8_FAIL(self->arena->error,
-                            "the output would have two tensors named %s; rename one, or leave its "
-                            "weight wide with --exclude",
-                            tensor->name) ||
-                   FP8_LOCATE_WEIGHT(self->arena->error, source);
-        if (!fp8_names_put(&self->names, &self->scratch, tensor->name, tensor) ||
-            (!tensor->file->unlisted && !FP8_APPEND(&self->scratch, self->indexed, tensor)))
-            return false;
-    }
-    return true;
-}
-
 bool fp8_placer_copy_metadata(const Fp8Placer *self, Fp8Pairs *metadata, const Fp8File *from,
                               bool keeps) {
     Fp8Names present = {0};

@@ -10,9 +10,7 @@ typedef struct {
     size_t next; // product
 
     // Of the checkpoint at hand.
-    Fp8Arena scratch; // holds the tables and lists below
-    Fp8Names names;
-    Fp8Tensors indexed;
+    Fp8Arena scratch; // for what only placing needs
     bool keeps; // the input's quantization, with its metadata and config, goes into the output
     Fp8Names widened; // the weights that it then no longer describes
 } Fp8Placer;
@@ -20,7 +18,6 @@ typedef struct {
 Fp8Output *fp8_placer_add_output(const Fp8Placer *self, const char *name,
                                  const Fp8Container *container);
 bool fp8_place_product(Fp8Output *output, Fp8Arena *arena, const Fp8Product *product);
-bool fp8_placer_claim_names(Fp8Placer *self, const Fp8Product *product, const Fp8Weight *source);
 bool fp8_placer_copy_metadata(const Fp8Placer *self, Fp8Pairs *metadata, const Fp8File *from,
                               bool keeps);
 bool fp8_placer_frame_shard(const Fp8Placer *self, Fp8Output *output, const Fp8Weights *quantized);

@@ -30,6 +30,8 @@ typedef struct {
 bool fp8_plan_conversion(Fp8Plan *plan, Fp8Arena *arena, const Fp8Input *input,
                          const Fp8Request *request);
 
-// Once the tasks have run, frees the output's tensors and weights, which makes room for the report.
-// The outputs keep their names, and the tasks all but their `output`.
+// These free what is no longer needed, so that the results, and then the report, can take its room.
+// The first is for when planning is over. The second, for when the tasks have run, frees the
+// output's tensors and weights: the outputs keep their names, and the tasks all but `output`.
+void fp8_plan_forget_layers(Fp8Plan *plan);
 void fp8_plan_forget_written(Fp8Plan *plan);
