@@ -5,11 +5,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "base/checked.h"
 
 typedef struct Fp8ArenaBlock {
     struct Fp8ArenaBlock *next;
+    size_t mapped_bytes; // 0 if it is from calloc
     alignas(max_align_t) char bytes[];
 } Block;
 
@@ -21,9 +23,30 @@ typedef struct Fp8ArenaGift {
 // Under a sanitizer each allocation is a block, so that overruns show.
 #if defined(__SANITIZE_ADDRESS__) || defined(FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION)
 enum { BLOCK_BYTES = 0 };
+#define MAPPED_FROM_BYTES SIZE_MAX
 #else
-enum { BLOCK_BYTES = 256 << 10 };
+enum { BLOCK_BYTES = 256 << 10, MAPPED_FROM_BYTES = 512 << 10 };
 #endif
+
+// A large block goes back to the system when it is freed. In the heap it would leave a hole that
+// stays resident, and that the next large one is unlikely to fit.
+static Block *new_block(size_t bytes) {
+    if (bytes < MAPPED_FROM_BYTES)
+        return calloc(1, sizeof(Block) + bytes);
+    Block *block = mmap(NULL, sizeof(Block) + bytes, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (block == MAP_FAILED)
+        return NULL;
+    block->mapped_bytes = sizeof(Block) + bytes;
+    return block;
+}
+
+static void free_block(Block *block) {
+    if (block->mapped_bytes)
+        munmap(block, block->mapped_bytes);
+    else
+        free(block);
+}
 
 void *fp8_arena_alloc(Fp8Arena *arena, size_t count, size_t size) {
     uint64_t bytes;
@@ -39,7 +62,7 @@ void *fp8_arena_alloc(Fp8Arena *arena, size_t count, size_t size) {
     if (arena->cancel && arena->cancel->requested && !fp8_keep_going(arena->cancel, arena->error))
         return NULL;
     const bool shared = rounded <= BLOCK_BYTES / 4;
-    Block *block = calloc(1, sizeof(Block) + (shared ? BLOCK_BYTES : bytes));
+    Block *block = new_block(shared ? BLOCK_BYTES : bytes);
     if (!block) {
         (void)FP8_FAIL_MEMORY(arena->error);
         return NULL;
@@ -139,7 +162,7 @@ void fp8_arena_free(Fp8Arena *arena) {
         free(arena->gifts->memory);
     while (arena->blocks) {
         Block *next = arena->blocks->next;
-        free(arena->blocks);
+        free_block(arena->blocks);
         arena->blocks = next;
     }
     arena->free_bytes = arena->constant_count = 0;

@@ -17,7 +17,7 @@ typedef struct {
     Fp8Contents *contents;
     Fp8Findings *findings;
     Fp8Arena *arena;
-    Fp8Arena *scratch; // for `owners` and `tensors`
+    Fp8Arena *scratch; // for `owners`, `tensors` and names that are only looked up
     Fp8TensorReader *read;
     Fp8Names owners; // from a tensor's name to its weight
     Fp8ComfyLayers comfy;
@@ -79,14 +79,14 @@ static bool read_metadata(Detector *self, const Fp8File *file) {
     }
     const char *own = fp8_pairs_get(&file->metadata, FP8_OWN_KEY);
     Fp8OwnEntry entry = {0};
-    if (own && !fp8_own_entry_parse(&entry, self->arena, own))
+    if (own && !fp8_own_entry_parse(&entry, self->arena, own, &self->contents->checkpoint->tensors))
         return note_file_error(self, file, NULL);
     self->has_input_scales |= entry.has_input_scales;
     self->has_cache_scales |= entry.has_cache_scales;
     for (size_t i = 0; i < entry.weights.count; i++) {
         Fp8Weight *weight = entry.weights.items[i];
-        const bool paired =
-            fp8_find_own_scales(weight, self->arena, &self->contents->checkpoint->tensors, &entry);
+        const bool paired = fp8_find_own_scales(weight, self->arena, self->scratch,
+                                                &self->contents->checkpoint->tensors, &entry);
         if (!weight->codes.tensor && !paired)
             return false;
         if (!weight->codes.tensor || fp8_names_get(&self->owners, weight->codes.tensor->name))

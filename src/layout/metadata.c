@@ -120,7 +120,8 @@ static const Fp8Recipe *read_recipe(Fp8Arena *arena, const Fp8Layout *layout, co
     return recipe;
 }
 
-static bool read_own(Fp8OwnEntry *entry, Fp8Arena *arena, const cJSON *json) {
+static bool read_own(Fp8OwnEntry *entry, Fp8Arena *arena, const cJSON *json,
+                     const Fp8Names *stored) {
     uint64_t version;
     if (!fp8_json_size(&version, fp8_json_get(json, "version")) || !version)
         return fail_damaged(arena->error);
@@ -135,7 +136,7 @@ static bool read_own(Fp8OwnEntry *entry, Fp8Arena *arena, const cJSON *json) {
     entry->has_input_scales = fp8_json_get(json, "activations");
     entry->has_cache_scales = fp8_json_get(json, "kv_cache");
     const Fp8Recipe *usual = read_recipe(arena, entry->layout, json);
-    if (!usual)
+    if (!usual || !FP8_RESERVE(arena, entry->weights, (size_t)cJSON_GetArraySize(tensors)))
         return false;
     FP8_JSON_EACH (item, tensors) {
         const Fp8Recipe *recipe = version > FIRST_VERSION && fp8_json_get(item, "format")
@@ -151,8 +152,10 @@ static bool read_own(Fp8OwnEntry *entry, Fp8Arena *arena, const cJSON *json) {
             !fp8_tensor_size(&dense, arena->error) || !dense.bytes ||
             !fp8_layout_fits_shape(entry->layout, recipe, dense.shape))
             return fail_damaged(arena->error);
+        const Fp8Tensor *namesake = fp8_names_get(stored, item->string);
         Fp8Weight *weight = FP8_NEW(arena, Fp8Weight, 1);
-        if (!weight || !(weight->name = fp8_arena_string(arena, item->string)) ||
+        if (!weight ||
+            !(weight->name = namesake ? namesake->name : fp8_arena_string(arena, item->string)) ||
             !(weight->shape = fp8_shape_keep(arena, &shape)) ||
             !FP8_APPEND(arena, entry->weights, weight))
             return false;
@@ -179,12 +182,13 @@ const char *fp8_own_entry_for(Fp8Arena *arena, const char *entry, const Fp8Weigh
     return entry && tensors ? fp8_json_edit(arena, entry, NULL, "tensors", tensors) : NULL;
 }
 
-bool fp8_own_entry_parse(Fp8OwnEntry *entry, Fp8Arena *arena, const char *text) {
+bool fp8_own_entry_parse(Fp8OwnEntry *entry, Fp8Arena *arena, const char *text,
+                         const Fp8Names *tensors) {
     *entry = (Fp8OwnEntry){0};
     cJSON *json;
     const bool ok =
         fp8_json_parse(&json, text, strlen(text), "its fp8conv metadata", arena->error) &&
-        read_own(entry, arena, json);
+        read_own(entry, arena, json, tensors);
     cJSON_Delete(json);
     return ok;
 }

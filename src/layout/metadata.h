@@ -24,4 +24,6 @@ typedef struct {
 // memory ran out.
 const char *fp8_own_entry_for(Fp8Arena *arena, const char *entry, const Fp8Weights *weights);
 
-bool fp8_own_entry_parse(Fp8OwnEntry *entry, Fp8Arena *arena, const char *text);
+// A weight shares its name with the one of `tensors` that has it too.
+bool fp8_own_entry_parse(Fp8OwnEntry *entry, Fp8Arena *arena, const char *text,
+                         const Fp8Names *tensors);

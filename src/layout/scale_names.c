@@ -63,8 +63,8 @@ static bool check_like(const Fp8Tensor *actual, const Fp8Tensor *expected, Fp8Er
                     expected->dtype->name, fp8_shape_label(expected->shape).text);
 }
 
-bool fp8_find_own_scales(Fp8Weight *weight, Fp8Arena *arena, const Fp8Names *tensors,
-                         const Fp8OwnEntry *entry) {
+bool fp8_find_own_scales(Fp8Weight *weight, Fp8Arena *arena, Fp8Arena *scratch,
+                         const Fp8Names *tensors, const Fp8OwnEntry *entry) {
     const Fp8Tensor *scales = fp8_names_get_joined(
         tensors, weight->name, fp8_layout_scale_stem(entry->layout, weight->name),
         entry->layout->scale_suffix);
@@ -74,7 +74,7 @@ bool fp8_find_own_scales(Fp8Weight *weight, Fp8Arena *arena, const Fp8Names *ten
         recipe.scale_format =
             scales && fp8_dtype_is_usual_float(scales->dtype) ? scales->dtype->format : FP8_F32;
     Fp8Storage storage;
-    if (!fp8_layout_arrange(weight, &storage, arena, entry->layout, &recipe) ||
+    if (!fp8_layout_arrange(weight, &storage, scratch, entry->layout, &recipe) ||
         (storage.shape.name && !(weight->extras = FP8_NEW(arena, const Fp8Tensor *, FP8_EXTRAS))))
         return false;
     const Fp8Tensor *codes = fp8_names_get(tensors, storage.codes.name);

@@ -7,8 +7,8 @@
 // Both leave the tensors that they found in the weight's planes, also when they fail.
 
 // `weight` is one of the entry's. Its codes stay NULL if they are gone or wide again.
-bool fp8_find_own_scales(Fp8Weight *weight, Fp8Arena *arena, const Fp8Names *tensors,
-                         const Fp8OwnEntry *entry);
+bool fp8_find_own_scales(Fp8Weight *weight, Fp8Arena *arena, Fp8Arena *scratch,
+                         const Fp8Names *tensors, const Fp8OwnEntry *entry);
 
 // `weight` is a plain tensor, and stays one if no scale is named after it.
 bool fp8_find_foreign_scales(Fp8Weight *weight, Fp8Arena *arena, const Fp8Names *tensors,

@@ -120,11 +120,6 @@ static bool judge_recipes(Fp8Verdicts *verdicts, Fp8Arena *arena, Uses *uses) {
     return true;
 }
 
-static bool add_use(Fp8Usage *usage, Uses *uses, Fp8Arena *arena, const Fp8LayerUse *use) {
-    fp8_usage_add(usage, use);
-    return FP8_APPEND(arena, uses->layers, *use);
-}
-
 static Fp8LayerUse use_of(const Fp8Description *layer, Fp8LayerKind kind) {
     return (Fp8LayerUse){.name = layer->weight->name,
                          .type = layer->type,
@@ -142,6 +137,17 @@ static Uses *start_uses(Fp8Arena *arena, const Fp8Input *input) {
     return uses;
 }
 
+static bool is_mix(const Fp8Decisions *decisions) {
+    const Fp8Recipe *first = NULL;
+    for (size_t i = 0; i < decisions->count; i++) {
+        const Fp8Recipe *recipe = decisions->items[i].recipe;
+        first = first || !recipe->scheme ? first : recipe;
+        if (recipe->scheme && !fp8_recipes_alike(first, recipe))
+            return true;
+    }
+    return false;
+}
+
 static Fp8Verdicts *judge_choices(const Fp8Planning *planning, Fp8Arena *scratch,
                                   const Fp8Descriptions *layers, const Fp8Choices *choices,
                                   Fp8Engines engines) {
@@ -149,6 +155,7 @@ static Fp8Verdicts *judge_choices(const Fp8Planning *planning, Fp8Arena *scratch
     Uses *uses = start_uses(scratch, planning->input);
     if (!uses)
         return NULL;
+    const bool keeps_uses = is_mix(&choices->decisions); // only a mix is judged again, in parts
     for (size_t i = 0; all && i < layers->count; i++) {
         const Fp8Decision *decision = &choices->decisions.items[i];
         Fp8LayerUse use = use_of(&layers->items[i], decision->kind);
@@ -158,9 +165,11 @@ static Fp8Verdicts *judge_choices(const Fp8Planning *planning, Fp8Arena *scratch
             return NULL;
         use.original = decision->dtype;
         // A bare array is no model.
-        if (decision->action != FP8_DROPPED &&
-            (engines || !decision->weight->codes.tensor->file->lone) &&
-            !add_use(&all[decision->checkpoint].usage, &uses[decision->checkpoint], scratch, &use))
+        if (decision->action == FP8_DROPPED ||
+            (!engines && decision->weight->codes.tensor->file->lone))
+            continue;
+        fp8_usage_add(&all[decision->checkpoint].usage, &use);
+        if (keeps_uses && !FP8_APPEND(scratch, uses[decision->checkpoint].layers, use))
             return NULL;
     }
     for (size_t i = 0; all && i < planning->input->model.checkpoints.count; i++) {
@@ -216,7 +225,8 @@ Fp8Verdicts *fp8_verdicts_on_input(const Fp8Planning *planning, const Fp8Descrip
             return NULL;
         use.shape = weight->shape;
         use.original = weight->original;
-        if (!add_use(usage, &uses[layer->checkpoint], planning->arena, &use))
+        fp8_usage_add(usage, &use);
+        if (!FP8_APPEND(planning->arena, uses[layer->checkpoint].layers, use))
             return NULL;
         if (recipe.scheme && !usage->layout) {
             const Fp8Layout *declared = contents->config.layout;
