@@ -113,14 +113,15 @@ static unsigned facts_of(const Fp8LayerUse *layer) {
     const bool has_blocks = block.cols != FP8_ALL && !recipe->scheme->group;
     const bool rows_ragged = rows % block.rows != 0;
     // No block straddles two layers if only the last of a fused set is ragged, as in MLA.
-    const bool has_follower = layer->is_fused && !strstr(layer->name, ".kv_a_proj_with_mqa.");
+    const bool straddles = rows_ragged && block.rows != FP8_ALL && layer->is_fused &&
+                           !strstr(layer->name, ".kv_a_proj_with_mqa.");
     const bool inexact_scales = !recipe->scheme->group && !recipe->power_of_two &&
                                 recipe->scale_format != layer->original->format &&
                                 layer->original->bits == 16;
     return ((rows_ragged && rows > block.rows) || (cols % block.cols && cols > block.cols)
                 ? RAGGED_BLOCKS
                 : 0) |
-           (rows_ragged && block.rows != FP8_ALL && has_follower ? RAGGED_FUSED : 0) |
+           (straddles ? RAGGED_FUSED : 0) |
            (has_blocks && block.rows != 1 && !fp8_block_equal(block, FP8_USUAL_BLOCK)
                 ? UNUSUAL_BLOCKS
                 : 0) |

@@ -100,13 +100,8 @@ void fp8_json_string(Fp8JsonWriter *json, const char *key, const char *value) {
 }
 
 void fp8_json_count(Fp8JsonWriter *json, const char *key, uint64_t value) {
-    // printf would take half of a header's time.
-    char digits[sizeof "18446744073709551615"] = "";
-    char *first = digits + sizeof digits - 1;
-    do
-        *--first = (char)('0' + value % 10);
-    while (value /= 10);
-    fp8_json_raw(json, key, first);
+    begin_value(json, key);
+    fp8_text_add_count(json->text, value);
 }
 
 void fp8_json_counts(Fp8JsonWriter *json, const char *key, const uint64_t *values, size_t count) {

@@ -12,11 +12,6 @@ typedef struct Fp8NameSlot {
     uint64_t hash;
 } Slot;
 
-bool fp8_ends_with(const char *text, const char *suffix) {
-    const size_t length = strlen(text);
-    return length >= strlen(suffix) && fp8_equal(text + length - strlen(suffix), suffix);
-}
-
 bool fp8_has_extension(const char *path, const char *extension) {
     const size_t length = strlen(path);
     return length >= strlen(extension) &&

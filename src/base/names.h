@@ -13,7 +13,12 @@ static inline bool fp8_starts_with(const char *text, const char *prefix) {
     return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
-bool fp8_ends_with(const char *text, const char *suffix);
+static inline bool fp8_ends_with(const char *text, const char *suffix) {
+    const size_t length = strlen(text);
+    const size_t tail = strlen(suffix);
+    return length >= tail && memcmp(text + length - tail, suffix, tail) == 0;
+}
+
 bool fp8_has_extension(const char *path, const char *extension); // in any case
 const char *fp8_base_name(const char *path);
 

@@ -31,6 +31,17 @@ bool fp8_text_reserve(Fp8Text *text, size_t more) {
     return true;
 }
 
+void fp8_text_add_count(Fp8Text *text, uint64_t count) {
+    size_t length = 1;
+    for (uint64_t rest = count / 10; rest; rest /= 10)
+        length++;
+    if (!fp8_text_reserve(text, length))
+        return;
+    char *at = text->bytes + (text->size += length);
+    for (*at = '\0'; length--; count /= 10)
+        *--at = (char)('0' + count % 10);
+}
+
 void fp8_text_print(Fp8Text *text, const char *format, ...) {
     for (size_t needed = 64; fp8_text_reserve(text, needed);) {
         va_list arguments;

@@ -34,6 +34,7 @@ static inline void fp8_text_add(Fp8Text *text, const char *string) {
     fp8_text_append(text, string, strlen(string));
 }
 
+void fp8_text_add_count(Fp8Text *text, uint64_t count); // in a fraction of printf's time
 FP8_PRINTF(2) void fp8_text_print(Fp8Text *text, const char *format, ...);
 
 // For terminals: control characters and broken UTF-8 are spelled \xNN.

@@ -144,6 +144,23 @@ static bool order_for_alignment(Fp8File *file, Fp8Arena *arena) {
     return true;
 }
 
+// Nothing in it needs escaping, so it does without the writer, which would double a header's time.
+static void compose_entry(Fp8Text *text, const Fp8Tensor *tensor, uint64_t offset) {
+    fp8_text_add(text, "{\"dtype\":\"");
+    fp8_text_add(text, tensor->dtype->safetensors);
+    fp8_text_add(text, "\",\"shape\":[");
+    for (uint32_t i = 0; i < tensor->shape->rank; i++) {
+        if (i)
+            fp8_text_add(text, ",");
+        fp8_text_add_count(text, tensor->shape->dims[i]);
+    }
+    fp8_text_add(text, "],\"data_offsets\":[");
+    fp8_text_add_count(text, offset);
+    fp8_text_add(text, ",");
+    fp8_text_add_count(text, offset + tensor->bytes);
+    fp8_text_add(text, "]}");
+}
+
 static void compose_json(Fp8Text *text, const void *subject) {
     const Fp8File *file = subject;
     Fp8JsonWriter json = {.text = text};
@@ -154,16 +171,11 @@ static void compose_json(Fp8Text *text, const void *subject) {
             fp8_json_string(&json, file->metadata.items[i].key, file->metadata.items[i].value);
         fp8_json_close(&json, '}');
     }
-    uint64_t span[2] = {0, 0};
+    uint64_t offset = 0;
     for (size_t i = 0; i < file->tensors.count; i++) {
-        const Fp8Tensor *tensor = file->tensors.items[i];
-        span[0] = span[1];
-        span[1] += tensor->bytes;
-        fp8_json_open(&json, tensor->name, '{');
-        fp8_json_string(&json, "dtype", tensor->dtype->safetensors);
-        fp8_json_counts(&json, "shape", tensor->shape->dims, tensor->shape->rank);
-        fp8_json_counts(&json, "data_offsets", span, 2);
-        fp8_json_close(&json, '}');
+        fp8_json_raw(&json, file->tensors.items[i]->name, "");
+        compose_entry(text, file->tensors.items[i], offset);
+        offset += file->tensors.items[i]->bytes;
     }
     fp8_json_close(&json, '}');
 }

@@ -61,11 +61,14 @@ bool fp8_shard_index_lay_out(Fp8Framing *framing, Fp8Arena *arena, const Fp8Docu
     uint64_t total = 0;
     for (size_t i = 0; i < tensors.count; i++)
         total += tensors.items[i]->bytes;
-    if (tensors.count)
-        qsort(tensors.items, tensors.count, sizeof(Fp8Tensor *), by_name);
     self->tensors = tensors;
     self->folder_length = (size_t)(fp8_base_name(index->name) - index->name);
     framing->head = (Fp8Composition){compose, self};
-    return (self->text = with_total(arena, index, total)) &&
-           fp8_composition_size(&framing->bytes, framing->head, arena->error);
+    // The size is the same in any order, and in this one the tensors follow each other in memory.
+    if (!(self->text = with_total(arena, index, total)) ||
+        !fp8_composition_size(&framing->bytes, framing->head, arena->error))
+        return false;
+    if (tensors.count)
+        qsort(tensors.items, tensors.count, sizeof(Fp8Tensor *), by_name);
+    return true;
 }

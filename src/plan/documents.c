@@ -14,6 +14,8 @@ static bool write_quantization(const char **text, Fp8Arena *arena, const Fp8Plan
     const Fp8Target *target = &plan->choices.target;
     Fp8QuantizedModel model = {&plan->layers.architectures[checkpoint], target->layout,
                                .engines = target->engines};
+    if (!FP8_RESERVE(arena, model.quantized, plan->choices.decisions.count))
+        return false;
     for (size_t i = 0; i < plan->choices.decisions.count; i++) {
         const Fp8Decision *decision = &plan->choices.decisions.items[i];
         const Fp8WideWeight wide = {decision->weight, fp8_layer_role(decision->kind)};

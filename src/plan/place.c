@@ -6,17 +6,21 @@
 #include "plan/placer.h"
 
 // For the products that come of this input file, which are next.
-static bool reserve(Fp8Output *output, const Fp8Placer *self, const Fp8File *file) {
+static bool reserve(Fp8Output *output, Fp8Weights *quantized, Fp8Placer *self,
+                    const Fp8File *file) {
     const Fp8Decisions *decisions = &self->plan->choices.decisions;
     size_t tensors = 0;
     size_t tasks = 0;
+    size_t weights = 0;
     for (size_t i = self->next;
          i < decisions->count && decisions->items[i].weight->codes.tensor->file == file; i++) {
         tensors += self->plan->products.items[i].tensors.count;
         tasks += self->plan->products.items[i].tasks.count;
+        weights += self->plan->products.items[i].quantized.count;
     }
     return FP8_RESERVE(self->arena, output->file.tensors, tensors) &&
-           FP8_RESERVE(self->arena, output->tasks, tasks);
+           FP8_RESERVE(self->arena, output->tasks, tasks) &&
+           FP8_RESERVE(&self->scratch, *quantized, weights);
 }
 
 // One output for what comes of these input files.
@@ -27,7 +31,7 @@ static bool add_shard(Fp8Placer *self, Fp8File *const *files, size_t count, bool
                                               merged ? merged : &fp8_safetensors);
     Fp8Weights quantized = {0};
     for (size_t i = 0; output && i < count; i++) {
-        if (!reserve(output, self, files[i]))
+        if (!reserve(output, &quantized, self, files[i]))
             return false;
         output->file.endless = files[i]->endless;
         output->file.unlisted = files[i]->unlisted;
