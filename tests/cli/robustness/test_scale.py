@@ -1,5 +1,6 @@
 """Large tensors, many tensors and many shards. Their speed is the benchmark's subject."""
 
+import ctypes
 import filecmp
 import json
 import shlex
@@ -69,6 +70,17 @@ def test_many_small_tensors(tool, count):
             assert np.array_equal(found[name + suffix].stored, wanted.stored), name
 
 
+@pytest.fixture
+def small_pages():
+    """Children inherit this. Huge pages would round their memory to megabytes."""
+    set_thp_disable = 41
+    prctl = ctypes.CDLL(None).prctl
+    prctl(set_thp_disable, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+    yield
+    prctl(set_thp_disable, *map(ctypes.c_ulong, (0, 0, 0, 0)))
+
+
+@pytest.mark.usefixtures("small_pages")
 def test_memory_for_each_tensor(tool):
     if is_sanitized(tool):
         pytest.skip("a sanitizer's own memory would be counted")
@@ -76,15 +88,22 @@ def test_memory_for_each_tensor(tool):
     weight = weights((2, 32))
     few, many = 8_000, 32_000
     names = [f"model.layers.{n // 256}.mlp.experts.{n % 256}.down_proj.weight" for n in range(many)]
-    peaks = {}
+    jobs = (
+        ("model", "fp8", ["quantize"], 1500),
+        ("model", "nvfp4", ["quantize", "--format", "nvfp4"], 1900),
+        ("fp8", "wide", ["dequantize"], 1550),
+    )
     for count in few, many:
         shards = [dict.fromkeys(names[first:count:4], weight) for first in range(4)]
-        source = write_folder(tool.cwd / f"model-{count}", shards, {"model_type": "qwen3_moe"})
-        output = tool.cwd / f"fp8-{count}"
-        command = tool.command("quantize", source, "-o", output)
-        peaks[count] = measure([command], tool.environment()).peak_bytes
-        assert len(read_report(output)["tensors"]) == count
-    assert 0 < (peaks[many] - peaks[few]) / (many - few) < 2400
+        write_folder(tool.cwd / f"model-{count}", shards, {"model_type": "qwen3_moe"})
+    for source, target, words, limit in jobs:
+        peaks = {}
+        for count in few, many:
+            output = tool.cwd / f"{target}-{count}"
+            command = tool.command(*words, tool.cwd / f"{source}-{count}", "-o", output)
+            peaks[count] = measure([command], tool.environment()).peak_bytes
+            assert len(read_report(output)["tensors"]) == count
+        assert 0 < (peaks[many] - peaks[few]) / (many - few) < limit, target
 
 
 def test_a_thousand_shards_with_few_file_descriptors(tool):

@@ -1,10 +1,13 @@
 #include <float.h>
 #include <fnmatch.h>
+#include <inttypes.h>
+#include <math.h>
 
 #include "base/checked.h"
 #include "base/host_state.h"
 #include "base/json.h"
 #include "base/json_edit.h"
+#include "base/json_writer.h"
 #include "base/names.h"
 #include "base/text.h"
 #include "flush.h"
@@ -46,6 +49,19 @@ TEST(names_survive_growth) {
     fp8_arena_free(&arena);
 }
 
+TEST(a_name_is_found_wherever_it_is_parted) {
+    Fp8Arena arena = {.error = &(Fp8Error){0}};
+    const char *const longest = "model.layers.12.mlp.experts.345.weight";
+    for (size_t length = 0; length <= strlen(longest); length++) {
+        const char *name = fp8_arena_copy(&arena, longest, length);
+        Fp8Names names = {0};
+        assert_true(fp8_names_put(&names, &arena, name, name));
+        for (size_t stem = 0; stem <= length; stem++)
+            assert_ptr_equal(fp8_names_get_joined(&names, longest, stem, name + stem), name);
+    }
+    fp8_arena_free(&arena);
+}
+
 TEST(a_constant_is_shared_only_with_its_equal) {
     Fp8Arena arena = {.error = &(Fp8Error){0}};
     const char *first = fp8_arena_constant(&arena, "abc", 4);
@@ -73,6 +89,76 @@ TEST(json_that_cjson_would_misread_is_refused) {
         cJSON *json;
         assert_false(fp8_json_parse(&json, texts[i], strlen(texts[i]), "it", &error));
         assert_non_null(strstr(error.message, "not valid JSON"));
+    }
+}
+
+static bool add_member(void *object, const cJSON *member) {
+    return cJSON_AddItemToObject(object, member->string, cJSON_Duplicate(member, true));
+}
+
+// Returns whether the text is valid.
+static bool assert_parsed_alike(Fp8Label text) {
+    const size_t size = strlen(text.text);
+    Fp8Error errors[2] = {{0}, {0}};
+    cJSON *trees[2] = {NULL, cJSON_CreateObject()};
+    const bool is_valid = fp8_json_parse(&trees[0], text.text, size, "it", &errors[0]);
+    assert_int_equal(
+        fp8_json_parse_members(text.text, size, "it", add_member, trees[1], &errors[1]), is_valid);
+    assert_string_equal(errors[0].message, errors[1].message);
+    char *printed[] = {cJSON_Print(trees[0]), cJSON_Print(trees[1])};
+    if (is_valid)
+        assert_string_equal(printed[0], printed[1]);
+    for (size_t i = 0; i < FP8_COUNT(trees); i++) {
+        cJSON_free(printed[i]);
+        cJSON_Delete(trees[i]);
+    }
+    return is_valid;
+}
+
+TEST(members_are_parsed_as_the_whole_would_be) {
+    static const char *const valid[] = {"{",     "\"a\"", ":",  "1", ",", "\"\\u0062\"", ":", "{",
+                                        "\"a\"", ":",     "[]", "}", "}"};
+    static const char *const strays[] = {"",   " \r\n\t", "{", "}",   ",",    ":",
+                                         "\"", "\"c\"",   "2", "NaN", "\x01", "\xEF\xBB\xBF"};
+    uint64_t seed = 1;
+    size_t counts[2] = {0, 0};
+    for (int round = 0; round < 50000; round++) {
+        Fp8Label text = {""};
+        for (size_t i = 0; i <= FP8_COUNT(valid); i++)
+            text = fp8_label("%s%s%s", text.text,
+                             draw(&seed, 8) ? "" : strays[draw(&seed, FP8_COUNT(strays))],
+                             i < FP8_COUNT(valid) && draw(&seed, 16) ? valid[i] : "");
+        counts[assert_parsed_alike(text)]++;
+    }
+    assert_true(counts[false] > 1000 && counts[true] > 1000);
+    assert_true(assert_parsed_alike((Fp8Label){" { } "}));
+    assert_false(assert_parsed_alike((Fp8Label){"{\"a\":1,}"}));
+    assert_false(assert_parsed_alike((Fp8Label){""}));
+}
+
+static void assert_written_as_by_printf(double value, uint64_t count) {
+    Fp8Text text = {0};
+    Fp8JsonWriter json = {.text = &text};
+    fp8_json_number(&json, NULL, value);
+    fp8_json_count(&json, NULL, count);
+    assert_string_equal(fp8_text_string(&text), fp8_label("%.9g,%" PRIu64, value, count).text);
+    fp8_text_free(&text);
+}
+
+TEST(numbers_are_written_as_by_printf) {
+    uint64_t seed = 1;
+    for (int round = 0; round < 100000; round++) {
+        // Few digits end in zeros, and ten that end in 5 lie next to a tie.
+        const double digits[] = {(double)draw(&seed, 1000), 1e8, 1e9 - 0.5,
+                                 1e8 + (double)draw(&seed, 900000000) + 0.5,
+                                 1e8 + (double)draw(&seed, 1000000000) / 1.1};
+        const double value =
+            digits[draw(&seed, FP8_COUNT(digits))] / pow(10, (double)draw(&seed, 18) - 2);
+        const uint64_t count = UINT64_MAX >> draw(&seed, 64);
+        assert_written_as_by_printf(value, count);
+        assert_written_as_by_printf(nextafter(value, 0), count - 1);
+        assert_written_as_by_printf(nextafter(value, INFINITY), count / 10 * 10);
+        assert_written_as_by_printf(-value, 0);
     }
 }
 
@@ -140,6 +226,9 @@ TEST(flushing_to_zero_is_set_aside_and_restored) {
 RUN_TESTS(cmocka_unit_test(flushing_to_zero_is_set_aside_and_restored),
           cmocka_unit_test(globs_match_as_fnmatch_does), cmocka_unit_test(the_hash_is_fnv1a),
           cmocka_unit_test(names_survive_growth),
+          cmocka_unit_test(a_name_is_found_wherever_it_is_parted),
+          cmocka_unit_test(members_are_parsed_as_the_whole_would_be),
+          cmocka_unit_test(numbers_are_written_as_by_printf),
           cmocka_unit_test(a_constant_is_shared_only_with_its_equal),
           cmocka_unit_test(control_characters_are_spelled_out),
           cmocka_unit_test(json_that_cjson_would_misread_is_refused),

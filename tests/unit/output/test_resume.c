@@ -59,4 +59,24 @@ TEST(a_record_matches_only_the_same_task_and_partners) {
     assert_int_equal(unlink(path), 0);
 }
 
-RUN_TESTS(cmocka_unit_test(a_record_matches_only_the_same_task_and_partners))
+TEST(a_record_matches_only_the_same_header) {
+    char name[] = "model.layers.0.weight", type[] = "bf16", key[] = "format", value[] = "pt";
+    Fp8Shape shape = {2, {3, 4}};
+    Fp8Tensor tensor = {.name = name, .dtype = &(Fp8Dtype){.name = type}, .shape = &shape};
+    const Fp8Output output = {
+        .file = {.tensors = {.items = (Fp8Tensor *[]){&tensor}, .count = 1},
+                 .metadata = {.items = &(Fp8Pair){key, value}, .count = 1}},
+        .tasks = {.items = (const Fp8Task *[]){&(Fp8Task){.index = 0}}, .count = 1}};
+    const Fp8Results results = {.tasks = &(Fp8TaskResult){.stats = {.max_error = 0.5}}};
+    char path[] = P_tmpdir "/fp8conv-record-XXXXXX";
+    assert_int_equal(close(mkstemp(path)), 0);
+    assert_true(fp8_resume_write(path, &output, (Fp8Digest){0}, &results, &(Fp8Error){0}));
+    char *const texts[] = {name, type, key, value};
+    for (size_t i = 0; i < FP8_COUNT(texts); i++)
+        assert_all_counts(texts[i], strlen(texts[i]), &output, path);
+    assert_all_counts(shape.dims, shape.rank * sizeof *shape.dims, &output, path);
+    assert_int_equal(unlink(path), 0);
+}
+
+RUN_TESTS(cmocka_unit_test(a_record_matches_only_the_same_task_and_partners),
+          cmocka_unit_test(a_record_matches_only_the_same_header))
