@@ -95,7 +95,7 @@ bool fp8_json_parse(cJSON **json, const char *text, size_t size, const char *wha
 #define BOM "\xEF\xBB\xBF"
 
 // Moves past the character, and the space around it, if it is next.
-static bool accept(const char **cursor, char character) {
+static bool skip_over(const char **cursor, char character) {
     const char *at = *cursor + strspn(*cursor, SPACE);
     if (*at != character)
         return false;
@@ -113,7 +113,7 @@ static cJSON *parse_value(const char **cursor, const char *end) {
 static cJSON *parse_member(const char **cursor, const char *end) {
     cJSON *key = parse_value(cursor, end);
     cJSON *member =
-        key && cJSON_IsString(key) && accept(cursor, ':') ? parse_value(cursor, end) : NULL;
+        key && cJSON_IsString(key) && skip_over(cursor, ':') ? parse_value(cursor, end) : NULL;
     if (member) {
         member->string = key->valuestring;
         key->valuestring = NULL;
@@ -127,9 +127,9 @@ bool fp8_json_parse_members(char *text, size_t size, const char *what, Fp8JsonTa
     const char *end = text + size;
     const char *cursor = text + (fp8_starts_with(text, BOM) ? strlen(BOM) : 0);
     bool was_refused = false;
-    bool ok = !prepare(&(char *){text}, end) && accept(&cursor, '{');
-    for (bool is_first = true; ok && !accept(&cursor, '}'); is_first = false) {
-        cJSON *member = is_first || accept(&cursor, ',') ? parse_member(&cursor, end) : NULL;
+    bool ok = !prepare(&(char *){text}, end) && skip_over(&cursor, '{');
+    for (bool is_first = true; ok && !skip_over(&cursor, '}'); is_first = false) {
+        cJSON *member = is_first || skip_over(&cursor, ',') ? parse_member(&cursor, end) : NULL;
         was_refused = member && !take(context, member);
         ok = member && !was_refused;
         cJSON_Delete(member);

@@ -6,7 +6,8 @@
 
 // Both leave the tensors that they found in the weight's planes, also when they fail.
 
-// `weight` is one of the entry's. Its codes stay NULL if they are gone or wide again.
+// `weight` is one of the entry's. Its codes stay NULL if they are gone or wide again. `scratch`
+// takes the names that are looked up.
 bool fp8_find_own_scales(Fp8Weight *weight, Fp8Arena *arena, Fp8Arena *scratch,
                          const Fp8Names *tensors, const Fp8OwnEntry *entry);
 
