@@ -17,7 +17,7 @@ typedef struct {
     Fp8Contents *contents;
     Fp8Findings *findings;
     Fp8Arena *arena;
-    Fp8Arena *scratch; // for `owners` and `tensors`
+    Fp8Arena *scratch; // for `owners`, `tensors` and names that are only looked up
     Fp8TensorReader *read;
     Fp8Names owners; // from a tensor's name to its weight
     Fp8ComfyLayers comfy;
@@ -35,13 +35,13 @@ static bool obscure(Detector *self, Fp8Weight *weight) {
 }
 
 static bool claim(Detector *self, Fp8Weight *weight) {
-    Fp8Plane *planes[] = {&weight->scales, &weight->global};
+    const Fp8Tensor **scales[] = {&weight->scales.tensor, &weight->global};
     if (!fp8_names_put(&self->owners, self->scratch, weight->codes.tensor->name, weight))
         return false;
-    for (size_t i = 0; i < FP8_COUNT(planes); i++) {
-        const Fp8Tensor *tensor = planes[i]->tensor;
+    for (size_t i = 0; i < FP8_COUNT(scales); i++) {
+        const Fp8Tensor *tensor = *scales[i];
         if (tensor && fp8_names_get(&self->owners, tensor->name)) {
-            planes[i]->tensor = NULL;
+            *scales[i] = NULL;
             (void)FP8_FAIL(self->arena->error,
                            "its layout is ambiguous: its scale %s belongs to another weight too; "
                            "remove the one that is wrong",
@@ -52,7 +52,7 @@ static bool claim(Detector *self, Fp8Weight *weight) {
             return false;
         }
     }
-    for (size_t i = 0; i < FP8_EXTRAS; i++)
+    for (size_t i = 0; weight->extras && i < FP8_EXTRAS; i++)
         if (weight->extras[i] &&
             !fp8_names_put(&self->owners, self->scratch, weight->extras[i]->name, weight))
             return false;
@@ -79,14 +79,14 @@ static bool read_metadata(Detector *self, const Fp8File *file) {
     }
     const char *own = fp8_pairs_get(&file->metadata, FP8_OWN_KEY);
     Fp8OwnEntry entry = {0};
-    if (own && !fp8_own_entry_parse(&entry, self->arena, own))
+    if (own && !fp8_own_entry_parse(&entry, self->arena, own, &self->contents->checkpoint->tensors))
         return note_file_error(self, file, NULL);
     self->has_input_scales |= entry.has_input_scales;
     self->has_cache_scales |= entry.has_cache_scales;
     for (size_t i = 0; i < entry.weights.count; i++) {
         Fp8Weight *weight = entry.weights.items[i];
-        const bool paired =
-            fp8_find_own_scales(weight, self->arena, &self->contents->checkpoint->tensors, &entry);
+        const bool paired = fp8_find_own_scales(weight, self->arena, self->scratch,
+                                                &self->contents->checkpoint->tensors, &entry);
         if (!weight->codes.tensor && !paired)
             return false;
         if (!weight->codes.tensor || fp8_names_get(&self->owners, weight->codes.tensor->name))

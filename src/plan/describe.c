@@ -92,8 +92,7 @@ static bool find_sets(const Fp8Descriptions *all, size_t first, const Fp8Archite
     for (Fp8Description *layer = all->items + first; layer < all->items + all->count; layer++) {
         const Fp8Weight *weight = layer->weight;
         const Fp8Selection selection = fp8_patterns_select(request, weight);
-        const Fp8Tensor *global =
-            compares_scales && !selection.dropped ? weight->global.tensor : NULL;
+        const Fp8Tensor *global = compares_scales && !selection.dropped ? weight->global : NULL;
         const Fp8FusionKey key = fp8_fusion_key(fused_sets, weight->name);
         const Fp8Description *fused = fp8_fusion_join(&sets, scratch, key, layer);
         const Fp8Description *uniform =
@@ -135,9 +134,12 @@ bool fp8_describe(Fp8Descriptions *descriptions, const Fp8Planning *planning) {
     size_t count = 0;
     for (size_t i = 0; i < input->model.checkpoints.count; i++)
         count += input->contents[i].weights.count;
+    Fp8Arena *own = fp8_arena_branch(arena);
+    if (!own)
+        return false;
     *descriptions =
-        (Fp8Descriptions){FP8_NEW(arena, Fp8Description, count), 0,
-                          FP8_NEW(arena, Fp8Architecture, input->model.checkpoints.count)};
+        (Fp8Descriptions){FP8_NEW(own, Fp8Description, count), 0,
+                          FP8_NEW(arena, Fp8Architecture, input->model.checkpoints.count), own};
     Fp8Arena scratch = fp8_arena_scratch(arena);
     bool ok = descriptions->items && descriptions->architectures;
     for (size_t i = 0; ok && i < input->model.checkpoints.count; i++) {
