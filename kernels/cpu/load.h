@@ -104,6 +104,14 @@ static const uint8_t *input_at(const Fp8View *view, Span span) {
            (size_t)(view->skip + span.col) * view->codec.width / 8;
 }
 
+// Input may lie in the page cache. This looks far enough ahead for the next row to be at hand when
+// its amax is sought.
+FP8_INLINE void prefetch_beyond(const void *bytes, size_t size) {
+    enum { DISTANCE = 32 << 10, LINE = 64 };
+    for (size_t line = 0; line < size; line += LINE)
+        __builtin_prefetch((const char *)bytes + DISTANCE + line, 0, 2);
+}
+
 static const Fp8Double *doubles_at(const Fp8View *view, Span span) {
     return (const Fp8Double *)(view->data + span.row * view->pitch_bytes) + view->skip + span.col;
 }

@@ -17,9 +17,7 @@ enum { BUCKET = 8, BUCKETS = 16, CENTRE = 128, FEWEST_THAT_REPAY_A_TABLE = 512 }
 // A sum has its code above so many bits, like the bf16 number of 2^-120 times the code's value.
 enum { FRACTION_BITS = 4, SMALLEST_NORMAL_CODE = 8 };
 #define REBIAS 0x1p120F
-
-// Far enough for the next row to be there when its amax is sought.
-enum { PREFETCH_BYTES = 32 << 10 };
+#define LARGEST_ERROR 16.0 // in scales: half of the largest step
 
 static void make_table(CarryTable *table, float scale) {
     const Fp8Codec codec = fp8_codec(FP8_E4M3);
@@ -47,15 +45,24 @@ typedef struct {
     Lanes error_squares, signal_squares, max_error;
 } LaneSums;
 
-// Of 16-bit lanes that hold bf16.
-FP8_INLINE LaneSums measured(LaneSums sums, Halves originals, Halves rounded, float scale) {
-    const Lanes even = (Lanes)((Words)originals << 16);
-    const Lanes odd = (Lanes)((Words)originals & 0xFFFF0000U);
-    const Lanes even_error = even - (Lanes)((Words)rounded << 16) * scale;
-    const Lanes odd_error = odd - (Lanes)((Words)rounded & 0xFFFF0000U) * scale;
-    return (LaneSums){plus_square(plus_square(sums.error_squares, even_error), odd_error),
-                      plus_square(plus_square(sums.signal_squares, even), odd),
-                      largest_of_three(sums.max_error, even_error, odd_error)};
+// Of 16-bit lanes that hold bf16. For `is_routine`, see store_by_table.
+FP8_INLINE LaneSums measured(bool is_routine, LaneSums sums, Halves originals, Halves rounded,
+                             Lanes minus_scale) {
+    Lanes errors[2];
+    for (int odd = 0; odd < 2; odd++) {
+        const Lanes original =
+            (Lanes)(odd ? (Words)originals & 0xFFFF0000U : (Words)originals << 16);
+        const Lanes value = (Lanes)(odd ? (Words)rounded & 0xFFFF0000U : (Words)rounded << 16);
+        if (is_routine)
+            errors[odd] = plus_product(original, value, minus_scale);
+        else
+            errors[odd] = original + value * minus_scale;
+        sums.error_squares = plus_product(sums.error_squares, errors[odd], errors[odd]);
+        sums.signal_squares = plus_product(sums.signal_squares, original, original);
+    }
+    if (!is_routine)
+        sums.max_error = largest_of_three(sums.max_error, errors[0], errors[1]);
+    return sums;
 }
 
 // Steps with a value that is not normal in E4M3, which are left to the way of pairs.
@@ -65,12 +72,12 @@ typedef struct {
 } Strays;
 
 // A step fills one vector with codes.
-FP8_INLINE void round_by_table(LaneSums *total, Strays *strays, uint8_t *restrict bytes,
-                               const Fp8Word16 *restrict words, size_t start, size_t end,
-                               const CarryTable *table) {
+FP8_INLINE void round_by_table(bool is_routine, LaneSums *total, Strays *strays,
+                               uint8_t *restrict bytes, const Fp8Word16 *restrict words,
+                               size_t start, size_t end, const CarryTable *table) {
     const Halves addends = spread_table(table->addends);
     const uint16_t base = table->base;
-    const float scale = table->scale * REBIAS;
+    const Lanes minus_scale = (Lanes){0} - table->scale * REBIAS;
     const uint16_t whole = (uint16_t)(UINT16_MAX << FRACTION_BITS);
     LaneSums first = {0}, second = {0};
     for (size_t i = start; i < end; i += VECTOR_BYTES) {
@@ -78,10 +85,9 @@ FP8_INLINE void round_by_table(LaneSums *total, Strays *strays, uint8_t *restric
         for (size_t k = 0; k < 2; k++) {
             memcpy(&stored[k], words + i + k * VECTOR_BYTES / 2, sizeof *stored);
             magnitudes[k] = stored[k] & INT16_MAX;
-            carried[k] = magnitudes[k] + base + shuffle(addends, stored[k] / BUCKET % BUCKETS);
+            carried[k] = magnitudes[k] + look_up(addends, base, stored[k] / BUCKET);
         }
-        for (size_t line = 0; line < sizeof stored; line += 64)
-            __builtin_prefetch((const char *)(words + i) + line + PREFETCH_BYTES, 0, 2);
+        prefetch_beyond(words + i, sizeof stored);
         const Bytes codes = narrow(carried[0] >> FRACTION_BITS, carried[1] >> FRACTION_BITS);
         if (__builtin_expect(
                 any_above(codes - SMALLEST_NORMAL_CODE,
@@ -91,8 +97,8 @@ FP8_INLINE void round_by_table(LaneSums *total, Strays *strays, uint8_t *restric
             continue;
         }
         store_narrowed(bytes + i, codes | (narrow_signed(stored[0], stored[1]) & 0x80));
-        first = measured(first, magnitudes[0], carried[0] & whole, scale);
-        second = measured(second, magnitudes[1], carried[1] & whole, scale);
+        first = measured(is_routine, first, magnitudes[0], carried[0] & whole, minus_scale);
+        second = measured(is_routine, second, magnitudes[1], carried[1] & whole, minus_scale);
     }
     total->error_squares += first.error_squares + second.error_squares;
     total->signal_squares += first.signal_squares + second.signal_squares;
@@ -154,8 +160,15 @@ static bool store_by_table(Fp8Stats *total, Tile *tile, const Fp8Op *op, Span sp
     uint64_t block_end = width - lead;
     for (uint32_t start = 0, end; start < span.count; start = end) {
         end = smaller(start + RUN, block_end < span.count ? (uint32_t)block_end : span.count);
-        round_by_table(&sums, &strays, output_at(&op->out, span), halves_at(&op->in, span), start,
-                       end, table);
+        uint8_t *bytes = output_at(&op->out, span);
+        const Fp8Word16 *words = halves_at(&op->in, span);
+        // Most blocks can set no record for the error, and a short scale's products need no
+        // rounding.
+        if (scales->codec.width <= 16 && !scales->has_global &&
+            LARGEST_ERROR * table->scale <= total->max_error)
+            round_by_table(true, &sums, &strays, bytes, words, start, end, table);
+        else
+            round_by_table(false, &sums, &strays, bytes, words, start, end, table);
         table += end == block_end;
         block_end += end == block_end ? width : 0;
     }

@@ -37,6 +37,18 @@ FP8_INLINE Halves shuffle(Halves table, Halves indices) {
 #endif
 }
 
+// The base plus the shuffled table, by the last four bits of each lane.
+FP8_INLINE Halves look_up(Halves table, uint16_t base, Halves indices) {
+#if FP8_CPU_LANES == 16
+    const Halves counting = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15,
+                             0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return (Halves)_mm512_permutexvar_epi16((__m512i)indices,
+                                            (__m512i)(base + shuffle(table, counting)));
+#else
+    return base + shuffle(table, indices % 16);
+#endif
+}
+
 // Lanes, which are below 2^15, saturate to bytes, in an order that only store_narrowed undoes.
 FP8_INLINE Bytes narrow(Halves first, Halves second) {
 #ifdef __aarch64__
@@ -95,11 +107,11 @@ FP8_INLINE Lanes largest_of_three(Lanes first, Lanes second, Lanes third) {
 #endif
 }
 
-FP8_INLINE Lanes plus_square(Lanes sum, Lanes values) {
+FP8_INLINE Lanes plus_product(Lanes sum, Lanes a, Lanes b) {
     Lanes result;
 #pragma omp simd
     for (size_t lane = 0; lane < FP8_CPU_LANES; lane++)
-        result[lane] = fmaf(values[lane], values[lane], sum[lane]);
+        result[lane] = fmaf(a[lane], b[lane], sum[lane]);
     return result;
 }
 

@@ -19,9 +19,18 @@ static double search_cost(const Fp8Task *task) {
                : 3.3 + 1200.0 / (double)block;
 }
 
-// Against plain quantizing, on the CPU.
+// The CPU rounds these by table, in about the time that it takes to hand them to a GPU.
+static bool is_tabulated(const Fp8Task *task) {
+    const Fp8Weight *out = task->output.weight;
+    return task->transform.kind == FP8_TRANSFORM_QUANTIZE && !task->transform.search &&
+           !task->transform.stochastic && !task->statistics && !fp8_task_delta(task) &&
+           task->operands[0].weight->codes.format == FP8_BF16 && out->codes.format == FP8_E4M3 &&
+           out->block.cols >= 1024 && out->block.cols % 64 == 0;
+}
+
+// What a GPU would save, against plain quantizing on the CPU.
 static double cost_per_element(const Fp8Task *task) {
-    if (!fp8_task_converts(task))
+    if (!fp8_task_converts(task) || is_tabulated(task))
         return 0;
     const Fp8Weight *out = task->output.weight;
     const double search = task->transform.search ? search_cost(task) : 1;

@@ -14,8 +14,11 @@ enum {
     HUGE_PAGE = 2 << 20,
     LARGEST_BUFFER = 8 << 20,
     LARGEST_BUFFER_OF_ROWS = 64 << 20,
-    CPU_CHUNK_BYTES = 1 << 20, // stays in the L2 cache from reading to writing
-    GPU_CHUNK_BYTES = 3 << 20, // anything from 1.5 to 6 MiB is as fast
+    CPU_CHUNK_BYTES = 1 << 20,      // stays in the L2 cache from reading to writing
+    GPU_CHUNK_BYTES = 3 << 20,      // anything from 1.5 to 6 MiB is as fast
+    BORROWED_CHUNK_BYTES = 4 << 20, // mapping each takes a while
+    CHUNKS_OF_A_LONG_JOB = 16,      // for each thread, so that the last keep few waiting
+    MOST_BORROWING_THREADS = 8,     // more would queue up to change the address space
     USUAL_MEMORY = 256 << 20,
     MOST_USUAL_THREADS = 32,
     FEWEST_GPU_THREADS = 4, // since each waits for its own copies
@@ -30,6 +33,7 @@ struct Fp8Pool {
     size_t room, mapped_bytes;
     uint8_t *mapping;
     double expected_cpu_seconds;
+    bool is_long_job;
     bool waits; // for a GPU that is starting, instead of computing on the CPU
 
     pthread_mutex_t lock; // guards changes of `state`, and the error
@@ -171,22 +175,22 @@ Fp8SideCache *fp8_pool_cache(const Fp8Pool *pool) {
 }
 
 bool fp8_pool_borrows(const Fp8Pool *pool) {
-    return pool->state == GPU_OFF &&
-           pool->threads <= (unsigned)atoi(getenv("XT") ? getenv("XT") : "8");
+    return pool->state == GPU_OFF && pool->threads <= MOST_BORROWING_THREADS;
 }
 
 size_t fp8_pool_chunk_bytes(const Fp8Pool *pool, bool for_device) {
-    const bool for_gpu = for_device && pool->state == GPU_READY;
-    return fp8_min(pool->room / 4 * 3, for_gpu ? GPU_CHUNK_BYTES
-                                       : for_device && fp8_pool_borrows(pool)
-                                           ? atoi(getenv("XC") ? getenv("XC") : "3072") << 10
-                                           : CPU_CHUNK_BYTES);
+    const size_t wanted = !for_device                                   ? CPU_CHUNK_BYTES
+                          : pool->state == GPU_READY                    ? GPU_CHUNK_BYTES
+                          : fp8_pool_borrows(pool) && pool->is_long_job ? BORROWED_CHUNK_BYTES
+                                                                        : CPU_CHUNK_BYTES;
+    return fp8_min(pool->room / 4 * 3, wanted);
 }
 
 void fp8_pool_expect(Fp8Pool *pool, uint64_t bytes, double cpu_seconds) {
     // Zeroing a huge page for each thread would be most of a small job's time.
     if (bytes > pool->mapped_bytes)
         use_huge_pages(pool);
+    pool->is_long_job = bytes / pool->threads / BORROWED_CHUNK_BYTES >= CHUNKS_OF_A_LONG_JOB;
     pool->expected_cpu_seconds += cpu_seconds;
     if (pool->options.device == FP8_DEVICE_AUTO && pool->state == GPU_OFF &&
         fp8_cost_repays_gpu(pool->expected_cpu_seconds, pool->threads)) {

@@ -1,7 +1,7 @@
 #include "io/loan.h"
 
 #include <signal.h>
-#include <stdlib.h>
+
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -53,8 +53,7 @@ const uint8_t *fp8_loan_take(int fd, uint64_t offset, size_t size) {
     const size_t lead = offset % (uint64_t)sysconf(_SC_PAGESIZE);
     loan.disk_reads = disk_reads();
     uint8_t *pages =
-        mmap(NULL, lead + size, PROT_READ, MAP_PRIVATE | (getenv("XPOP") ? MAP_POPULATE : 0), fd,
-             (off_t)(offset - lead));
+        mmap(NULL, lead + size, PROT_READ, MAP_PRIVATE | MAP_POPULATE, fd, (off_t)(offset - lead));
     if (pages == MAP_FAILED)
         return NULL;
     loan.pages = pages;

@@ -99,9 +99,10 @@ static void check_every_number(Grid grid, uint64_t seed) {
                        (largest - row % 3 * 150 - col) | random_below(&seed, 2) << 15);
         for (uint32_t col = 0; col < run.op.out.scales.pitch; col++)
             write_code(&scales, row / grid.rows, col,
-                       fp8_bits(1.0F) |
-                           (row < 2 * LENGTH(mantissas) ? mantissas[(row + col) % LENGTH(mantissas)]
-                                                        : random_below(&seed, 1 << 23)));
+                       (fp8_bits(1.0F) |
+                        (row < 2 * LENGTH(mantissas) ? mantissas[(row + col) % LENGTH(mantissas)]
+                                                     : random_below(&seed, 1 << 23))) >>
+                           (32 - scales.codec.width));
     }
     run.result = run_op(&tested, &run.op, room);
     if (!codes_and_statistics_are_right(&run)) {
@@ -118,6 +119,7 @@ static void every_number_rounds_to_e4m3(void **state) {
         {.format = FP8_F32, .rows = 1, .cols = 1024, .col_offset = 192},
         {.format = FP8_F32, .rows = 1, .cols = 1024, .col_offset = 10},
         {.format = FP8_F32, .rows = 4, .cols = 640},
+        {.format = FP8_BF16, .rows = 1, .cols = 1024},
     };
     for (size_t i = 0; i < LENGTH(grids); i++)
         check_every_number(grids[i], i);

@@ -17,7 +17,7 @@ JOBS = [
     "quantize",
     "quantize --scale tensor",
     "quantize --format nvfp4 --layout native",
-    "convert --to f32",
+    "convert --to e5m2",
     "swiglu --split last",
 ]
 
