@@ -24,8 +24,12 @@ static void choose_region_scales(Tile *tile, const Fp8Op *op, Region region) {
     const uint32_t blocks = (region.col_end - region.col - 1) / width + 1;
     uint32_t *codes = tile->block_codes;
     memset(codes, 0, blocks * sizeof *codes);
-    for (uint32_t row = region.row; row < region.row_end; row++)
-        raise_amax(codes, tile, op, (Span){row, region.col, region.col_end - region.col}, width);
+    for (uint32_t row = region.row; row < region.row_end; row++) {
+        const Span span = {row, region.col, region.col_end - region.col};
+        if (row + 2 < region.row_end)
+            prefetch_span(&op->in, span, 2 * op->in.pitch_bytes);
+        raise_amax(codes, tile, op, span, width);
+    }
     WITH_FAMILY(scales->codec.family, amax_to_codes, codes, blocks, op);
     if (op->choice.candidates)
         search(codes, blocks, tile, op, region);

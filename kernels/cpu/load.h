@@ -104,12 +104,17 @@ static const uint8_t *input_at(const Fp8View *view, Span span) {
            (size_t)(view->skip + span.col) * view->codec.width / 8;
 }
 
-// Input may lie in the page cache. This looks far enough ahead for the next row to be at hand when
-// its amax is sought.
-FP8_INLINE void prefetch_beyond(const void *bytes, size_t size) {
-    enum { DISTANCE = 32 << 10, LINE = 64 };
-    for (size_t line = 0; line < size; line += LINE)
-        __builtin_prefetch((const char *)bytes + DISTANCE + line, 0, 2);
+// Far enough for the next row to be at hand when its amax is sought.
+enum { PREFETCH_BYTES = 32 << 10 };
+
+// Input may lie in the page cache, and not in a buffer that was just filled.
+FP8_INLINE void prefetch(const void *bytes, size_t distance, size_t size) {
+    for (size_t line = 0; line < size; line += 64)
+        __builtin_prefetch((const char *)bytes + distance + line, 0, 2);
+}
+
+FP8_INLINE void prefetch_span(const Fp8View *view, Span span, size_t distance) {
+    prefetch(input_at(view, span), distance, (size_t)span.count * view->codec.width / 8);
 }
 
 static const Fp8Double *doubles_at(const Fp8View *view, Span span) {

@@ -87,7 +87,7 @@ FP8_INLINE void round_by_table(bool is_routine, LaneSums *total, Strays *strays,
             magnitudes[k] = stored[k] & INT16_MAX;
             carried[k] = magnitudes[k] + look_up(addends, base, stored[k] / BUCKET);
         }
-        prefetch_beyond(words + i, sizeof stored);
+        prefetch(words + i, PREFETCH_BYTES, sizeof stored);
         const Bytes codes = narrow(carried[0] >> FRACTION_BITS, carried[1] >> FRACTION_BITS);
         if (__builtin_expect(
                 any_above(codes - SMALLEST_NORMAL_CODE,

@@ -68,7 +68,7 @@ static void compare(Fp8OpResult *result, Tile *tile, const Fp8Op *op, Span span)
 static void walk_tiles(Fp8OpResult *result, Tile *tile, const Fp8Op *op, Span part) {
     for (uint32_t done = 0; done < part.count; done += TILE) {
         const Span span = {part.row, part.col + done, smaller(TILE, part.count - done)};
-        prefetch_beyond(input_at(&op->in, span), (size_t)span.count * op->in.codec.width / 8);
+        prefetch_span(&op->in, span, PREFETCH_BYTES);
         if (op->kind == FP8_OP_SCAN)
             scan(result, tile, op, span);
         else if (op->kind == FP8_OP_COMPARE)
