@@ -3,8 +3,6 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "base/checked.h"
-
 static bool is_plain(uint8_t character) {
     return character >= ' ' && character <= '~' && character != '"' && character != '\\';
 }
@@ -118,33 +116,9 @@ void fp8_json_strings(Fp8JsonWriter *json, const char *key, const Fp8Strings *va
     fp8_json_close(json, ']');
 }
 
-// As "%.9g" does, for the usual figures of a report, of whose time printf would take half. False
-// where that needs an exponent, or more precise arithmetic to round.
-static bool spell_usual(char text[static sizeof "0.000123456789"], double value) {
-    static const double tens[] = {1, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12};
-    size_t decimals = 0;
-    while (decimals + 1 < FP8_COUNT(tens) && value * tens[decimals] < 1e8)
-        decimals++;
-    const double scaled = value * tens[decimals]; // off by less than 1e-7
-    if (!(scaled > 1e8 && scaled < 1e9 - 1) || fabs(scaled - floor(scaled) - 0.5) < 1e-6)
-        return false;
-    uint32_t digits = (uint32_t)lround(scaled);
-    size_t count = fp8_max(9, decimals + 1);
-    for (; decimals && digits % 10 == 0; decimals--, count--)
-        digits /= 10;
-    char *at = text + count + (decimals > 0);
-    *at = '\0';
-    for (size_t i = 0; i < count; i++, digits /= 10) {
-        if (i && i == decimals)
-            *--at = '.';
-        *--at = (char)('0' + digits % 10);
-    }
-    return true;
-}
-
 void fp8_json_number(Fp8JsonWriter *json, const char *key, double value) {
     char text[sizeof "-1.23456789e-308"] = "null";
-    if (isfinite(value) && !spell_usual(text, value))
+    if (isfinite(value))
         snprintf(text, sizeof text, "%.9g", value);
     fp8_json_raw(json, key, text);
 }

@@ -136,29 +136,14 @@ TEST(members_are_parsed_as_the_whole_would_be) {
     assert_false(assert_parsed_alike((Fp8Label){""}));
 }
 
-static void assert_written_as_by_printf(double value, uint64_t count) {
-    Fp8Text text = {0};
-    Fp8JsonWriter json = {.text = &text};
-    fp8_json_number(&json, NULL, value);
-    fp8_json_count(&json, NULL, count);
-    assert_string_equal(fp8_text_string(&text), fp8_label("%.9g,%" PRIu64, value, count).text);
-    fp8_text_free(&text);
-}
-
-TEST(numbers_are_written_as_by_printf) {
+TEST(counts_are_written_as_by_printf) {
     uint64_t seed = 1;
-    for (int round = 0; round < 100000; round++) {
-        // Few digits end in zeros, and ten that end in 5 lie next to a tie.
-        const double digits[] = {(double)draw(&seed, 1000), 1e8, 1e9 - 0.5,
-                                 1e8 + (double)draw(&seed, 900000000) + 0.5,
-                                 1e8 + (double)draw(&seed, 1000000000) / 1.1};
-        const double value =
-            digits[draw(&seed, FP8_COUNT(digits))] / pow(10, (double)draw(&seed, 18) - 2);
-        const uint64_t count = UINT64_MAX >> draw(&seed, 64);
-        assert_written_as_by_printf(value, count);
-        assert_written_as_by_printf(nextafter(value, 0), count - 1);
-        assert_written_as_by_printf(nextafter(value, INFINITY), count / 10 * 10);
-        assert_written_as_by_printf(-value, 0);
+    for (int round = 0; round < 1000; round++) {
+        const uint64_t count = (UINT64_MAX >> draw(&seed, 64)) - draw(&seed, 2);
+        Fp8Text text = {0};
+        fp8_text_add_count(&text, count);
+        assert_string_equal(fp8_text_string(&text), fp8_label("%" PRIu64, count).text);
+        fp8_text_free(&text);
     }
 }
 
@@ -228,7 +213,7 @@ RUN_TESTS(cmocka_unit_test(flushing_to_zero_is_set_aside_and_restored),
           cmocka_unit_test(names_survive_growth),
           cmocka_unit_test(a_name_is_found_wherever_it_is_parted),
           cmocka_unit_test(members_are_parsed_as_the_whole_would_be),
-          cmocka_unit_test(numbers_are_written_as_by_printf),
+          cmocka_unit_test(counts_are_written_as_by_printf),
           cmocka_unit_test(a_constant_is_shared_only_with_its_equal),
           cmocka_unit_test(control_characters_are_spelled_out),
           cmocka_unit_test(json_that_cjson_would_misread_is_refused),
