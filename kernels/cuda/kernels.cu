@@ -45,7 +45,7 @@ constexpr int blocks_at_once(Fp8Walk walk, int out_bits) {
         return 0;
     return walk == FP8_WALK_GROUPS && out_bits == 4 ? 5
            : walk == FP8_WALK_RECODE                ? 7
-           : walk == FP8_WALK_SCALES && out_bits    ? 3
+           : walk == FP8_WALK_SCALES                ? (out_bits ? 3 : 2)
                                                     : 0;
 }
 

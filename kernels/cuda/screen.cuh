@@ -44,10 +44,13 @@ FP8_INLINE uint64_t screen_by_histogram(const Fp8Op &op, const UnitShare &share,
 }
 
 // For a team within a warp, whose block is too small to repay a histogram. Each thread sums a batch
-// of candidates over its neighbours' values, in four instructions a term.
+// of candidates over its neighbours' values. For FP8 that takes four instructions a term, and
+// leaves out the importance.
+template <Fp8Family Family>
 FP8_INLINE uint64_t screen_by_sums(const Fp8Op &op, const UnitShare &share, uint32_t plain_code,
                                    float plain) {
     constexpr uint32_t BATCH = 8;
+    constexpr bool IS_FP8 = Family == FP8_FAMILY_SMALL;
     const uint32_t crew = min(share.lanes, FP8_MAX_CANDIDATES / BATCH);
     const float min_normal = fp8_float(op.out.codec.min_normal_bits);
     // What the product with this loses is what rounding a normal number does.
@@ -56,10 +59,10 @@ FP8_INLINE uint64_t screen_by_sums(const Fp8Op &op, const UnitShare &share, uint
     uint32_t smalls = 0;
     for (int i = 0; i < FP8_HELD_UNITS * FP8_UNIT; i++) {
         const float value = share.held[i / FP8_UNIT].values[i % FP8_UNIT];
-        values[i] = value < 4 * min_normal * plain ? 0 : value;
+        values[i] = IS_FP8 && value < 4 * min_normal * plain ? 0 : value;
         smalls += values[i] != value;
     }
-    const float small = (float)team_sum(smalls, share.lanes) * min_normal * min_normal;
+    const float small = IS_FP8 ? (float)team_sum(smalls, share.lanes) * min_normal * min_normal : 0;
     float least = INFINITY;
     uint64_t survivors = 0;
 #pragma unroll 1
@@ -71,12 +74,19 @@ FP8_INLINE uint64_t screen_by_sums(const Fp8Op &op, const UnitShare &share, uint
 #pragma unroll 1
         for (uint32_t owner = 0; owner < crew; owner++)
 #pragma unroll
-            for (float own : values) {
-                const float value = __shfl_sync(WHOLE_WARP, own, owner, crew);
+            for (int i = 0; i < FP8_HELD_UNITS * FP8_UNIT; i++) {
+                const float value = __shfl_sync(WHOLE_WARP, values[i], owner, crew);
+                const float importance =
+                    IS_FP8
+                        ? 1
+                        : __shfl_sync(WHOLE_WARP, share.held[i / FP8_UNIT].importance[i % FP8_UNIT],
+                                      owner, crew);
                 for (uint32_t k = 0; k < BATCH; k++) {
                     const float quotient = value * reciprocals[k];
-                    const float error = fmaf(quotient, factor, -(quotient * factor));
-                    sums[k] = fmaf(error, error, sums[k]);
+                    const float error = IS_FP8
+                                            ? fmaf(quotient, factor, -(quotient * factor))
+                                            : fp8_rounding_error(&op.out.codec, Family, quotient);
+                    sums[k] = fmaf(error * importance, error, sums[k]);
                 }
             }
 #pragma unroll 1
@@ -103,13 +113,16 @@ FP8_INLINE uint64_t screen_by_sums(const Fp8Op &op, const UnitShare &share, uint
 FP8_INLINE uint64_t screen(const Fp8Op &op, const UnitShare &share, uint32_t plain_code,
                            float plain) {
     const uint64_t all = UINT64_MAX >> (FP8_MAX_CANDIDATES - op.choice.candidates);
+    if (share.lanes <= FP8_WARP && op.choice.candidates == FP8_MAX_CANDIDATES &&
+        op.out.codec.family == FP8_FAMILY_INTEGER)
+        return screen_by_sums<FP8_FAMILY_INTEGER>(op, share, plain_code, plain) | 1;
     if (!fp8_searches_fp8_upwards(&op))
         return all;
     const bool suits =
         fp8_scales_suit_screen(plain, candidate_scale(op, plain_code, FP8_MAX_CANDIDATES - 1));
     if (share.lanes <= FP8_WARP && !op.statistics.data) {
         // The teams of a warp shuffle together, so each must take part.
-        const uint64_t survivors = screen_by_sums(op, share, plain_code, plain);
+        const uint64_t survivors = screen_by_sums<FP8_FAMILY_SMALL>(op, share, plain_code, plain);
         return suits ? survivors | 1 : all;
     }
     return share.lanes >= FP8_MAX_CANDIDATES && suits &&

@@ -139,7 +139,7 @@ Sample draw_screened(uint64_t seed) {
     Sample sample = start(&seed);
     sample.kind = FP8_OP_QUANTIZE;
     sample.in = FP8_BF16;
-    sample.out = byte_format(&seed);
+    sample.out = one_in(&seed, 4) ? PICK(&seed, FP8_INT4, FP8_INT8) : byte_format(&seed);
     sample.overflow = FP8_OVERFLOW_FINITE;
     sample.search = true;
     sample.calibrated = one_in(&seed, 3);
