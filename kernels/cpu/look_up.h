@@ -13,6 +13,7 @@ enum { LONG_SPAN = 16 * TILE };
 #include "kernels/cpu/shuffle.h"
 
 enum { BUCKET = 8, BUCKETS = 16, CENTRE = 128, FEWEST_THAT_REPAY_A_TABLE = 512 };
+enum { SPANS_BETWEEN_TRIES = 15 };
 
 // A sum has its code above so many bits, like the bf16 number of 2^-120 times the code's value.
 enum { FRACTION_BITS = 4, SMALLEST_NORMAL_CODE = 8 };
@@ -148,6 +149,10 @@ static bool store_by_table(Fp8Stats *total, Tile *tile, const Fp8Op *op, Span sp
     if (op->out.codec.format != FP8_E4M3 || span.count % VECTOR_BYTES ||
         (uint64_t)width * scales->block_rows < FEWEST_THAT_REPAY_A_TABLE || !suits_pairs(op, span))
         return false;
+    if (tile->spans_without_tables) {
+        tile->spans_without_tables--;
+        return false;
+    }
     const uint32_t lead = (span.col + scales->col_offset) % width;
     const StoredScales stored = scales_at(scales, span);
     if (stored.count > CARRY_TABLES || (stored.count > 1 && (width | lead) % VECTOR_BYTES) ||
@@ -172,6 +177,9 @@ static bool store_by_table(Fp8Stats *total, Tile *tile, const Fp8Op *op, Span sp
         table += end == block_end;
         block_end += end == block_end ? width : 0;
     }
+    // Weights that are pruned, or dwarfed by an outlier, would go both ways.
+    if (strays.count > span.count / VECTOR_BYTES / 4 * 3)
+        tile->spans_without_tables = SPANS_BETWEEN_TRIES;
     Fp8Stats stats = {.error_squares = total_of(sums.error_squares),
                       .signal_squares = total_of(sums.signal_squares),
                       .max_error = fp8_float(largest_word((Words)sums.max_error))};

@@ -137,6 +137,7 @@ void FP8_CPU_KERNEL(Fp8OpResult *result, const Fp8Op *op) {
     tile.only_count = 0;
     tile.has_nibbles = false;
     memset(tile.tables, 0, sizeof tile.tables);
+    tile.spans_without_tables = 0;
     if (op->kind == FP8_OP_QUANTIZE) {
         const Fp8Op joined = with_rows_joined(op);
         quantize(result, &tile, &joined);

@@ -42,6 +42,7 @@ typedef struct {
     uint8_t nibbles[16]; // the upper byte of each 4-bit input code's value in f16
     bool has_nibbles;
     CarryTable tables[CARRY_TABLES]; // of the last span's blocks
+    uint32_t spans_without_tables;   // still to come, after one in which they did not pay
 } Tile;
 
 static inline uint32_t smaller(uint32_t a, uint32_t b) {
