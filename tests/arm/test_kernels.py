@@ -10,6 +10,7 @@ SHORT_RUNS = [
     ("numerics", "codes*", 10),
     ("numerics", "scales*", 10),
     ("short_cuts", "every_code*", 1),
+    ("short_cuts", "every_number*", 1),
     *(("equal", cases, 20) for cases in ("cast", "*quantize", "given_scales", "search*")),
     *(("equal", cases, 20) for cases in ("stochastic", "swiglu", "calibrated", "merge", "scan")),
     ("equal", "compare", 20),
