@@ -175,7 +175,10 @@ Fp8SideCache *fp8_pool_cache(const Fp8Pool *pool) {
 }
 
 bool fp8_pool_borrows(const Fp8Pool *pool) {
-    return pool->state == GPU_OFF && pool->threads <= MOST_BORROWING_THREADS;
+    // A loan counts as resident, and may be as large as a buffer.
+    const bool fits_budget =
+        !pool->options.memory || pool->options.memory / pool->threads >= 2 * pool->room;
+    return pool->state == GPU_OFF && pool->threads <= MOST_BORROWING_THREADS && fits_budget;
 }
 
 size_t fp8_pool_chunk_bytes(const Fp8Pool *pool, bool for_device) {

@@ -41,10 +41,11 @@ static bool is_guarded(void) {
            pthread_sigmask(SIG_BLOCK, NULL, &blocked) == 0 && !sigismember(&blocked, SIGBUS);
 }
 
+// While the kernel reads ahead, a page that is awaited makes no major fault.
 static long disk_reads(void) {
     struct rusage usage = {0};
     (void)getrusage(RUSAGE_THREAD, &usage);
-    return usage.ru_majflt;
+    return usage.ru_majflt + usage.ru_inblock;
 }
 
 const uint8_t *fp8_loan_take(int fd, uint64_t offset, size_t size) {

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import resource
 import signal
 import subprocess
 
@@ -36,6 +37,12 @@ def test_mapping_and_reading_give_the_same_bytes(tool, faults, source, job):
         assert (tool.cwd / "out.safetensors").read_bytes() == expected
 
 
+@pytest.mark.parametrize(("memory", "is_mapped"), [("16M", False), ("32M", True)])
+def test_input_is_mapped_only_where_the_budget_has_room(tool, faults, source, memory, is_mapped):
+    faults.into(tool, limit("map", 1, NAME)).run("quantize", source, "--memory", memory, *OPTIONS)
+    assert bool(faults.struck("map")) == is_mapped
+
+
 @pytest.mark.parametrize("job", JOBS)
 def test_an_input_that_shrinks_under_its_mapping_is_an_error(tool, faults, source, job):
     with paused(faults.into(tool, pause_at("map", NAME)), *job.split(), source, *OPTIONS) as ending:
@@ -43,6 +50,26 @@ def test_an_input_that_shrinks_under_its_mapping_is_an_error(tool, faults, sourc
     assert ending.status == FAILED
     assert_mentions(ending.message, NAME, "shrank")
     assert not (tool.cwd / "out.safetensors").exists()
+
+
+def test_input_that_is_not_cached_is_read_instead(tool, faults):
+    source = tool.write(linear_layers([(4096, 4096)]), to="weights")
+
+    def maps_often():
+        rule = fail("map", errno.ENODEV, NAME, after=30)
+        faults.into(tool, rule).run("quantize", source, "-f", *OPTIONS)
+        return faults.struck("map")
+
+    assert maps_often()
+    with source.open("rb") as file:
+        os.fsync(file)
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    blocks_before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_inblock
+    maps_uncached = maps_often()
+    blocks = resource.getrusage(resource.RUSAGE_CHILDREN).ru_inblock - blocks_before
+    if blocks * 512 < source.stat().st_size * 0.9:
+        pytest.skip("this file system keeps its files in memory, or does not count its reads")
+    assert not maps_uncached
 
 
 def test_a_bus_error_from_elsewhere_still_ends_the_process(tool, faults, source):
