@@ -133,6 +133,7 @@ static bool store_strays(Fp8Stats *stats, Tile *tile, const Fp8Op *op, Span span
 static bool load_tables(Tile *tile, const Fp8Scales *scales, StoredScales stored) {
     load_block_scales(tile, scales, stored);
     for (size_t block = 0; block < stored.count; block++) {
+        // NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): just loaded
         const float scale = tile->block_scales[block];
         if (!(scale >= 0x1p-50F && fp8_is_finite(scale * REBIAS)))
             return false;
