@@ -10,7 +10,7 @@ static double search_cost(const Fp8Task *task) {
     const Fp8Weight *out = task->output.weight;
     const uint64_t block = out->block.rows * out->block.cols;
     if (fp8_codec(out->scales.format).width == 8)
-        return 7;
+        return out->scales.format == FP8_E8M0 ? 3 : 7;
     if (task->operands[0].weight->codes.format != FP8_BF16 || fp8_task_delta(task) ||
         !fp8_dtype_is_fp8(fp8_weight_dtype(out)) || block < 64)
         return 35;

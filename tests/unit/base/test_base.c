@@ -1,7 +1,6 @@
 #include <float.h>
 #include <fnmatch.h>
 #include <inttypes.h>
-#include <math.h>
 
 #include "base/checked.h"
 #include "base/host_state.h"
