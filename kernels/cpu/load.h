@@ -113,8 +113,10 @@ FP8_INLINE void prefetch(const void *bytes, size_t distance, size_t size) {
         __builtin_prefetch((const char *)bytes + distance + line, 0, 2);
 }
 
+// Narrow codes are used up slowly enough for the hardware to keep ahead.
 FP8_INLINE void prefetch_span(const Fp8View *view, Span span, size_t distance) {
-    prefetch(input_at(view, span), distance, (size_t)span.count * view->codec.width / 8);
+    if (view->codec.width >= 16)
+        prefetch(input_at(view, span), distance, (size_t)span.count * view->codec.width / 8);
 }
 
 static const Fp8Double *doubles_at(const Fp8View *view, Span span) {
