@@ -49,7 +49,9 @@ def test_a_signal_leaves_no_part_of_a_file(tool, faults, threads):
     source = write_sparse_file(tool.cwd / "in.safetensors", (1 << 14, 1 << 12))
     rule = signal_at("read", SIGTERM, source.name, after=32 << 20)
     stopped = faults.into(tool, rule, WATCH_MAPPING)
-    stopped.refuse("quantize", source, "--no-report", "--threads", threads, status=-SIGTERM)
+    # This budget has no room to map the input, so there are reads to count.
+    options = "--no-report", f"--threads={threads}", f"--memory={8 * threads}M"
+    stopped.refuse("quantize", source, *options, status=-SIGTERM)
     assert faults.struck("map") == (threads > 1)
     assert list(tool.cwd.iterdir()) == [source]
 
