@@ -32,7 +32,7 @@ typedef void Fp8Progress(void *context, uint64_t done_bytes, uint64_t total_byte
 FP8_PUBLIC const char *fp8_version(void);
 
 // Optional. Sets environment variables that make CUDA start sooner, unless they are set already,
-// and handles SIGBUS, unless the process does, so that input can be mapped in place of being copied.
+// and handles SIGBUS, unless the process does, so that input can be mapped and not copied.
 // Call it while the process has one thread, and not if the process uses CUDA itself.
 FP8_PUBLIC void fp8_prepare_process(void);
 

@@ -75,10 +75,10 @@ Fp8ImatrixMatch fp8_imatrix_match(const Fp8Names *entries, const char *name) {
     for (size_t i = 0; i < FP8_COUNT(rows); i++) {
         if (!fp8_matches_any(module.text, rows[i].modules))
             continue;
+        match.has_experts = fp8_ends_with(rows[i].sources[0], "_exps");
         for (const char *const *source = rows[i].sources; !match.entry && *source; source++)
             match.entry = fp8_names_get(
                 entries, fp8_label(FP8_GGUF_LAYER "%" PRIu64 ".%s.weight", layer, *source).text);
-        match.has_experts = fp8_ends_with(rows[i].sources[0], "_exps");
         break;
     }
     return match;
