@@ -7,6 +7,7 @@
 #include "exec/cost.h"
 #include "exec/forecast.h"
 #include "exec/schedule.h"
+#include "io/loan.h"
 
 enum { BYTES_PER_THREAD = 512 << 10, STACK_BYTES = 1 << 20, PROGRESS_NANOSECONDS = 150000000 };
 
@@ -64,8 +65,7 @@ static bool take_and_read(Worker *worker, bool *taken) {
     if (executor->schedule.reads_stream)
         pthread_mutex_lock(&executor->reading);
     *taken = take(worker);
-    const bool may_borrow =
-        !executor->schedule.reads_stream && fp8_pool_borrows(executor->runner->pool);
+    const bool may_borrow = fp8_pool_borrows(executor->runner->pool);
     const bool ok =
         !*taken || (fp8_keep_going(executor->runner->cancel, &worker->error) &&
                     fp8_work_unit_read(&worker->unit, worker->slot, may_borrow, &worker->error));
@@ -319,7 +319,8 @@ static bool prepare(Executor *executor, Fp8Arena *arena, const Fp8Plan *plan, si
     executor->mapped_bytes = *threads > 2 * files && !schedule->reads_stream
                                  ? *threads * fp8_pool_room(pool) / 4 * 3 / files
                                  : 0;
-    fp8_pool_expect(pool, executor->total_bytes, cpu_seconds);
+    fp8_pool_expect(pool, executor->total_bytes, cpu_seconds,
+                    !schedule->reads_stream && fp8_loan_is_guarded());
     return true;
 }
 

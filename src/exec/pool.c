@@ -33,7 +33,7 @@ struct Fp8Pool {
     size_t room, mapped_bytes;
     uint8_t *mapping;
     double expected_cpu_seconds;
-    bool is_long_job;
+    bool borrows, is_long_job;
     bool waits; // for a GPU that is starting, instead of computing on the CPU
 
     pthread_mutex_t lock; // guards changes of `state`, and the error
@@ -175,21 +175,18 @@ Fp8SideCache *fp8_pool_cache(const Fp8Pool *pool) {
 }
 
 bool fp8_pool_borrows(const Fp8Pool *pool) {
-    // A loan counts as resident, and may be as large as a buffer.
-    const bool fits_budget =
-        !pool->options.memory || pool->options.memory / pool->threads >= 2 * pool->room;
-    return pool->state == GPU_OFF && pool->threads <= MOST_BORROWING_THREADS && fits_budget;
+    return pool->borrows;
 }
 
 size_t fp8_pool_chunk_bytes(const Fp8Pool *pool, bool for_device) {
-    const size_t wanted = !for_device                                   ? CPU_CHUNK_BYTES
-                          : pool->state == GPU_READY                    ? GPU_CHUNK_BYTES
-                          : fp8_pool_borrows(pool) && pool->is_long_job ? BORROWED_CHUNK_BYTES
-                                                                        : CPU_CHUNK_BYTES;
+    const size_t wanted = !for_device                          ? CPU_CHUNK_BYTES
+                          : pool->state == GPU_READY           ? GPU_CHUNK_BYTES
+                          : pool->borrows && pool->is_long_job ? BORROWED_CHUNK_BYTES
+                                                               : CPU_CHUNK_BYTES;
     return fp8_min(pool->room / 4 * 3, wanted);
 }
 
-void fp8_pool_expect(Fp8Pool *pool, uint64_t bytes, double cpu_seconds) {
+void fp8_pool_expect(Fp8Pool *pool, uint64_t bytes, double cpu_seconds, bool can_be_lent) {
     // Zeroing a huge page for each thread would be most of a small job's time.
     if (bytes > pool->mapped_bytes)
         use_huge_pages(pool);
@@ -200,6 +197,11 @@ void fp8_pool_expect(Fp8Pool *pool, uint64_t bytes, double cpu_seconds) {
         pool->waits = fp8_cost_repays_waiting(cpu_seconds, bytes);
         start_gpus(pool);
     }
+    // A loan counts as resident, and may be as large as a buffer.
+    const bool fits_budget =
+        !pool->options.memory || pool->options.memory / pool->threads >= 2 * pool->room;
+    pool->borrows = can_be_lent && pool->state == GPU_OFF &&
+                    pool->threads <= MOST_BORROWING_THREADS && fits_budget;
 }
 
 bool fp8_pool_is_starting(const Fp8Pool *pool) {

@@ -44,14 +44,14 @@ size_t fp8_pool_room(const Fp8Pool *pool); // of each buffer
 
 Fp8SideCache *fp8_pool_cache(const Fp8Pool *pool);
 
-// Whether input is better used in the page cache than read into a slot.
+// Whether the expected input is better used in the page cache than read into a slot.
 bool fp8_pool_borrows(const Fp8Pool *pool);
 
 // The size that suits the device now in use, or else the CPU.
 size_t fp8_pool_chunk_bytes(const Fp8Pool *pool, bool for_device);
 
 // Tells of work, with what it would take one CPU thread; `auto` may start a GPU for it.
-void fp8_pool_expect(Fp8Pool *pool, uint64_t bytes, double cpu_seconds);
+void fp8_pool_expect(Fp8Pool *pool, uint64_t bytes, double cpu_seconds, bool can_be_lent);
 
 // While this holds, work for the device would wait.
 bool fp8_pool_is_starting(const Fp8Pool *pool);

@@ -1,7 +1,6 @@
 #include "io/loan.h"
 
 #include <signal.h>
-
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -34,7 +33,7 @@ void fp8_loan_prepare_process(void) {
                   NULL);
 }
 
-static bool is_guarded(void) {
+bool fp8_loan_is_guarded(void) {
     struct sigaction action;
     sigset_t blocked;
     return sigaction(SIGBUS, NULL, &action) == 0 && action.sa_sigaction == on_bus_error &&
@@ -49,7 +48,7 @@ static long disk_reads(void) {
 }
 
 const uint8_t *fp8_loan_take(int fd, uint64_t offset, size_t size) {
-    if (loan.is_refused || loan.bytes || !is_guarded())
+    if (loan.is_refused || loan.bytes || !fp8_loan_is_guarded())
         return NULL;
     const size_t lead = offset % (uint64_t)sysconf(_SC_PAGESIZE);
     loan.disk_reads = disk_reads();
