@@ -17,10 +17,7 @@ static const char *const fused[] = {
 };
 
 size_t fp8_experts_length(const char *name) {
-    // Each pass asks this of each name, and strstr is slow to start.
-    const char *at = strchr(name, '.');
-    while (at && (at[1] != 'e' || !fp8_starts_with(at, ".experts.")))
-        at = strchr(at + 1, '.');
+    const char *at = strstr(name, ".experts.");
     return at ? (size_t)(at - name) + strlen(".experts") : 0;
 }
 
