@@ -89,16 +89,22 @@ static bool amax_of_halves(Tile *tile, const Fp8Op *op, Span span, uint32_t widt
     return true;
 }
 
+FP8_INLINE void raise_to_picked(uint32_t *amax, const Tile *tile, uint32_t blocks) {
+    for (size_t i = 0; i < blocks; i++)
+        amax[i] = fp8_max31(amax[i], tile->picked[i]);
+}
+
 // Raises the amax of each block of `width` elements that the span holds. A span that is longer than
 // a tile lies in one block.
 static void raise_amax(uint32_t *amax, Tile *tile, const Fp8Op *op, Span span, uint32_t width) {
     const uint32_t blocks = (span.count - 1) / width + 1;
-    const bool is_found = amax_of_halves(tile, op, span, width, blocks);
-    for (uint32_t done = 0; done < span.count; done += is_found ? span.count : TILE) {
+    if (amax_of_halves(tile, op, span, width, blocks)) {
+        raise_to_picked(amax, tile, blocks);
+        return;
+    }
+    for (uint32_t done = 0; done < span.count; done += TILE) {
         const Span part = {span.row, span.col + done, smaller(TILE, span.count - done)};
-        if (!is_found)
-            largest_of_each(false, tile->picked, load(tile, op, part), part.count, width);
-        for (size_t i = 0; i < blocks; i++)
-            amax[i] = fp8_max31(amax[i], tile->picked[i]);
+        largest_of_each(false, tile->picked, load(tile, op, part), part.count, width);
+        raise_to_picked(amax, tile, blocks);
     }
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "kernels/cpu/pairs.h"
+#include "kernels/divide.h"
 
 // Spans may be longer than a tile here, since only the rare strays pass through it.
 enum { LONG_SPAN = 16 * TILE };
@@ -97,7 +98,7 @@ FP8_INLINE void round_by_table(bool is_routine, LaneSums *total, Strays *strays,
             strays->starts[strays->count++] = (uint16_t)i;
             continue;
         }
-        store_narrowed(bytes + i, codes | (narrow_signed(stored[0], stored[1]) & 0x80));
+        store_narrowed(bytes + i, codes | (narrow(stored[0], stored[1]) & 0x80));
         first = measured(is_routine, first, magnitudes[0], carried[0] & whole, minus_scale);
         second = measured(is_routine, second, magnitudes[1], carried[1] & whole, minus_scale);
     }
@@ -135,7 +136,7 @@ static bool load_tables(Tile *tile, const Fp8Scales *scales, StoredScales stored
     for (size_t block = 0; block < stored.count; block++) {
         // NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): just loaded
         const float scale = tile->block_scales[block];
-        if (!(scale >= 0x1p-50F && fp8_is_finite(scale * REBIAS)))
+        if (!fp8_is_moderate_scale(scale) || !fp8_is_finite(scale * REBIAS))
             return false;
         if (tile->tables[block].scale != scale)
             make_table(&tile->tables[block], scale);

@@ -49,18 +49,8 @@ FP8_INLINE Halves look_up(Halves table, uint16_t base, Halves indices) {
 #endif
 }
 
-// Lanes, which are below 2^15, saturate to bytes, in an order that only store_narrowed undoes.
+// Signed lanes saturate to signed bytes, in an order that only store_narrowed undoes.
 FP8_INLINE Bytes narrow(Halves first, Halves second) {
-#ifdef __aarch64__
-    return (Bytes)vqmovn_high_u16(vqmovn_u16((uint16x8_t)first), (uint16x8_t)second);
-#elif FP8_CPU_LANES == 16
-    return (Bytes)_mm512_packus_epi16((__m512i)first, (__m512i)second);
-#else
-    return (Bytes)_mm256_packus_epi16((__m256i)first, (__m256i)second);
-#endif
-}
-
-FP8_INLINE Bytes narrow_signed(Halves first, Halves second) {
 #ifdef __aarch64__
     return (Bytes)vqmovn_high_s16(vqmovn_s16((int16x8_t)first), (int16x8_t)second);
 #elif FP8_CPU_LANES == 16

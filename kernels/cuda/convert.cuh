@@ -292,7 +292,7 @@ FP8_INLINE void convert(Tally &tally, const Task &task, const Fragment<In, Count
         else
             encode_halves<FP8_F16>(fragment, tally, task, values);
     } else {
-        const Scale scale = {factor, 1.0F / factor};
+        const Scale scale = with_reciprocal(factor);
         if (!fp8_is_moderate_scale(factor))
             decline(tally);
         if (op.measure)

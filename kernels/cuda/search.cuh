@@ -4,10 +4,6 @@
 
 #include "kernels/cuda/screen.cuh"
 
-FP8_INLINE Scale with_reciprocal(float scale) {
-    return {scale, 1.0F / scale};
-}
-
 FP8_INLINE uint64_t candidate_error(const Fp8Op &op, const UnitShare &share, Scale scale,
                                     float plain) {
     const float weight = fp8_candidate_weight(&op.choice, scale.value, plain);

@@ -46,6 +46,10 @@ struct Scale {
     float value, reciprocal;
 };
 
+FP8_INLINE Scale with_reciprocal(float scale) {
+    return {scale, 1.0F / scale};
+}
+
 FP8_INLINE float scale_value(const Fp8Scales &scales, uint32_t code) {
     // With its constants known, a format decodes in a third of the instructions.
     const auto value_as = [&](Fp8Format format) {

@@ -225,7 +225,6 @@ Sample draw_recoded(uint64_t seed) {
     sample.out = FP8_E2M1;
     sample.out_scales = (Grid){.format = FP8_E4M3, .rows = 1, .cols = 16, .global = OUTER_DIVIDES};
     sample.high_first = false;
-    sample.skip = 0;
     sample.cols = PICK(&seed, 128, 336, 2064, 16400);
     sample.rows = 40000 / sample.cols;
     return sample;

@@ -53,13 +53,17 @@ bool codes_and_statistics_are_right(const Run *run) {
     return stats_agree(&run->result.stats, &expected);
 }
 
+void check_run(const Sample *sample, const Run *run, bool (*is_right)(const Run *)) {
+    if (!is_right(run)) {
+        print_sample(sample);
+        fail_msg("the oracle disagrees");
+    }
+}
+
 void check_samples(Draw *draw, bool (*is_right)(const Run *)) {
     for (uint64_t seed = 0; seed < SAMPLES / sample_divisor; seed++) {
         const Sample sample = draw(seed);
         const Run run = run_in(&tested, &sample);
-        if (!is_right(&run)) {
-            print_sample(&sample);
-            fail_msg("the oracle disagrees");
-        }
+        check_run(&sample, &run, is_right);
     }
 }

@@ -17,3 +17,4 @@ void check_samples(Draw *draw, bool (*is_right)(const Run *));
 void add_element(Fp8Stats *stats, double original, double stored);
 float nearest_f32(double value);
 bool codes_and_statistics_are_right(const Run *run);
+void check_run(const Sample *sample, const Run *run, bool (*is_right)(const Run *));

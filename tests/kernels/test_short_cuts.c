@@ -54,10 +54,7 @@ static void check_every_code(Fp8Format format, Grid grid, uint64_t seed) {
                        fp8_bits(0x1p-9F) | mantissas[(row + col) % LENGTH(mantissas)]);
     }
     run.result = run_op(&tested, &run.op, room);
-    if (!codes_and_statistics_are_right(&run)) {
-        print_sample(&sample);
-        fail_msg("the oracle disagrees");
-    }
+    check_run(&sample, &run, codes_and_statistics_are_right);
 }
 
 static void every_code_dequantizes_to_bf16(void **state) {
@@ -105,10 +102,7 @@ static void check_every_number(Grid grid, uint64_t seed) {
                            (32 - scales.codec.width));
     }
     run.result = run_op(&tested, &run.op, room);
-    if (!codes_and_statistics_are_right(&run)) {
-        print_sample(&sample);
-        fail_msg("the oracle disagrees");
-    }
+    check_run(&sample, &run, codes_and_statistics_are_right);
 }
 
 static void every_number_rounds_to_e4m3(void **state) {
