@@ -126,17 +126,35 @@ def test_warnings_point_at_the_caller():
     assert [(str(w.message), w.filename) for w in caught] == [(report["warnings"][0], __file__)]
 
 
+# The job runs, but Popen does not return until the caller has been interrupted.
+SLOW_TO_START = """
+import subprocess, threading
+interrupted = threading.Event()
+def interrupt(*arguments):
+    interrupted.set()
+    signal.default_int_handler(*arguments)
+def start_slowly(*arguments, start=subprocess.Popen.__init__, **options):
+    start(*arguments, **options)
+    while not interrupted.wait(0.01):
+        pass
+signal.signal(signal.SIGINT, interrupt)
+subprocess.Popen.__init__ = start_slowly
+"""
+
+
+@pytest.mark.parametrize("preamble", ["", SLOW_TO_START], ids=["running", "starting"])
 @pytest.mark.parametrize("send", [os.kill, os.killpg], ids=["notebook", "terminal"])
-def test_an_interrupt_leaves_nothing_unfinished(tool, send):
+def test_an_interrupt_leaves_nothing_unfinished(tool, send, preamble):
     os.mkfifo("stalled")
-    program = """if True:
-        import fp8conv, os, signal
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        try:
-            fp8conv.quantize("stalled", "out.safetensors", no_report=True)
-        except KeyboardInterrupt:
-            print(*os.listdir())
-    """
+    program = f"""
+import fp8conv, os, signal
+signal.signal(signal.SIGINT, signal.default_int_handler)
+{preamble}
+try:
+    fp8conv.quantize("stalled", "out.safetensors", no_report=True)
+except KeyboardInterrupt:
+    print(*os.listdir())
+"""
     with contextlib.ExitStack() as stack:
         pipe = stack.enter_context(Path("stalled").open("r+b", buffering=0))
         pipe.write(header_for({"a.weight": ("F32", (1024, 1024))}) + bytes(4096))

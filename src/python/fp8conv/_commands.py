@@ -1,42 +1,21 @@
 """A function for each command. Each runs the executable, and returns its report."""
 
-import subprocess
 from collections.abc import Iterable, Mapping
 
 from fp8conv._errors import Report, UsageError, conclude
 from fp8conv._locations import executable
 from fp8conv._options import AnyPath, as_arguments, each, spell
+from fp8conv._process import run_to_end
 
 Inputs = AnyPath | Iterable[AnyPath]
-
-
-def _stop(process: subprocess.Popen[bytes]) -> None:
-    """Waits while the job removes what is unfinished, unless interrupted again."""
-    try:
-        # Not SIGINT: it has had one if Ctrl-C was typed, and a second would cut its cleaning short.
-        process.terminate()
-        process.communicate()
-    finally:
-        process.kill()
-        process.wait()
 
 
 def _run(command: str, inputs: Inputs, options: Mapping[str, object]) -> Report:
     paths = [spell(path) for path in each(inputs)]
     if not paths:
         raise UsageError(f"{command} needs an input, and the list is empty")
-    with subprocess.Popen(
-        [executable(), command, "--json", "--quiet", *as_arguments(options), "--", *paths],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-    ) as process:
-        try:
-            report, messages = process.communicate()
-        except BaseException:
-            _stop(process)
-            raise
-    return conclude(process.returncode, report, messages)
+    words = [command, "--json", "--quiet", *as_arguments(options), "--", *paths]
+    return conclude(*run_to_end([executable(), *words]))
 
 
 def quantize(inputs: Inputs, output: AnyPath | None = None, **options: object) -> Report:
