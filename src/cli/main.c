@@ -20,14 +20,16 @@ static void end_by(int number) {
     raise(number);
 }
 
-// The first signal asks for a clean stop; a second Ctrl-C does not wait for it.
+// The first signal asks for a clean stop; a second Ctrl-C does not wait for it. Only SIGINT is
+// counted: a wrapper answers the same Ctrl-C with SIGTERM, which may be handled first.
 static void on_signal(int number) {
+    static atomic_bool has_had_ctrl_c;
+    if (number == SIGINT && atomic_exchange(&has_had_ctrl_c, true))
+        end_by(number);
     int none = 0;
     Fp8Job *job = running;
     if (atomic_compare_exchange_strong(&caught, &none, number) && job)
         fp8_job_cancel(job, number);
-    else if (number == SIGINT)
-        end_by(number);
 }
 
 static void handle_signals(void (*handler)(int)) {

@@ -56,6 +56,27 @@ def test_a_signal_leaves_no_part_of_a_file(tool, faults, threads):
     assert list(tool.cwd.iterdir()) == [source]
 
 
+@pytest.mark.parametrize("other", [SIGTERM, SIGHUP], ids=lambda s: s.name)
+def test_one_ctrl_c_with_another_signal_is_a_clean_stop(tool, faults, other):
+    """A wrapper answers the same Ctrl-C with its own signal, and either may be handled first."""
+    source = tool.write({"a.weight": weights((512, 512))})
+    arguments = "quantize", source, "--no-report", "--threads=1"
+    with paused(faults.into(tool, pause_at("write", ".partial")), *arguments) as ending:
+        os.kill(ending.pid, SIGINT)
+        os.kill(ending.pid, other)
+    assert -ending.status in (SIGINT, other)
+    assert_mentions(ending.message, "interrupted")
+    assert list(tool.cwd.iterdir()) == [source]
+
+
+def test_a_second_ctrl_c_does_not_wait(tool, faults):
+    source = tool.write({"a.weight": weights((512, 512))})
+    rules = [signal_at(call, SIGINT, ".partial") for call in ("write", "close")]
+    ending = faults.into(tool, *rules).run("quantize", source, "--threads=1", status=-SIGINT)
+    assert faults.struck("close")
+    assert not ending.stderr
+
+
 def test_a_signal_ends_a_batch(tool, scene, faults):
     rule = signal_at("read", SIGINT, scene.input_shard(1), after=MIDWAY)
     inputs = map(scene.input_shard, (1, 2, 3))
