@@ -84,11 +84,9 @@ static bool act(Rule *rule, const char *path, size_t *amount) {
     if (earlier == 0)
         record("fault", rule->call, path);
     if (strcmp(rule->action, "signal") == 0) {
-        // A pause must have begun before this thread's call goes on.
-        if (earlier == 0 && rule->value == SIGSTOP)
-            raise(SIGSTOP);
-        else if (earlier == 0)
-            kill(getpid(), (int)rule->value);
+        // Sent to this thread, so that it has taken effect before the call goes on.
+        if (earlier == 0)
+            raise((int)rule->value);
         return false;
     }
     if (strcmp(rule->action, "limit") == 0) {

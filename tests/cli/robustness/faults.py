@@ -93,7 +93,6 @@ def start(tool: Tool, *arguments: object, stdin: int = subprocess.DEVNULL) -> su
 
 @dataclass
 class Ending:
-    pid: int
     status: int | None = None
     message: str = ""
 
@@ -101,8 +100,8 @@ class Ending:
 @contextmanager
 def paused(tool: Tool, *arguments: object) -> Iterator[Ending]:
     """Runs up to a pause_at rule, and on after the block. Only then is the ending filled in."""
+    ending = Ending()
     with start(tool, *arguments) as process:
-        ending = Ending(process.pid)
         try:
             state = os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
             assert state.si_code == os.CLD_STOPPED, f"never paused: {process.communicate()[1]}"

@@ -60,12 +60,11 @@ def test_a_signal_leaves_no_part_of_a_file(tool, faults, threads):
 def test_one_ctrl_c_with_another_signal_is_a_clean_stop(tool, faults, other):
     """A wrapper answers the same Ctrl-C with its own signal, and either may be handled first."""
     source = tool.write({"a.weight": weights((512, 512))})
-    arguments = "quantize", source, "--no-report", "--threads=1"
-    with paused(faults.into(tool, pause_at("write", ".partial")), *arguments) as ending:
-        os.kill(ending.pid, SIGINT)
-        os.kill(ending.pid, other)
-    assert -ending.status in (SIGINT, other)
-    assert_mentions(ending.message, "interrupted")
+    rules = signal_at("write", other, ".partial"), signal_at("close", SIGINT, ".partial")
+    stopped = faults.into(tool, *rules)
+    message = stopped.refuse("quantize", source, "--no-report", "--threads=1", status=-other)
+    assert faults.struck("close")
+    assert_mentions(message, other.name)
     assert list(tool.cwd.iterdir()) == [source]
 
 
