@@ -126,7 +126,7 @@ def test_warnings_point_at_the_caller():
     assert [(str(w.message), w.filename) for w in caught] == [(report["warnings"][0], __file__)]
 
 
-# The job runs, but Popen does not return until the caller has been interrupted.
+# The job runs, but Popen waits for the caller to be interrupted before it returns.
 SLOW_TO_START = """
 import subprocess, threading
 interrupted = threading.Event()
@@ -135,21 +135,27 @@ def interrupt(*arguments):
     signal.default_int_handler(*arguments)
 def start_slowly(*arguments, start=subprocess.Popen.__init__, **options):
     start(*arguments, **options)
-    while not interrupted.wait(0.01):
-        pass
+    interrupted.wait(5)
 signal.signal(signal.SIGINT, interrupt)
 subprocess.Popen.__init__ = start_slowly
 """
+# Another thread takes the signal, so the main thread's wait is not broken.
+TAKEN_ELSEWHERE = """
+import threading
+threading.Thread(target=threading.Event().wait, daemon=True).start()
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+"""
+PREAMBLES = {"running": "", "starting": SLOW_TO_START, "other-thread": TAKEN_ELSEWHERE}
 
 
-@pytest.mark.parametrize("preamble", ["", SLOW_TO_START], ids=["running", "starting"])
+@pytest.mark.parametrize("moment", PREAMBLES)
 @pytest.mark.parametrize("send", [os.kill, os.killpg], ids=["notebook", "terminal"])
-def test_an_interrupt_leaves_nothing_unfinished(tool, send, preamble):
+def test_an_interrupt_leaves_nothing_unfinished(tool, send, moment):
     os.mkfifo("stalled")
     program = f"""
 import fp8conv, os, signal
 signal.signal(signal.SIGINT, signal.default_int_handler)
-{preamble}
+{PREAMBLES[moment]}
 try:
     fp8conv.quantize("stalled", "out.safetensors", no_report=True)
 except KeyboardInterrupt:
@@ -173,6 +179,20 @@ except KeyboardInterrupt:
             time.sleep(0.01)
         send(python.pid, signal.SIGINT)
         assert python.communicate(timeout=HANG_SECONDS)[0] == "stalled\n"
+
+
+def test_a_job_runs_where_no_thread_can_start(monkeypatch):
+    def refuse(*arguments):
+        raise RuntimeError("can't create new thread at interpreter shutdown")
+
+    expected = fp8conv.inspect(TINY_LLAMA)["tensors"]
+    monkeypatch.setattr("_thread.start_new_thread", refuse)
+    assert fp8conv.inspect(TINY_LLAMA)["tensors"] == expected
+
+
+def test_a_failure_to_start_reaches_the_caller():
+    with pytest.raises(OSError, match="Argument list too long"):
+        fp8conv.inspect("x" * (4 << 20))
 
 
 @pytest.mark.parametrize("kind", [str, Path])

@@ -1,26 +1,59 @@
-"""Runs a program to its end. However the caller is interrupted, the program is not left running."""
+"""Runs a program to its end, or stops it when the caller is interrupted."""
 
+import _thread
+import contextlib
 import subprocess
-import threading
 from collections.abc import Sequence
-from concurrent.futures import Future
 from pathlib import Path
+from queue import SimpleQueue
 
 _Command = Sequence[str | Path]
 _Process = subprocess.Popen[bytes]
 
 
-def _start(command: _Command, started: Future[_Process]) -> None:
-    if not started.set_running_or_notify_cancel():
-        return
-    try:
-        started.set_result(
-            subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE
-            )
-        )
-    except BaseException as error:
-        started.set_exception(error)
+class _Launch:
+    """Starts a process off the main thread, where an interrupt in Popen would lose it.
+
+    Thread and Future will not do: an interrupt can leave their locks held. These are written in C.
+    """
+
+    def __init__(self, command: _Command) -> None:
+        self._command = command
+        self._lock = _thread.allocate_lock()
+        self._outcome: SimpleQueue[_Process | BaseException] = SimpleQueue()
+        self._process: _Process | None = None
+        self._is_cancelled = False
+
+    def _open(self) -> None:
+        with self._lock:
+            if self._is_cancelled:
+                return
+            try:
+                self._process = subprocess.Popen(
+                    self._command,
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.PIPE,
+                )
+                self._outcome.put(self._process)
+            except BaseException as error:
+                self._outcome.put(error)
+
+    def start(self) -> _Process:
+        try:
+            _thread.start_new_thread(self._open, ())
+        except RuntimeError:  # Python 3.12 may refuse threads once it has begun to exit
+            self._open()
+        outcome = self._outcome.get()
+        if isinstance(outcome, BaseException):
+            raise outcome
+        return outcome
+
+    def cancel(self) -> _Process | None:
+        """Returns the process if it is too late to keep it from starting."""
+        with self._lock:
+            self._is_cancelled = True
+            return self._process
 
 
 def _stop(process: _Process) -> None:
@@ -37,15 +70,15 @@ def _stop(process: _Process) -> None:
 
 def run_to_end(command: _Command) -> tuple[int, bytes, bytes]:
     """Returns the exit status, the standard output and the standard error."""
-    started: Future[_Process] = Future()
+    launch = _Launch(command)
     try:
-        # An exception from a signal handler would make Popen lose the process that it has
-        # started, and handlers run on the main thread alone.
-        threading.Thread(target=_start, args=(command, started)).start()
-        process = started.result()
-        output, messages = process.communicate()
+        process = launch.start()
+        while True:
+            # A signal that another thread took, or that came just before this wait, cannot end it.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                output, messages = process.communicate(timeout=0.1)
+                return process.returncode, output, messages
     except BaseException:
-        if not started.cancel() and not started.exception():
-            _stop(started.result())
+        if started := launch.cancel():
+            _stop(started)
         raise
-    return process.returncode, output, messages
